@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: enters the checkout and puts the pinned Bun and the packages in place, without root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+
+bun_version=$(sed -n 's/.*"packageManager": "bun@\(.*\)".*/\1/p' package.json)
+case $(uname -m) in
+  x86_64) bun_package=@oven/bun-linux-x64 ;;
+  aarch64) bun_package=@oven/bun-linux-aarch64 ;;
+  *) echo "muster builds on x86-64 and arm64 Linux, not on $(uname -m)" >&2 && exit 1 ;;
+esac
+PATH=$PWD/.tools/bun/node_modules/$bun_package/bin:$PATH
+
+# install_package DIRECTORY PACKAGE [FLAG...] installs one npm package with whichever client the machine has.
+install_package() {
+  local directory=$1 package=$2
+  mkdir -p "$directory"
+  echo '{"private":true}' >"$directory/package.json"
+  if command -v npm >/dev/null; then
+    env -u npm_config_global npm install --silent --force --ignore-scripts --prefix "$directory" "$package"
+  elif command -v bun >/dev/null; then
+    (cd "$directory" && bun add --silent --cpu='*' "$package")
+  else
+    echo "building muster needs npm or bun on the PATH" >&2
+    return 1
+  fi
+}
+
+if [[ $(bun --version 2>/dev/null) != "$bun_version" ]]; then
+  echo "Installing Bun $bun_version into .tools" >&2
+  install_package .tools/bun "$bun_package@$bun_version" >&2
+  hash -r
+fi
+
+if [[ ! -e node_modules/.installed || bun.lock -nt node_modules/.installed ]]; then
+  bun install --silent --frozen-lockfile >&2
+  touch node_modules/.installed
+fi

@@ -1,0 +1,4 @@
+import type { Command } from "./command.ts";
+
+/** Every command, in the order of the help. Each loads on use, because start-up is most of a shell call's cost. */
+export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {};

@@ -1,0 +1,68 @@
+import { quote, usageError } from "../errors.ts";
+import { type Flags, parseBoolean } from "../parse.ts";
+import { didYouMean } from "../suggest.ts";
+
+export interface FlagSpec {
+  /** The long name, with dashes. Users may write underscores. */
+  name: string;
+  /** The placeholder in help, such as `PATH`. A flag without one is a switch, which also takes `=false`. */
+  value?: string;
+  help: string;
+  /** Other long names, and single letters for `-n`. */
+  aliases?: readonly string[];
+}
+
+export interface CommandLine {
+  flags: Flags;
+  operands: string[];
+}
+
+const NEGATIVE_NUMBER = /^-(\d|\.\d|inf(inity)?$|nan$)/i;
+
+function isOperand(word: string): boolean {
+  return !word.startsWith("-") || word === "-" || NEGATIVE_NUMBER.test(word);
+}
+
+function findSpec(written: string, specs: readonly FlagSpec[]): FlagSpec {
+  const name = written.replace(/^--?/, "").replaceAll("_", "-");
+  const spec = specs.find((candidate) => candidate.name === name || candidate.aliases?.includes(name));
+  if (spec) return spec;
+  const known = specs.map((candidate) => `--${candidate.name}`);
+  const hint = didYouMean(`--${name}`, known) || "; a value that starts with a dash goes after --";
+  throw usageError(`unknown flag ${quote(written)}${hint}`);
+}
+
+/** `--name=value` and `-n4` carry their value with them. */
+function splitFlag(word: string): [written: string, attached: string | undefined] {
+  const match = /^(-[a-zA-Z])(\d.*)$/.exec(word) ?? /^([^=]+)=(.*)$/s.exec(word);
+  return match ? [match[1] ?? word, match[2]] : [word, undefined];
+}
+
+/** With `stopAtOperand`, everything from the first operand on is left as it is, for the program that it names. */
+export function parseCommandLine(
+  words: readonly string[],
+  specs: readonly FlagSpec[],
+  stopAtOperand = false,
+): CommandLine {
+  const flags: Record<string, string> = {};
+  const operands: string[] = [];
+  for (let index = 0; index < words.length; index++) {
+    const word = words[index] ?? "";
+    if (word === "--") return { flags, operands: operands.concat(words.slice(index + 1)) };
+    if (isOperand(word)) {
+      if (stopAtOperand) return { flags, operands: words.slice(index) };
+      operands.push(word);
+      continue;
+    }
+    const [written, attached] = splitFlag(word);
+    const spec = findSpec(written, specs);
+    if (spec.value === undefined) {
+      flags[spec.name] = String(attached === undefined || parseBoolean({ name: written, text: attached }));
+      continue;
+    }
+    const value = attached ?? words[++index];
+    if (value === undefined) throw usageError(`${written} needs a value: ${written} ${spec.value}`);
+    flags[spec.name] = value;
+  }
+  return { flags, operands };
+}

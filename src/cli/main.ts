@@ -1,0 +1,54 @@
+import { version } from "../../package.json";
+import { ERROR_KINDS, quote, toMusterError, usageError } from "../errors.ts";
+import { didYouMean } from "../suggest.ts";
+import { CALL_FLAGS, flagsOf, JOB_FLAGS } from "./command.ts";
+import { COMMANDS } from "./commands.ts";
+import { parseCommandLine } from "./flags.ts";
+import { print, warn } from "./output.ts";
+
+const LEADING_FLAGS = [...CALL_FLAGS, ...JOB_FLAGS, { name: "version", aliases: ["V"], help: "" }];
+
+/** `all_reduce`, `all-reduce` and `AllReduce` all mean `allreduce`. */
+function findCommand(typed: string): string {
+  const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
+  const names = Object.keys(COMMANDS);
+  const name = names.find((candidate) => bare(candidate) === bare(typed));
+  if (name) return name;
+  throw usageError(`unknown command ${quote(typed)}${didYouMean(typed, names) || "; muster --help lists them"}`);
+}
+
+async function dispatch(words: string[]): Promise<number> {
+  const leading = parseCommandLine(words, LEADING_FLAGS, true);
+  const [typed, ...rest] = leading.operands;
+  if (leading.flags.version || typed === "version") {
+    print(`muster ${version}\n`);
+    return 0;
+  }
+  if (typed === "help") return dispatch([...rest, "--help"]);
+  if (typed === undefined) {
+    if (!leading.flags.help) throw usageError("no command given; muster --help lists them");
+    print(await (await import("./help.ts")).overview());
+    return 0;
+  }
+
+  const name = findCommand(typed);
+  const command = await (COMMANDS[name] as NonNullable<(typeof COMMANDS)[string]>)();
+  const before = words.slice(0, words.length - leading.operands.length);
+  const line = parseCommandLine([...before, ...rest], flagsOf(command), command.wrapsProgram);
+  if (line.flags.help === "true") {
+    print((await import("./help.ts")).commandHelp(name, command));
+    return 0;
+  }
+  if (command.operands === undefined && line.operands[0] !== undefined) {
+    throw usageError(`${name} takes no values, but was given ${quote(line.operands[0])}`);
+  }
+  return command.run({ ...line, env: process.env });
+}
+
+function report(cause: unknown): number {
+  const error = toMusterError(cause);
+  warn(error.message);
+  return ERROR_KINDS[error.kind].status;
+}
+
+process.exit(await dispatch(process.argv.slice(2)).catch(report));

@@ -1,0 +1,72 @@
+/** Every failure that a user can see has one of these kinds, which fixes its exit status and JSON-RPC code. */
+export const ERROR_KINDS = {
+  system: { status: 1, code: 1001 },
+  usage: { status: 2, code: -32602 },
+  timeout: { status: 3, code: 1003 },
+  peer_lost: { status: 4, code: 1004 },
+  mismatch: { status: 5, code: 1005 },
+} as const;
+
+export type ErrorKind = keyof typeof ERROR_KINDS;
+
+/** An error as it crosses a process boundary. */
+export interface Failure {
+  kind: ErrorKind;
+  message: string;
+  /** The ranks at fault, counted within the world. */
+  ranks: number[];
+}
+
+export class MusterError extends Error {
+  readonly kind: ErrorKind;
+  readonly ranks: number[];
+
+  constructor(kind: ErrorKind, message: string, ranks: number[] = []) {
+    super(message);
+    this.kind = kind;
+    this.ranks = ranks;
+  }
+
+  static from({ kind, message, ranks }: Failure): MusterError {
+    return new MusterError(kind, message, ranks);
+  }
+
+  toJSON(): Failure {
+    return { kind: this.kind, message: this.message, ranks: this.ranks };
+  }
+}
+
+export function usageError(message: string): MusterError {
+  return new MusterError("usage", message);
+}
+
+/** The usual usage error: what a flag, variable or parameter held, and what was expected of it. */
+export function badValue(name: string, held: string, expected: string): MusterError {
+  return usageError(`${name} is ${quote(held)}; expected ${expected}`);
+}
+
+/** `action` names the path, address or limit: "cannot read /data/x". */
+export function systemError(action: string, cause: unknown): MusterError {
+  return new MusterError("system", `${action}: ${systemReason(cause)}`);
+}
+
+/** The system's own words, without the code, call and path that the runtime wraps around them. */
+export function systemReason(cause: unknown): string {
+  const text = cause instanceof Error ? cause.message : String(cause);
+  return /^E[A-Z0-9]+: ([^,]+)/.exec(text)?.[1] ?? text;
+}
+
+/** The errno name of a failed system call, such as `ENOENT`. */
+export function errorCode(cause: unknown): string | undefined {
+  return cause instanceof Error && "code" in cause ? String(cause.code) : undefined;
+}
+
+export function toMusterError(cause: unknown): MusterError {
+  if (cause instanceof MusterError) return cause;
+  return new MusterError("system", cause instanceof Error ? cause.message : String(cause));
+}
+
+/** Users' text for a message: escaped, so that it cannot drive a terminal, and cut short. */
+export function quote(text: string): string {
+  return JSON.stringify(text.length > 200 ? `${text.slice(0, 200)}…` : text);
+}

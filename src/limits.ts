@@ -1,0 +1,12 @@
+/** What muster refuses, each well above real use. docs/security.md lists these for users. */
+const MIB = 2 ** 20;
+
+export const LIMITS = {
+  ranks: 65_536,
+  hostListNames: 65_536,
+  rpcLineBytes: 64 * MIB,
+  jsonDepth: 128,
+  storeValueBytes: 16 * MIB,
+  storeTotalBytes: 256 * MIB,
+  mailboxBytes: 64 * MIB,
+} as const;

@@ -1,0 +1,43 @@
+/** The only module that calls dlopen. */
+import { dlopen, type FFIFunction, type Library } from "bun:ffi";
+import { closeSync, readFileSync, writeFileSync } from "node:fs";
+import embeddedLibrary from "../../build/libmuster.so" with { type: "file" };
+import { systemError } from "../errors.ts";
+
+const SYS_MEMFD_CREATE = process.arch === "arm64" ? 279 : 319;
+const MFD_CLOEXEC = 1;
+
+let libraryPath: string | undefined;
+
+/**
+ * Left to itself, Bun unpacks an embedded library into the temporary directory, which may be full or `noexec`.
+ * The descriptor stays open because each later `bind` opens the library by this path again.
+ */
+function copyToMemory(): string {
+  const libc = dlopen("libc.so.6", { syscall: { args: ["i64", "ptr", "i64"], returns: "i32" } });
+  const descriptor = libc.symbols.syscall(SYS_MEMFD_CREATE, Buffer.from("libmuster\0"), MFD_CLOEXEC);
+  if (descriptor < 0) return embeddedLibrary;
+  try {
+    writeFileSync(descriptor, readFileSync(embeddedLibrary));
+    return `/proc/self/fd/${descriptor}`;
+  } catch {
+    closeSync(descriptor);
+    return embeddedLibrary;
+  }
+}
+
+/** Binds some of the C library's functions. Each binding costs start-up time, so a module asks only for its own. */
+export function bind<const Functions extends Record<string, FFIFunction>>(
+  functions: Functions,
+): Library<Functions>["symbols"] {
+  try {
+    libraryPath ??= copyToMemory();
+    return dlopen(libraryPath, functions).symbols;
+  } catch (cause) {
+    throw systemError("cannot load muster's C library", cause);
+  }
+}
+
+export function cString(text: string): Buffer {
+  return Buffer.from(`${text}\0`);
+}
