@@ -27,3 +27,11 @@ export interface Store {
    */
   close(signal: AbortSignal): Promise<void>;
 }
+
+export interface StoreOptions {
+  token: string | undefined;
+  /** Whether to serve an HTTP store that nobody else serves: always, only on the venue's host, or never. */
+  host: "yes" | "if-local" | "no";
+  /** A world that has to form through a hosted store before that closes. */
+  awaitWorld?: string;
+}
