@@ -1,4 +1,6 @@
 import type { Command } from "./command.ts";
 
 /** Every command, in the order of the help. Each loads on use, because start-up is most of a shell call's cost. */
-export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {};
+export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
+  store: async () => (await import("./store.ts")).store,
+};

@@ -1,3 +1,8 @@
+import type { Venue } from "./venue.ts";
+
+export type HttpVenue = Extract<Venue, { kind: "http" }>;
+export type HdfsVenue = Extract<Venue, { kind: "hdfs" }>;
+
 /**
  * Where the ranks of one job leave hints for each other while a world forms. Keys are paths such as `worker/leader`,
  * whose segments use only letters, digits and dashes; a store keeps them apart from other jobs' keys.

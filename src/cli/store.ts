@@ -1,0 +1,62 @@
+import { hostname } from "node:os";
+import { badValue, quote, usageError } from "../errors.ts";
+import { parseInteger, readSetting, type Setting } from "../parse.ts";
+import { formatAddress, listeningAddress, literalAddresses } from "../rendezvous/http/addresses.ts";
+import { readToken } from "../rendezvous/token.ts";
+import type { Command, Invocation } from "./command.ts";
+import { print } from "./output.ts";
+
+const ADDRESS = /^(?:(?:http:\/\/)?(\[[^\]]+\]|[^\s:/]*):)?(\d+)\/?$/i;
+const LAST_PORT = 65_535;
+
+function parseAddress({ name, text }: Setting): { host: string | undefined; port: number } {
+  const [, host, port] = ADDRESS.exec(text.trim()) ?? [];
+  if (port === undefined || Number(port) > LAST_PORT) {
+    throw badValue(name, text, `a port up to ${LAST_PORT}, HOST:PORT or http://HOST:PORT`);
+  }
+  return { host: host || undefined, port: Number(port) };
+}
+
+function chooseAddress({ operands, flags, env }: Invocation): { host: string | undefined; port: number } {
+  const [operand, extra] = operands;
+  if (extra !== undefined) throw usageError(`store takes one address, but was also given ${quote(extra)}`);
+  const setting =
+    operand === undefined
+      ? readSetting(flags, "rendezvous", flags.port === undefined ? env : {}, "MUSTER_RENDEZVOUS")
+      : { name: "the address", text: operand };
+  const address = setting && parseAddress(setting);
+  const port =
+    flags.port === undefined ? address?.port : parseInteger({ name: "--port", text: flags.port }, 0, LAST_PORT);
+  return { host: flags.host?.trim() || address?.host, port: port ?? 0 };
+}
+
+export const store: Command = {
+  summary: "run an HTTP rendezvous store on its own",
+  operands: "[ADDRESS]",
+  details:
+    "ADDRESS is PORT, HOST:PORT or http://HOST:PORT (default: --rendezvous, else a free port). The store prints its " +
+    "URL when it is ready and serves any number of jobs, Paddle's too, until SIGTERM or SIGINT. With MUSTER_TOKEN " +
+    "set, it demands proof of that secret.",
+  example: "muster store 29400",
+  flags: [
+    { name: "host", value: "ADDRESS", help: "listen on this IP address only (default: all)" },
+    { name: "port", value: "N", help: "listen on this port; 0 picks a free one" },
+  ],
+  async run(invocation) {
+    const { host, port } = chooseAddress(invocation);
+    const token = readToken(invocation.env);
+    const stopped = new Promise((resolve) => {
+      process.once("SIGTERM", resolve);
+      process.once("SIGINT", resolve);
+    });
+    const { serveStore } = await import("../rendezvous/http/server.ts");
+    const address = literalAddresses(invocation.flags.host?.trim() ?? "")?.[0] ?? listeningAddress(host);
+    const server = serveStore(address, port, undefined, token);
+    const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostname() : host;
+    const url = `http://${formatAddress(name, server.port)}`;
+    print(`${invocation.flags.json === "true" ? JSON.stringify({ url, port: server.port }) : url}\n`);
+    await stopped;
+    await server.stop();
+    return 0;
+  },
+};

@@ -1,0 +1,51 @@
+import { readFileSync } from "node:fs";
+import { errorCode, MusterError, systemReason } from "../../errors.ts";
+import { formatAddress } from "./addresses.ts";
+import { storeRoutes } from "./routes.ts";
+import { Table } from "./table.ts";
+
+/** A connection that says nothing for this long is dropped, which gives its descriptor back. */
+const IDLE_SECONDS = 8;
+/** Left to the runtime and a rank's links before any waiting read gets one. */
+const RESERVED_DESCRIPTORS = 48;
+
+export interface StoreServer {
+  table: Table;
+  instance: string;
+  port: number;
+  /** Drops every connection; the port is free afterwards. */
+  stop(): Promise<void>;
+}
+
+function descriptorLimit(): number {
+  try {
+    return Number(/^Max open files +(\d+)/m.exec(readFileSync("/proc/self/limits", "utf8"))?.[1] ?? 1024);
+  } catch {
+    return 1024;
+  }
+}
+
+export function serveStore(address: string, port: number, job: string | undefined, token?: string): StoreServer {
+  const table = new Table();
+  const instance = crypto.randomUUID();
+  const waitingReads = (descriptorLimit() - RESERVED_DESCRIPTORS) / 2;
+  const keepOpen = (request: Request): void => server.timeout(request, 0);
+  const app = storeRoutes({ table, instance, job, token, waitingReads, keepOpen });
+  let server: Bun.Server<undefined>;
+  try {
+    server = Bun.serve({
+      hostname: address,
+      port,
+      reusePort: false,
+      development: false,
+      idleTimeout: IDLE_SECONDS,
+      // The routes refuse a large body themselves, before reading it, and say what the limit is.
+      maxRequestBodySize: Number.MAX_SAFE_INTEGER,
+      fetch: (request) => app.fetch(request),
+    });
+  } catch (cause) {
+    const reason = errorCode(cause) === "EADDRINUSE" ? "address already in use" : systemReason(cause);
+    throw new MusterError("system", `cannot listen on ${formatAddress(address, port)}: ${reason}`);
+  }
+  return { table, instance, port: server.port ?? port, stop: () => server.stop(true) };
+}
