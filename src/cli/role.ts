@@ -1,0 +1,82 @@
+import { quote, usageError } from "../errors.ts";
+import { resolveRole, roleReport } from "../identity/role.ts";
+import { type Role, WORLD_NAMES, type WorldName } from "../identity/types.ts";
+import { type Flags, parseChoice } from "../parse.ts";
+import { didYouMean } from "../suggest.ts";
+import type { Command, Invocation } from "./command.ts";
+import { print } from "./output.ts";
+
+type Report = Record<string, unknown>;
+
+/** Keys that only some sources give, for a message that tells them from a typing error. */
+const OPTIONAL_KEYS = ["localRank", "localSize", "nodeRank", "nodeNum", "hosts", "firstHost", "job", "endpoint"];
+
+/** The table shows the start of a longer list. */
+const TABLE_ITEMS = 4;
+
+/** MUSTER_RANK and its like are settings: exported, they would override the ranks of any launcher started later. */
+const EXPORT_PREFIX = "MUSTER_ROLE_";
+
+export function readWorld(flags: Flags): WorldName | undefined {
+  return flags.world === undefined ? undefined : parseChoice({ name: "--world", text: flags.world }, WORLD_NAMES);
+}
+
+/** `localRank`, `local-rank` and `LOCAL_RANK` are one key. */
+function findKey(typed: string, report: Report): string {
+  const bare = (key: string): string => key.toLowerCase().replace(/[-_]/g, "");
+  const known = Object.keys(report);
+  const key = [...known, ...OPTIONAL_KEYS].find((candidate) => bare(candidate) === bare(typed));
+  if (key !== undefined && key in report) return key;
+  if (key !== undefined) throw usageError(`${key} is unknown: the source ${report.source} does not give it here`);
+  throw usageError(`unknown key ${quote(typed)}${didYouMean(typed, known) || `; expected one of ${known.join(", ")}`}`);
+}
+
+function exportLine(key: string, value: unknown): string {
+  const name = EXPORT_PREFIX + key.replace(/[A-Z]/g, "_$&").toUpperCase();
+  return `export ${name}='${String(value).replaceAll("'", "'\\''")}'\n`;
+}
+
+function tableCell(value: unknown): string {
+  const long = Array.isArray(value) && value.length > TABLE_ITEMS;
+  const text = long ? `${value.slice(0, TABLE_ITEMS)},… (${value.length} in all)` : String(value) || "-";
+  return /\p{Cc}/u.test(text) ? quote(text) : text;
+}
+
+function table(report: Report, role: Role, world: WorldName | undefined): string {
+  const origins = world ? { ...role.origins, rank: `--world ${world}`, size: `--world ${world}` } : role.origins;
+  const rows = Object.entries(report).map(([key, value]) => [key, tableCell(value), origins[key] ?? ""]);
+  rows.unshift(["KEY", "VALUE", "FROM"]);
+  const widths = [0, 1].map((column) => Math.max(...rows.map((row) => row[column]?.length ?? 0)));
+  return rows
+    .map(
+      (row) =>
+        `${row
+          .map((cell, at) => cell.padEnd(widths[at] ?? 0))
+          .join("  ")
+          .trimEnd()}\n`,
+    )
+    .join("");
+}
+
+function run({ env, flags, operands }: Invocation): number {
+  const [json, exports] = [flags.json === "true", flags.env === "true"];
+  if (json && exports) throw usageError("--json and --env are two forms of the output; give one");
+  if (operands.length > 1) throw usageError(`role takes one key, but was given ${operands.length}`);
+  const world = readWorld(flags);
+  const role = resolveRole(env, flags);
+  const report = roleReport(role, world);
+  const key = operands[0] === undefined ? undefined : findKey(operands[0], report);
+  if (exports) print((key ? [key] : Object.keys(report)).map((name) => exportLine(name, report[name])).join(""));
+  else if (json) print(`${JSON.stringify(key ? report[key] : report)}\n`);
+  else print(key ? `${report[key]}\n` : table(report, role, world));
+  return 0;
+}
+
+export const roleCommand: Command = {
+  summary: "Print who this process is in its job",
+  operands: "[KEY]",
+  details: "Reads the environment and contacts nothing. With no KEY, prints every key and where its value came from.",
+  example: 'echo "I am $(muster role rank) of $(muster role size)"',
+  flags: [{ name: "env", help: `print quoted export lines, such as ${EXPORT_PREFIX}RANK` }],
+  run,
+};

@@ -1,0 +1,47 @@
+import { type Environment, readVariable } from "../parse.ts";
+import { AWS_BATCH, KUBERNETES, LWS, SAGEMAKER } from "./sources/containers.ts";
+import { BLAUNCH, JSRUN, LSF_SCRIPT, PBS_SCRIPT, PBSDSH } from "./sources/lsf-pbs.ts";
+import { HYDRA, OPEN_MPI, PMI, PMIX, PRTE } from "./sources/mpi.ts";
+import { PADDLE_COLLECTIVE } from "./sources/paddle-collective.ts";
+import { PADDLE_PS } from "./sources/paddle-ps.ts";
+import { SLURM_SCRIPT, SLURM_STEP } from "./sources/slurm.ts";
+import { TFJOB } from "./sources/tfjob.ts";
+import { PYTORCHJOB, TORCH_CONVENTION, TORCHRUN } from "./sources/torch.ts";
+import { DMLC, HOROVOD } from "./sources/trackers.ts";
+import type { Source } from "./types.ts";
+
+/** Children inherit their parents' variables, so the launchers that are usually closest to a process come first. */
+export const DETECTION_ORDER: readonly Source[] = [
+  PADDLE_PS,
+  PADDLE_COLLECTIVE,
+  TORCHRUN,
+  HOROVOD,
+  DMLC,
+  TORCH_CONVENTION,
+  OPEN_MPI,
+  HYDRA,
+  JSRUN,
+  PRTE,
+  SLURM_STEP,
+  PMI,
+  PMIX,
+  TFJOB,
+  PYTORCHJOB,
+  LWS,
+  SAGEMAKER,
+  AWS_BATCH,
+  KUBERNETES,
+  BLAUNCH,
+  PBSDSH,
+  SLURM_SCRIPT,
+  LSF_SCRIPT,
+  PBS_SCRIPT,
+];
+
+export function hasVariables(source: Source, env: Environment): boolean {
+  return source.when.some((group) => group.every((name) => readVariable(env, name)));
+}
+
+export function applies(source: Source, env: Environment): boolean {
+  return hasVariables(source, env) && (source.confirm?.(env) ?? true);
+}

@@ -1,0 +1,18 @@
+import { usageError } from "../errors.ts";
+import type { Role, Seat, WorldName } from "./types.ts";
+import { ownWorld, placeIn, requireWholeJob } from "./worlds.ts";
+
+function sharer(role: Role, world: WorldName | undefined): Seat {
+  if (world || role.role !== "heter_worker") return placeIn(role, world ?? ownWorld(role));
+  // As in Paddle, a heter worker reads what the worker of the same rank reads.
+  if (role.rank < role.workerNum) return { rank: role.rank, size: role.workerNum };
+  throw usageError(`heter worker ${role.rank} has no share: the items are cut for ${role.workerNum} workers`);
+}
+
+/** The items are cut, unsorted, into one consecutive run for each rank; the first runs take the odd ones. */
+export function shardOf<T>(items: readonly T[], role: Role, world?: WorldName): T[] {
+  requireWholeJob(role);
+  const { rank, size } = sharer(role, world);
+  const startOf = (run: number): number => run * Math.floor(items.length / size) + Math.min(run, items.length % size);
+  return items.slice(startOf(rank), startOf(rank + 1));
+}

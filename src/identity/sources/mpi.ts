@@ -1,0 +1,94 @@
+/** MPI launchers. Under them Slurm's step variables describe a daemon, if anything, so only the allocation counts. */
+import type { Environment } from "../../parse.ts";
+import type { Context, Reading, Source } from "../types.ts";
+import { digest, fact, readFileIfPossible, readText } from "../values.ts";
+import { allLocal, enclosingAllocation, within } from "./enclosing.ts";
+
+/** Equal on all ranks, and different for each `mpirun`; not every version sets them. */
+const JOB_WIDE = ["OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_precondition_transports"];
+/** The address of this host's PMIx server, under the names of several versions. */
+const HOST_WIDE = ["PMIX_SERVER_URI41", "PMIX_SERVER_URI4", "PMIX_SERVER_URI3", "PMIX_SERVER_URI2"];
+
+/** A namespace is made of a host name and a pid, so it repeats across containers. */
+function readNamespace({ env }: Context, counts: Reading): Reading {
+  const namespace = readText(env, "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid");
+  const extras = [...JOB_WIDE, ...(allLocal(counts) ? HOST_WIDE : [])].map((name) => env[name]);
+  const suffix = extras.some(Boolean) ? `-${digest(...extras)}` : "";
+  const job = namespace && fact(namespace.value + suffix, namespace.origin);
+  return within(enclosingAllocation(env), { ...counts, job });
+}
+
+export const OPEN_MPI: Source = {
+  name: "openmpi",
+  when: [["OMPI_COMM_WORLD_RANK"]],
+  counts: {
+    rank: ["OMPI_COMM_WORLD_RANK"],
+    size: ["OMPI_COMM_WORLD_SIZE"],
+    localRank: ["OMPI_COMM_WORLD_LOCAL_RANK"],
+    localSize: ["OMPI_COMM_WORLD_LOCAL_SIZE"],
+  },
+  read: readNamespace,
+  launch: ["OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", ...JOB_WIDE],
+};
+
+export const PMIX: Source = {
+  name: "pmix",
+  when: [["PMIX_RANK"]],
+  counts: { rank: ["PMIX_RANK"], size: ["PMIX_SIZE"] },
+  read: readNamespace,
+  launch: ["PMIX_NAMESPACE"],
+};
+
+export const PRTE: Source = { ...PMIX, when: [["PMIX_RANK", "PMIX_NAMESPACE", "PRTE_LAUNCHED"]] };
+
+/** The pid and start time of the nearest ancestor that `matches`. */
+function findAncestor(matches: (pid: number, program: string) => boolean): string | undefined {
+  for (let pid = process.ppid; pid > 0; ) {
+    const [, program, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readFileIfPossible(`/proc/${pid}/stat`) ?? "") ?? [];
+    if (program === undefined || rest === undefined) return undefined;
+    const fields = rest.split(" ");
+    if (matches(pid, program)) return `${pid}-${fields[19]}`;
+    pid = Number(fields[1]);
+  }
+  return undefined;
+}
+
+function findProxy(): string | undefined {
+  return findAncestor((_, program) => program.endsWith("pmi_proxy"));
+}
+
+/** A launcher of another name is the nearest ancestor that did not itself start as this rank. */
+function findLauncher(env: Environment): string | undefined {
+  const entry = `MPI_LOCALRANKID=${env.MPI_LOCALRANKID}`;
+  return findProxy() ?? findAncestor((pid) => !readFileIfPossible(`/proc/${pid}/environ`)?.split("\0").includes(entry));
+}
+
+export const HYDRA: Source = {
+  name: "hydra",
+  when: [
+    ["MPI_LOCALRANKID", "PMI_RANK"],
+    ["MPI_LOCALRANKID", "PMI_ID"],
+  ],
+  counts: {
+    rank: ["PMI_RANK", "PMI_ID"],
+    size: ["PMI_SIZE"],
+    localRank: ["MPI_LOCALRANKID"],
+    localSize: ["MPI_LOCALNRANKS"],
+  },
+  read({ env, given }, counts) {
+    // Hydra has no job id. On one host, its one proxy stands for the job.
+    const launcher = allLocal({ ...counts, size: counts.size ?? given.size }) ? findLauncher(env) : undefined;
+    const job = launcher === undefined ? undefined : fact(`hydra-${launcher}`, "the launcher's process");
+    return within(enclosingAllocation(env), { ...counts, job });
+  },
+  launch: ["PMI_SIZE", "PMI_PORT"],
+  launcherProcess: findProxy,
+};
+
+export const PMI: Source = {
+  name: "hydra",
+  when: [["PMI_RANK"]],
+  counts: { rank: ["PMI_RANK"], size: ["PMI_SIZE"] },
+  read: ({ env }, counts) => within(enclosingAllocation(env), { ...counts, job: readText(env, "PMI_JOBID") }),
+  launch: ["PMI_SIZE", "PMI_JOBID"],
+};

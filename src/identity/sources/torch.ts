@@ -1,0 +1,75 @@
+/** torchrun, and those who follow its convention. */
+import { type Environment, readVariable } from "../../parse.ts";
+import type { Context, Reading, Source } from "../types.ts";
+import { fact, parseSize, readText } from "../values.ts";
+import { containerPerNode } from "./containers.ts";
+import { enclosingAllocation, within } from "./enclosing.ts";
+import { enclosingStep } from "./slurm.ts";
+
+/** A run id is often `none`, or copied from a tutorial, so the master's address goes into the job's name. */
+function readMaster(env: Environment, runId?: string): Reading {
+  const firstHost = readText(env, "MASTER_ADDR", "PET_MASTER_ADDR");
+  if (!firstHost) return runId && runId !== "none" ? { job: fact(runId, "TORCHELASTIC_RUN_ID") } : {};
+  const port = readText(env, "MASTER_PORT", "PET_MASTER_PORT");
+  const name = (host: string): string => `${runId ? `${runId}@` : ""}${host}${port ? `:${port.value}` : ""}`;
+  const origin = [runId && "TORCHELASTIC_RUN_ID", firstHost.origin, port?.origin].filter(Boolean).join(", ");
+  return {
+    firstHost,
+    job: fact(name(firstHost.value), origin),
+    storeHosts: { worker: { host: firstHost.value, origin: firstHost.origin, job: name("master") } },
+  };
+}
+
+function readLauncher(env: Environment, counts: Reading, runId?: string): Reading {
+  return within(enclosingStep(env) ?? enclosingAllocation(env), { ...counts, ...readMaster(env, runId) });
+}
+
+export const TORCHRUN: Source = {
+  name: "torchrun",
+  when: [["TORCHELASTIC_RUN_ID"]],
+  counts: {
+    rank: ["RANK"],
+    size: ["WORLD_SIZE"],
+    localRank: ["LOCAL_RANK"],
+    localSize: ["LOCAL_WORLD_SIZE"],
+    nodeRank: ["GROUP_RANK"],
+    nodeNum: ["GROUP_WORLD_SIZE"],
+  },
+  read: ({ env }, counts) => readLauncher(env, counts, readVariable(env, "TORCHELASTIC_RUN_ID")?.text),
+  // The error file is in a fresh temporary directory at each launch.
+  launch: ["TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE"],
+};
+
+export const TORCH_CONVENTION: Source = {
+  name: "env",
+  when: [["RANK", "WORLD_SIZE", "LOCAL_RANK"]],
+  counts: {
+    rank: ["RANK"],
+    size: ["WORLD_SIZE"],
+    localRank: ["LOCAL_RANK"],
+    // DeepSpeed's name comes first: where both are set, the other may be an outer launcher's.
+    localSize: ["LOCAL_SIZE", "LOCAL_WORLD_SIZE"],
+  },
+  read: ({ env }, counts) => readLauncher(env, counts),
+  launch: ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"],
+};
+
+function readPodCount(env: Environment): Reading["size"] {
+  const setting = readVariable(env, "PET_NNODES", "WORLD_SIZE");
+  if (!setting) return undefined;
+  const [, min, max] = /^(\d+):(\d+)$/.exec(setting.text) ?? [];
+  // An elastic job's range says nothing of how many pods there are.
+  return min === max ? parseSize({ name: setting.name, text: min ?? setting.text }) : undefined;
+}
+
+function readPod({ env }: Context, { rank }: Reading): Reading {
+  return { ...containerPerNode(rank, readPodCount(env)), ...readMaster(env) };
+}
+
+export const PYTORCHJOB: Source = {
+  name: "pytorchjob",
+  when: [["PET_NODE_RANK"], ["RANK", "WORLD_SIZE"]],
+  counts: { rank: ["PET_NODE_RANK", "RANK"] },
+  read: readPod,
+  identity: ["PET_NNODES"],
+};
