@@ -207,4 +207,34 @@ MUSTER_API int32_t muster_silence(int32_t descriptor);
 /* Whether the other end of a Unix socket is closed altogether, and not only for writing. */
 MUSTER_API int32_t muster_hung_up(int32_t descriptor);
 
+/* ---- The launcher's processes and their output ---- */
+
+typedef struct muster_console muster_console;
+typedef struct muster_relay muster_relay;
+
+MUSTER_API int32_t muster_adopt_orphans(void);
+/* `strings` holds the arguments and then the variables, each ended by a zero byte. A negative descriptor is /dev/null.
+ */
+MUSTER_API int32_t muster_spawn(const char *path, char *strings, int32_t arguments, int32_t variables,
+                                const int32_t stdio[3], int32_t keeper);
+/* A child that has ended, without reaping it: its pid, 0 if none has, or -ECHILD if there are no children. */
+MUSTER_API int32_t muster_ended_child(void);
+/* The child's exit status, or 256 plus the signal that killed it. */
+MUSTER_API int32_t muster_reap(int32_t pid);
+MUSTER_API int32_t muster_shares_group(int32_t pid);
+MUSTER_API int32_t muster_signal_is_ignored(int32_t number);
+MUSTER_API int32_t muster_pipe(int32_t ends[2]);
+MUSTER_API int32_t muster_try_port(int32_t port);
+MUSTER_API muster_console *muster_console_create(int32_t whole_lines);
+/* While this is on, each relay passes on what its pipes hold and ends, even if a writer is left. */
+MUSTER_API void muster_console_set_draining(muster_console *console, int32_t draining);
+MUSTER_API void muster_console_end_error_line(muster_console *console);
+/* Takes over `log`. Bits 0 and 1 of `shown` select output and error. Gives the two write ends, or an errno in ends[0].
+ */
+MUSTER_API muster_relay *muster_relay_start(muster_console *console, const char *label, int32_t log, int32_t shown,
+                                            int32_t ends[2]);
+MUSTER_API int32_t muster_relay_join(muster_relay *relay, int32_t milliseconds);
+/* Frees a joined relay. `summary` gets the length of its tail, and the errnos of its console and log writes. */
+MUSTER_API void muster_relay_destroy(muster_relay *relay, char *tail, int32_t capacity, int32_t summary[3]);
+
 #endif

@@ -1,0 +1,59 @@
+import { usageError } from "../errors.ts";
+import type { Command, Invocation } from "./command.ts";
+import { parseCommandLine } from "./flags.ts";
+import { print, warn } from "./output.ts";
+import { IPU_FLAGS, REFUSED_FLAGS, RUN_FLAGS } from "./run-flags.ts";
+
+/** `front` is the pid of the launcher's front process; a dry run has none. */
+async function launch({ flags, operands, env }: Invocation, front?: number): Promise<number> {
+  const [{ Options }, { readRequest }, { launcherRole }] = await Promise.all([
+    import("../launch/options.ts"),
+    import("../launch/request.ts"),
+    import("../launch/scheduler.ts"),
+  ]);
+  const ipu = operands[0] === "ipu" ? parseCommandLine(operands.slice(1), IPU_FLAGS, true) : undefined;
+  const options = new Options(flags, env);
+  const command = { words: ipu?.operands ?? operands, ipuFlags: ipu?.flags };
+  const request = readRequest(options, command, () => launcherRole(env, flags).seat);
+  const { placement, output } = request;
+  if (output.verbosity !== "errors") for (const warning of options.warnings) warn(warning);
+  if (!placement) warn("no endpoint of the job is on this node, so nothing runs here");
+
+  if (front === undefined) {
+    const children = placement ? (await import("../launch/preview.ts")).previewChildren(request, placement, env) : [];
+    if (flags.json === "true")
+      print(`${JSON.stringify({ children: children.map(({ argv, env }) => ({ argv, env })) })}\n`);
+    else print((await import("../launch/plan.ts")).describeChildren(children));
+    return 0;
+  }
+  if (!placement) return 0;
+  if (placement.count > 1) throw usageError("this build runs one node only");
+  const openFleet = (await import("../launch/fleet.ts")).loneFleet;
+  const { Keeper } = await import("../launch/keeper.ts");
+  return new Keeper({ request, env, front, openFleet, warn }).run();
+}
+
+export const run: Command = {
+  summary: "start ranks on this node and supervise them",
+  operands: "[--] COMMAND…",
+  details:
+    "The first rank to fail stops the whole job, and its status is the launcher's. Inside a scheduler's task, or with " +
+    "--nnodes and --master, the launchers of several nodes join into one job. The flags of torchrun and of Paddle's " +
+    "launcher are honoured or refused. With the word ipu for COMMAND, the one child is poprun.",
+  example: "muster run -n 4 ./job.sh\nmuster run -n 8 --nnodes 2 --node-rank 1 --master node0:29500 train.py",
+  flags: RUN_FLAGS,
+  wrapsProgram: true,
+  async run(invocation) {
+    const refused = REFUSED_FLAGS.find(({ name }) => (invocation.flags[name] ?? "false") !== "false");
+    if (refused) throw usageError(`--${refused.name} is refused: ${refused.help}`);
+    const accepted = Object.entries(invocation.flags).filter(
+      ([flag]) => !REFUSED_FLAGS.some(({ name }) => name === flag),
+    );
+    const flags = Object.fromEntries(accepted);
+    if (flags["dry-run"] === "true") return launch({ ...invocation, flags });
+    const { FRONT_VARIABLE, runFront } = await import("../launch/front.ts");
+    const { [FRONT_VARIABLE]: front, ...env } = invocation.env;
+    if (front === undefined) return runFront(env, warn);
+    return launch({ ...invocation, flags, env }, Number(front));
+  },
+};

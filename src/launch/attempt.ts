@@ -1,0 +1,174 @@
+/** One generation of this node's children: starts them with their agents, watches them and stops them. */
+import { closeSync } from "node:fs";
+import { COMMANDS } from "../cli/commands.ts";
+import { toMusterError } from "../errors.ts";
+import { type Console, ERRNO, type Exit, NULL_DEVICE, SystemCallError, spawn } from "../native/supervise.ts";
+import type { Environment } from "../parse.ts";
+import { AgentStarter } from "./agents.ts";
+import { type Fault, firstCause, isConsequence, signalName } from "./blame.ts";
+import type { Child } from "./child.ts";
+import type { Logs } from "./logs.ts";
+import { descendants, type Reaper, sendSignal, within } from "./reaper.ts";
+import type { Request } from "./request.ts";
+
+/** How long a victim's exit waits for the culprit's, which may still be cleaning up. */
+const CULPRIT_WAIT_MS = 1000;
+
+/** As a shell reports a program that is missing, or cannot be run. */
+const STATUS_OF_ERRNO: Record<number, number> = { [ERRNO.ENOENT]: 127, [ERRNO.EACCES]: 126 };
+
+export interface Surroundings {
+  request: Request;
+  host: string;
+  reaper: Reaper;
+  console: Console;
+  logs: Logs | undefined;
+  warn(message: string): void;
+}
+
+interface Member {
+  child: Child;
+  env: Environment;
+  /** Each is set while that process lives. */
+  pid?: number;
+  agent?: number;
+  /** Its place among the console's relays, once started. */
+  relay?: number;
+  fault?: Fault;
+}
+
+export class Attempt {
+  readonly #around: Surroundings;
+  readonly #members: Member[];
+  readonly #over = Promise.withResolvers<void>();
+  #awaited: number;
+  #stopping = false;
+
+  constructor(children: readonly Child[], inherited: Environment, around: Surroundings) {
+    this.#around = around;
+    this.#members = children.map((child) => ({ child, env: { ...inherited, ...child.env } }));
+    this.#awaited = children.filter((child) => child.awaited).length;
+  }
+
+  /** Resolves when the children have succeeded, or a failure calls for stopping them. */
+  run(): Promise<void> {
+    const agents = new AgentStarter(this.#around.request.agentFlags);
+    for (const member of this.#members) {
+      if (member.child.env.MUSTER_SOCKET && "agent" in COMMANDS)
+        this.#try(member, () => this.#startAgent(member, agents));
+      else this.#try(member, () => this.#startChild(member));
+      if (member.fault) break;
+    }
+    agents.announce().catch(this.#over.reject);
+    return this.#over.promise;
+  }
+
+  #try(member: Member, start: () => void): void {
+    if (this.#stopping) return;
+    try {
+      start();
+    } catch (cause) {
+      const status = cause instanceof SystemCallError ? (STATUS_OF_ERRNO[cause.errno] ?? 1) : 1;
+      this.#fail(member, `could not start: ${toMusterError(cause).message}`, { status }, true);
+    }
+  }
+
+  #startAgent(member: Member, agents: AgentStarter): void {
+    member.agent = agents.start(member.env, () => this.#try(member, () => this.#startChild(member)));
+    this.#around.reaper.watch(member.agent, (exit) => {
+      member.agent = undefined;
+      if (this.#stopping) return;
+      if (member.relay === undefined) {
+        this.#fail(member, `could not start: its agent ${describeExit(exit)}`, { status: exit.status || 1 }, true);
+      } else if (member.pid !== undefined && exit.status !== 0) {
+        this.#around.warn(`the agent of ${member.child.name} ${describeExit(exit)}`);
+      }
+    });
+  }
+
+  #startChild(member: Member): void {
+    const { child, env } = member;
+    const { request, console, logs, reaper } = this.#around;
+    const [program = ""] = child.argv;
+    const path = program.includes("/") ? program : Bun.which(program, { PATH: env.PATH ?? "" });
+    if (!path) throw new SystemCallError(`cannot find ${program} on the PATH`, ERRNO.ENOENT);
+    const { index, output, error } = console.openRelay({
+      label: request.output.labelled ? `[${child.label}] ` : "",
+      log: logs?.open(child),
+      shown: request.output.shown(child.localRank),
+    });
+    member.relay = index;
+    try {
+      member.pid = spawn({ path, argv: child.argv, env, stdio: [child.readsInput ? 0 : NULL_DEVICE, output, error] });
+    } finally {
+      closeSync(output);
+      closeSync(error);
+    }
+    reaper.watch(member.pid, (exit) => this.#ended(member, exit));
+  }
+
+  #ended(member: Member, exit: Exit): void {
+    member.pid = undefined;
+    // The end of its agent is how the rank's peers learn that it has gone.
+    if (member.agent !== undefined) sendSignal(member.agent, "SIGTERM");
+    if (this.#stopping) return;
+    if (exit.status !== 0) this.#fail(member, describeExit(exit), exit);
+    if (member.child.awaited && --this.#awaited === 0) this.#over.resolve();
+  }
+
+  #fail(member: Member, what: string, { status, signal }: Exit, final = false): void {
+    const account = `${member.child.name} on ${this.#around.host} ${what}`;
+    // A shell reports a command that was killed as 128 plus the signal.
+    member.fault = { account, status, at: performance.now(), killed: signal !== undefined || status > 128, final };
+    if (isConsequence(member.fault)) setTimeout(this.#over.resolve, CULPRIT_WAIT_MS);
+    else this.#over.resolve();
+  }
+
+  /** From here on, a child's end is the launcher's doing and no failure. */
+  freeze(): void {
+    this.#around.reaper.collect();
+    this.#stopping = true;
+  }
+
+  signalChildren(signal: NodeJS.Signals, whom: "process" | "group"): void {
+    for (const { pid } of this.#members) if (pid !== undefined) sendSignal(whom === "group" ? -pid : pid, signal);
+  }
+
+  /** Ends every descendant: by `signal`, and by SIGKILL after the grace or once `hurry` resolves. */
+  async stop(signal: NodeJS.Signals, hurry: Promise<void>): Promise<void> {
+    const { reaper, request, warn } = this.#around;
+    this.signalChildren(signal, "group");
+    this.signalChildren("SIGCONT", "group");
+    for (const { pid, agent } of this.#members)
+      if (pid === undefined && agent !== undefined) sendSignal(agent, "SIGTERM");
+    if (!reaper.collect()) return;
+    const reached = new Set([process.pid, ...this.#members.flatMap(({ pid, agent }) => [pid, agent])]);
+    for (const { pid, group } of descendants()) if (!reached.has(group)) sendSignal(pid, "SIGTERM");
+    await within(request.graceSeconds * 1000, Promise.race([reaper.childless(), hurry]));
+    const survivors = await reaper.killAll();
+    if (survivors.length > 0) warn(`SIGKILL did not end process ${survivors.join(", ")}`);
+  }
+
+  get fault(): Fault | undefined {
+    return firstCause(this.#members.flatMap((member) => member.fault ?? []));
+  }
+
+  /** After `stop`: passes on the rest of the output, and gives each fault its tail. */
+  async drain(giveUp: () => boolean): Promise<void> {
+    const summaries = await this.#around.console.drain(giveUp);
+    for (const member of this.#members) {
+      const summary = member.relay === undefined ? undefined : summaries[member.relay];
+      if (!summary) continue;
+      if (member.fault) member.fault.tail = summary.tail;
+      const errno = summary.logError || (summary.consoleError === ERRNO.EPIPE ? 0 : summary.consoleError);
+      if (errno === 0) continue;
+      const lost = summary.logError ? this.#around.logs?.pathOf(member.child) : `the output of ${member.child.name}`;
+      const { message } = new SystemCallError(`cannot write ${lost}`, errno);
+      member.fault = { account: message, status: 1, at: member.fault?.at ?? performance.now(), final: true };
+    }
+  }
+}
+
+function describeExit({ status, signal }: Exit): string {
+  return signal === undefined ? `exited with status ${status}` : `was killed by ${signalName(signal)}`;
+}

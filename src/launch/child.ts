@@ -1,0 +1,57 @@
+import { launcherMark } from "../identity/launcher-mark.ts";
+import type { Environment } from "../parse.ts";
+
+export type Variables = Record<string, string>;
+
+/** One process that a launcher starts. */
+export interface Child {
+  /** For messages: "rank 3", "server 0". */
+  name: string;
+  label: string;
+  /** Its place among this node's children of its role. */
+  localRank: number;
+  logName: string;
+  argv: string[];
+  /** Only what the launcher sets. A child gets an agent if this names a socket. */
+  env: Variables;
+  readsInput: boolean;
+  /** When these have ended, the node's other children are stopped. */
+  awaited: boolean;
+}
+
+/** What describes the launcher's own place, or an outer job's. Left in, it would mix with the child's identity. */
+const OUTER_IDENTITY = new RegExp(
+  `^(${[
+    "MUSTER_(RANK|SIZE|SOURCE|SOCKET|JOB|RENDEZVOUS)",
+    "(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|TORCHELASTIC_\\w+",
+    "PADDLE_(TRAINER_ID|TRAINER_ENDPOINTS|CURRENT_ENDPOINT|PSERVERS_IP_PORT_LIST|COORDINATOR_ENDPOINTS|RANK_IN_NODE)",
+    "PADDLE_((GLOBAL|LOCAL)_(RANK|SIZE)|(LOCAL|WORLD)_DEVICE_IDS|\\w+_HETER_TRAINER_IP_PORT_LIST)",
+    "PADDLE_(MASTER|NNODES|ROLE|BACKUP_ENV_PATH)|TRAINING_ROLE",
+  ].join("|")})$`,
+);
+
+/** As under Paddle's launcher, whose clients would send their traffic for peers to the proxy. */
+const PROXIES = ["http_proxy", "https_proxy"];
+
+function inheritedEnvironment(env: Environment): Environment {
+  const kept = Object.entries(env).filter(([name]) => !OUTER_IDENTITY.test(name) && !PROXIES.includes(name));
+  return Object.fromEntries(kept);
+}
+
+/**
+ * Adds the variables that depend on what the children inherit, and returns that. A `bare` child keeps the identity
+ * that the launcher was given.
+ */
+export function completeVariables(
+  children: Child[],
+  env: Environment,
+  path: string | undefined,
+  bare: boolean,
+): Environment {
+  const inherited = bare ? env : inheritedEnvironment(env);
+  for (const child of children) {
+    if (path !== undefined) child.env.PATH = path;
+    if (child.env.MUSTER_RANK) Object.assign(child.env, launcherMark({ ...inherited, ...child.env }));
+  }
+  return inherited;
+}

@@ -1,0 +1,166 @@
+/** The launcher's working half: runs a job's generations, and answers signals. See front.ts for the other half. */
+import { mkdirSync } from "node:fs";
+import { hostname } from "node:os";
+import { join } from "node:path";
+import { Console } from "../native/supervise.ts";
+import type { Environment } from "../parse.ts";
+import { Attempt } from "./attempt.ts";
+import { describeFault, type Fault, signalStatus } from "./blame.ts";
+import { completeVariables } from "./child.ts";
+import type { Fleet } from "./fleet.ts";
+import { endingSignals, NOTICE_SIGNALS, TERMINAL_SIGNALS } from "./front.ts";
+import { Logs, planBackups, writeBackups } from "./logs.ts";
+import { fixedPorts, makeOffer } from "./offer.ts";
+import { describeChildren, makePlan } from "./plan.ts";
+import { freePorts } from "./ports.ts";
+import { Reaper, within } from "./reaper.ts";
+import type { Request } from "./request.ts";
+import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
+
+/** Schedulers signal both halves of the launcher at once, so only a later signal counts as a second one. */
+const REPEAT_MS = 500;
+/** What a signalled launcher allows, beyond the grace, for its reader and for the other launchers. */
+const PARTING_MS = 2000;
+const BROKEN_PIPE_STATUS = 141;
+
+export interface Duty {
+  request: Request;
+  env: Environment;
+  front: number;
+  openFleet(directory: string): Fleet;
+  warn(message: string): void;
+}
+
+export class Keeper {
+  readonly #duty: Duty;
+  readonly #reaper = new Reaper();
+  readonly #directory: string;
+  readonly #signalled = Promise.withResolvers<undefined>();
+  readonly #hurry = Promise.withResolvers<void>();
+  #signal: { name: NodeJS.Signals; at: number } | undefined;
+  #attempt: Attempt | undefined;
+  #console: Console | undefined;
+  #logs: Logs | undefined;
+
+  constructor(duty: Duty) {
+    this.#duty = duty;
+    this.#directory = runDirectoryOf(duty.front, duty.env);
+    for (const name of endingSignals()) process.on(name, () => this.#onEndingSignal(name));
+    for (const name of NOTICE_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "process"));
+    for (const name of TERMINAL_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "group"));
+    process.on("SIGTSTP", () => this.#attempt?.signalChildren("SIGSTOP", "group"));
+  }
+
+  #onEndingSignal(name: NodeJS.Signals): void {
+    if (process.ppid !== this.#duty.front) {
+      this.#attempt?.freeze();
+      void this.#cleanUp().finally(() => process.exit(signalStatus("SIGKILL")));
+    } else if (!this.#signal) {
+      this.#signal = { name, at: performance.now() };
+      this.#signalled.resolve(undefined);
+    } else if (performance.now() - this.#signal.at > REPEAT_MS) {
+      this.#hurry.resolve();
+    }
+  }
+
+  async #cleanUp(): Promise<void> {
+    await this.#reaper.killAll();
+    removeRunDirectory(this.#directory);
+  }
+
+  /** Resolves to the launcher's exit status. */
+  async run(): Promise<number> {
+    const { request, warn } = this.#duty;
+    const { logDirectory, overwrite } = request.output;
+    try {
+      createRunDirectory(this.#directory);
+      this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite);
+      for (let restarts = 0; ; restarts++) {
+        const fault = await this.#runGeneration(restarts);
+        if (!fault) return 0;
+        // As for any program, a reader that has gone is not worth a message.
+        if (fault.status !== BROKEN_PIPE_STATUS || !this.#console?.readerLeft) this.#report(describeFault(fault));
+        if (fault.final || restarts === request.maxRestarts) return fault.status;
+        warn(`restarting the job (${restarts + 1} of ${request.maxRestarts})`);
+      }
+    } finally {
+      this.#attempt?.freeze();
+      await this.#cleanUp();
+    }
+  }
+
+  #report(message: string): void {
+    if (this.#console?.stalled) return;
+    this.#console?.endErrorLine();
+    this.#duty.warn(message);
+  }
+
+  #signalFault(): Fault | undefined {
+    if (!this.#signal) return undefined;
+    const { name, at } = this.#signal;
+    return { account: `the launcher on ${hostname()} got ${name}`, status: signalStatus(name), at, final: true };
+  }
+
+  async #runGeneration(restarts: number): Promise<Fault | undefined> {
+    const directory = join(this.#directory, `${restarts}`);
+    mkdirSync(directory);
+    const fleet = this.#duty.openFleet(directory);
+    try {
+      const attempt = await this.#prepare(fleet, directory, restarts);
+      return attempt ? await this.#supervise(attempt, fleet) : this.#signalFault();
+    } finally {
+      await fleet.close();
+      removeRunDirectory(directory);
+    }
+  }
+
+  /** Undefined if a signal came first. */
+  async #prepare(fleet: Fleet, directory: string, restarts: number): Promise<Attempt | undefined> {
+    const { request, env, warn } = this.#duty;
+    const freePort = freePorts(env, fixedPorts(request));
+    const agreement = await Promise.race([
+      this.#signalled.promise,
+      fleet.agree((launcher, address) => makeOffer(request, launcher, request.placement?.address ?? address, freePort)),
+    ]);
+    if (!agreement) return undefined;
+    const plan = makePlan(request, { ...agreement, restarts, directory });
+    const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
+    const inherited = completeVariables(
+      plan.children,
+      env,
+      pathWithMuster(this.#directory, env),
+      request.shape.kind === "bare",
+    );
+    writeBackups(backups);
+    this.#logs?.record(plan);
+    if (request.output.verbosity === "plan") warn(`starting\n${describeChildren(plan.children).trimEnd()}`);
+    else if (request.shape.kind === "ipu") warn(`starting\n${request.argv.join("\n")}`);
+    // A job of one process has nobody to take turns with, so its prompts need not wait for a newline.
+    this.#console ??= new Console(plan.peers.length > 1);
+    const around = { request, host: hostname(), reaper: this.#reaper, console: this.#console, logs: this.#logs, warn };
+    this.#attempt = new Attempt(plan.children, inherited, around);
+    return this.#attempt;
+  }
+
+  async #supervise(attempt: Attempt, fleet: Fleet): Promise<Fault | undefined> {
+    await Promise.race([attempt.run(), fleet.alarm, this.#signalled.promise]);
+    attempt.freeze();
+    if (attempt.fault || this.#signal) fleet.raiseAlarm();
+    // A failure that came before the signal is still the job's first. One that came after may be the signal's work.
+    const ownFault = (): Fault | undefined => {
+      const [fault, signal] = [attempt.fault, this.#signalFault()];
+      return fault && signal && signal.at - fault.at > REPEAT_MS ? { ...fault, final: true } : (signal ?? fault);
+    };
+    await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise);
+
+    let outOfTime = false;
+    const patience = this.#signalled.promise
+      .then(() => within(PARTING_MS, this.#hurry.promise))
+      .then(() => {
+        outOfTime = true;
+      });
+    await attempt.drain(() => outOfTime);
+    const fault = await Promise.race([fleet.conclude(ownFault()), patience.then(ownFault)]);
+    return fault && this.#signal ? { ...fault, final: true } : fault;
+  }
+}

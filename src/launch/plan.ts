@@ -1,0 +1,154 @@
+/** From the launchers' offers to this node's children and their variables. Pure. */
+import { join } from "node:path";
+import { usageError } from "../errors.ts";
+import type { RoleName } from "../identity/types.ts";
+import { LIMITS } from "../limits.ts";
+import type { Child, Variables } from "./child.ts";
+import { formatEndpoint } from "./endpoints.ts";
+import type { Offer } from "./offer.ts";
+import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
+import type { Request } from "./request.ts";
+import type { Member, Roster } from "./roster.ts";
+
+export interface Generation {
+  /** In the launchers' order; `launcher` is this one's position. */
+  offers: readonly Offer[];
+  launcher: number;
+  restarts: number;
+  /** This generation's private directory. */
+  directory: string;
+  /** Where the ranks meet, unless the user says. */
+  rendezvous: string;
+}
+
+export interface Plan {
+  job: string;
+  nodeName: string;
+  children: Child[];
+  /** Every process of the job, a line each. */
+  peers: string[];
+}
+
+const LOG_NAMES: Record<RoleName, string> = {
+  worker: "workerlog",
+  server: "serverlog",
+  heter_worker: "heterlog",
+  coordinator: "coordinator",
+};
+
+/** IPv4 addresses compare by their numbers. */
+function byAddress(a: Offer, b: Offer): number {
+  const padded = ({ address }: Offer): string => address.replace(/\d+/g, (digits) => digits.padStart(5, "0"));
+  return Number(padded(a) > padded(b)) - Number(padded(a) < padded(b));
+}
+
+function makeRoster(nodes: readonly Offer[], node: number): Roster {
+  const places = nodes.flatMap(({ places }, at) => places.map((place) => ({ ...place, node: at })));
+  if (places.length > LIMITS.ranks)
+    throw usageError(`the job has ${places.length} ranks; the limit is ${LIMITS.ranks}`);
+  const members: Roster["members"] = { server: [], worker: [], coordinator: [], heter_worker: [] };
+  const localSizes = { server: 0, worker: 0, coordinator: 0, heter_worker: 0 };
+  for (const place of places.sort((a, b) => (a.listed ?? 0) - (b.listed ?? 0))) {
+    const peers = members[place.role];
+    const localRank = place.node === node ? localSizes[place.role]++ : -1;
+    peers.push({ ...place, endpoint: formatEndpoint(place.host, place.port), rank: peers.length, localRank });
+  }
+  return { nodes, node, members, localSizes };
+}
+
+function torchVariables(member: Member, roster: Roster, request: Request, generation: Generation): Variables {
+  const { worker } = roster.members;
+  const first = roster.nodes[worker[0]?.node ?? 0] as Offer;
+  // The master is an address of the first launcher, which may not have the first worker.
+  const master = first === generation.offers[0] ? request.placement?.master : undefined;
+  const portIsTaken = master !== undefined && first.places.some(({ port }) => port === master.port);
+  return {
+    RANK: `${member.rank}`,
+    WORLD_SIZE: `${worker.length}`,
+    LOCAL_RANK: `${member.localRank}`,
+    LOCAL_WORLD_SIZE: `${roster.localSizes.worker}`,
+    GROUP_RANK: `${roster.node}`,
+    GROUP_WORLD_SIZE: `${roster.nodes.length}`,
+    ROLE_NAME: request.torchRole,
+    ROLE_RANK: `${member.rank}`,
+    ROLE_WORLD_SIZE: `${worker.length}`,
+    MASTER_ADDR: master?.host ?? first.address,
+    MASTER_PORT: `${master && !portIsTaken ? master.port : first.torchPort}`,
+    TORCHELASTIC_RESTART_COUNT: `${generation.restarts}`,
+    TORCHELASTIC_MAX_RESTARTS: `${request.maxRestarts}`,
+    TORCHELASTIC_USE_AGENT_STORE: "False",
+  };
+}
+
+export function makePlan(request: Request, generation: Generation): Plan {
+  const { shape, output } = request;
+  const { offers, directory } = generation;
+  const own = offers[generation.launcher] as Offer;
+  const nodes = request.placement?.sortByAddress ? offers.toSorted(byAddress) : offers;
+  const roster = makeRoster(nodes, nodes.indexOf(own));
+  const everyone = Object.values(roster.members).flat();
+  const job = request.job ?? `run-${offers[0]?.nonce}`;
+  const nodeName = own.nonce.slice(-6);
+  const withServers = shape.kind === "ps" || shape.kind === "staged";
+  const paddleVariables = withServers
+    ? serverVariables(roster, shape, join(directory, "gloo"))
+    : collectiveVariables(roster, shape);
+  const nameOf = ({ role, rank }: Member): string => `${withServers ? role.replace("_", " ") : "rank"} ${rank}`;
+
+  const variablesOf = (member: Member, index: number): Variables => {
+    const chosen = {
+      ...request.forwarded,
+      ...(request.job && { MUSTER_JOB: request.job }),
+      ...(request.rendezvous && { MUSTER_RENDEZVOUS: request.rendezvous }),
+    };
+    if (shape.kind === "bare") return chosen;
+    const paddle = {
+      ...paddleVariables(member),
+      ...(shape.kind !== "staged" && { POD_NAME: nodeName }),
+      ...(output.logDirectory && { PADDLE_LOG_DIR: output.logDirectory }),
+    };
+    // poprun is no rank: its instances are, on hosts that this launcher does not reach.
+    if (shape.kind === "ipu") return { ...chosen, ...paddle };
+    return {
+      MUSTER_RANK: `${member.rank}`,
+      MUSTER_SIZE: `${roster.members[member.role].length}`,
+      MUSTER_SOCKET: join(directory, `${index}.sock`),
+      MUSTER_JOB: job,
+      MUSTER_RENDEZVOUS: generation.rendezvous,
+      ...chosen,
+      ...(member.role === "worker" && {
+        ...torchVariables(member, roster, request, generation),
+        TORCHELASTIC_RUN_ID: job,
+      }),
+      ...paddle,
+    };
+  };
+
+  const local = everyone.filter(({ node }) => node === roster.node);
+  const reader = local.find(({ role }) => role === "worker") ?? local[0];
+  const endsWithWorkers = shape.kind === "staged" && roster.localSizes.worker > 0;
+  const children = local.map(
+    (member, index): Child => ({
+      name: shape.kind === "ipu" ? "poprun" : nameOf(member),
+      label: withServers ? nameOf(member) : `${member.rank}`,
+      localRank: member.localRank,
+      logName: `${LOG_NAMES[member.role]}.${member.localRank}`,
+      argv: request.argv,
+      env: variablesOf(member, index),
+      readsInput: member === reader,
+      awaited: !endsWithWorkers || member.role === "worker",
+    }),
+  );
+  return { job, nodeName, children, peers: everyone.map((member) => `${nameOf(member)} ${member.endpoint}`) };
+}
+
+/** For people: each child as a shell would start it. */
+export function describeChildren(children: readonly Child[]): string {
+  const quoted = (word: string): string =>
+    /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  const describe = ({ name, env, argv }: Child): string => {
+    const variables = Object.entries(env).map(([variable, value]) => `${variable}=${quoted(value)} \\\n`);
+    return `# ${name}\n${variables.join("")}${argv.map(quoted).join(" ")}\n`;
+  };
+  return children.map(describe).join("\n");
+}

@@ -1,0 +1,32 @@
+/** What a launcher would start, worked out without meeting anybody. */
+import { hostname } from "node:os";
+import { join } from "node:path";
+import type { Environment } from "../parse.ts";
+import { type Child, completeVariables } from "./child.ts";
+import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
+import { planBackups } from "./logs.ts";
+import { fixedPorts, makeOffer } from "./offer.ts";
+import type { Placement } from "./placement.ts";
+import { makePlan } from "./plan.ts";
+import { freePorts } from "./ports.ts";
+import type { Request } from "./request.ts";
+import { pathWithMuster, runDirectoryOf } from "./run-directory.ts";
+
+/** Whatever only the other launchers could tell, it takes them to be like this one. */
+export function previewChildren(request: Request, placement: Placement, env: Environment): Child[] {
+  const { count, rank: launcher = 0, master, address } = placement;
+  const addressOf = (node: number): string => {
+    if (node === launcher && address) return address;
+    if (count === 1) return LOOPBACK;
+    return request.shape.nodes?.hosts[node] ?? (node === 0 ? master?.host : undefined) ?? hostname();
+  };
+  const freePort = freePorts(env, fixedPorts(request));
+  const offers = Array.from({ length: count }, (_, node) => makeOffer(request, node, addressOf(node), freePort));
+  const runDirectory = runDirectoryOf(process.pid, env);
+  const directory = join(runDirectory, "0");
+  const rendezvous = count === 1 ? join(directory, "meet") : `http://${formatEndpoint(addressOf(0), freePort())}`;
+  const { children } = makePlan(request, { offers, launcher, restarts: 0, directory, rendezvous });
+  planBackups(children, env, request.output.logDirectory, directory);
+  completeVariables(children, env, pathWithMuster(runDirectory, env), request.shape.kind === "bare");
+  return children;
+}

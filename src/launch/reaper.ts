@@ -1,0 +1,114 @@
+/** Reaps this process's children, adopted ones included, and ends whatever descends from it. */
+import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from "../native/supervise.ts";
+
+/** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
+const UNKILLABLE_MS = 5000;
+const KILL_ROUND_MS = 50;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** Resolves when `event` does, or after the time. */
+export async function within(milliseconds: number, event: Promise<unknown>): Promise<void> {
+  const { promise, resolve } = Promise.withResolvers<void>();
+  const timer = setTimeout(resolve, Math.min(milliseconds, LONGEST_TIMER_MS));
+  await Promise.race([event, promise]).finally(() => clearTimeout(timer));
+}
+
+/** A negative pid is a process group. */
+export function sendSignal(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal);
+  } catch {
+    // It has ended already.
+  }
+}
+
+/** The fields of /proc/PID/stat from the state on: parent at 1, group at 2, start time at 19. */
+export function processFields(pid: number | string): string[] {
+  try {
+    const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
+    return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  } catch {
+    return [];
+  }
+}
+
+export interface Descendant {
+  pid: number;
+  group: number;
+}
+
+export function descendants(): Descendant[] {
+  // The numbers in a /proc of another pid namespace would name strangers.
+  if (readlinkSync("/proc/self") !== String(process.pid)) return [];
+  const all = readdirSync("/proc")
+    .filter((name) => /^\d+$/.test(name))
+    .map((name) => {
+      const [, parent, group] = processFields(name);
+      return { pid: Number(name), parent: Number(parent), group: Number(group) };
+    });
+  const byParent = Map.groupBy(all, ({ parent }) => parent);
+  const found = [...(byParent.get(process.pid) ?? [])];
+  for (const { pid } of found) found.push(...(byParent.get(pid) ?? []));
+  return found;
+}
+
+export class Reaper {
+  readonly #watchers = new Map<number, (exit: Exit) => void>();
+  #childless: (() => void)[] = [];
+  #yieldedTo = 0;
+
+  constructor() {
+    adoptOrphans();
+    process.on("SIGCHLD", () => this.collect());
+    // A signal handler does not keep the event loop alive.
+    setInterval(() => {}, LONGEST_TIMER_MS);
+  }
+
+  watch(pid: number, onExit: (exit: Exit) => void): void {
+    this.#watchers.set(pid, onExit);
+  }
+
+  /** Reaps what has ended, and returns whether any child is left. */
+  collect(): boolean {
+    for (let pid = endedChild(); pid !== "childless"; pid = endedChild()) {
+      if (pid === "none") return true;
+      // Only Bun.spawn leaves a child in this process's group, and Bun needs a turn to reap it.
+      if (sharesProcessGroup(pid) && pid !== this.#yieldedTo) {
+        const foreign = pid;
+        setTimeout(() => {
+          this.#yieldedTo = foreign;
+          this.collect();
+        }, KILL_ROUND_MS);
+        return true;
+      }
+      const onExit = this.#watchers.get(pid);
+      this.#watchers.delete(pid);
+      const exit = reap(pid);
+      onExit?.(exit);
+    }
+    for (const resolve of this.#childless.splice(0)) resolve();
+    return false;
+  }
+
+  /** As a subreaper, this process has no descendant once it has no child. */
+  childless(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#childless.push(resolve);
+      this.collect();
+    });
+  }
+
+  /** In rounds, because a process may fork between the listing and its death. Returns the pids that survived. */
+  async killAll(): Promise<number[]> {
+    const deadline = performance.now() + UNKILLABLE_MS;
+    while (this.collect()) {
+      const left = descendants().map(({ pid }) => pid);
+      if (performance.now() > deadline) return left;
+      for (const pid of this.#watchers.keys()) sendSignal(-pid, "SIGKILL");
+      for (const pid of left) sendSignal(pid, "SIGKILL");
+      await within(KILL_ROUND_MS, this.childless());
+    }
+    return [];
+  }
+}
