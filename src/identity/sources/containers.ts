@@ -29,13 +29,13 @@ export function podDomain(hostsFile: string, pod: string, firstPod: string): str
 }
 
 function readIndexedJob({ env, given }: Context, { rank }: Reading): Reading {
-  const reading = containerPerNode(rank, given.size);
+  const reading = containerPerNode(given.rank ?? rank, given.size);
+  // With ranks set by hand, as across the Jobs of a JobSet, these pods are not the whole job.
+  if (given.rank) return reading;
   const hostname = readVariable(env, "HOSTNAME")?.text ?? readFileIfPossible("/proc/sys/kernel/hostname")?.trim() ?? "";
   const [, job, index, ownDomain] = /^([^.]+)-(\d+)(\..+)?$/.exec(hostname) ?? [];
   if (job === undefined || Number(index) !== rank?.value) return reading;
   const domain = ownDomain ?? podDomain(readFileIfPossible("/etc/hosts") ?? "", hostname, `${job}-0`);
-  // With ranks set by hand, as across the Jobs of a JobSet, these pods are not the whole job.
-  if (given.rank) return reading;
   const pods = Array.from({ length: given.size?.value ?? 0 }, (_, pod) => `${job}-${pod}${domain}`);
   return { ...reading, job: fact(job, "HOSTNAME"), ...hostFacts(domain === undefined ? [] : pods, "HOSTNAME") };
 }

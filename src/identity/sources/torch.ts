@@ -51,7 +51,8 @@ export const TORCH_CONVENTION: Source = {
     localSize: ["LOCAL_SIZE", "LOCAL_WORLD_SIZE"],
   },
   read: ({ env }, counts) => readLauncher(env, counts),
-  launch: ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"],
+  // CROSS_SIZE shows DeepSpeed even where it starts as many ranks as the outer launcher did.
+  launch: ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "CROSS_SIZE"],
 };
 
 function readPodCount(env: Environment): Reading["size"] {
