@@ -237,4 +237,8 @@ MUSTER_API int32_t muster_relay_join(muster_relay *relay, int32_t milliseconds);
 /* Frees a joined relay. `summary` gets the length of its tail, and the errnos of its console and log writes. */
 MUSTER_API void muster_relay_destroy(muster_relay *relay, char *tail, int32_t capacity, int32_t summary[3]);
 
+/* For this process's TCP sockets on a port: queue as many connections as the system allows; leave no TIME_WAIT. */
+MUSTER_API void muster_port_widen_queue(int32_t port);
+MUSTER_API void muster_port_reset_on_close(int32_t port);
+
 #endif

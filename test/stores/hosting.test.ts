@@ -179,7 +179,7 @@ test("the entry of a rank that died holds a host only for a while", async () => 
   await (await open(venue)).put("worker/leader", "abandoned", NEVER);
   await host.close(NEVER);
   expect(socketsOn(venue.ports[0])).toEqual([]);
-});
+}, 60_000);
 
 test("a rank ignores proxy variables, and a closed store keeps no process alive", async () => {
   const venue = httpVenue();

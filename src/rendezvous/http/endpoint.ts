@@ -1,4 +1,6 @@
+import { digest } from "./protocol.ts";
 import type { StoreServer } from "./server.ts";
+import { textOf } from "./table.ts";
 
 /** How long a waiting read lasts before it is asked again, which is also how a silent store is noticed. */
 export const WAIT_SECONDS = 30;
@@ -21,19 +23,19 @@ export interface Endpoint {
 
 /** The store that this process serves, reached without a socket. */
 export function ownEndpoint({ table, instance }: StoreServer): Endpoint {
-  function text(path: string): string | undefined {
-    const value = table.get(path);
-    return value && Buffer.from(value).toString();
-  }
   return {
     instance,
     async read(path, known, signal) {
-      if (text(path) === known) await table.nextChange(path, WAIT_SECONDS * 1000, signal);
-      signal.throwIfAborted();
-      return text(path);
+      let value = table.get(path);
+      if ((value && digest(value)) === (known === undefined ? undefined : digest(known))) {
+        await table.nextChange(path, WAIT_SECONDS * 1000, signal);
+        signal.throwIfAborted();
+        value = table.get(path);
+      }
+      return value && textOf(value);
     },
-    write: async (path, value) => table.set(path, new TextEncoder().encode(value)),
+    write: async (path, value) => table.set(path, new Blob([value])),
     erase: async (path) => table.delete(path),
-    children: async (path) => table.children(path),
+    children: (path) => Promise.all(table.children(path).map(textOf)),
   };
 }

@@ -99,7 +99,8 @@ export class HttpStore implements Store {
   }
 
   async close(signal: AbortSignal): Promise<void> {
-    // Polling also gives the server time to send the answer to the request that ended the need for it.
+    // The caller may have been woken by a request whose answer is not out yet. Polling leaves time for later ones.
+    if (this.#host) await new Promise(setImmediate);
     const pause = backOff(SHORTEST_PAUSE, LONGEST_CLOSING_PAUSE);
     while (this.#isNeeded() && !signal.aborted) await pause(signal).catch(ignore);
     this.#fail(new MusterError("system", `${this.describe()} was closed`));

@@ -17,9 +17,7 @@ export const HEADERS = {
   refusal: "muster-refusal",
 } as const;
 
-export type Bytes = Uint8Array<ArrayBuffer>;
-
-export function digest(data: string | Uint8Array): string {
+export function digest(data: string | Uint8Array | Blob): string {
   return Bun.SHA256.hash(data, "hex");
 }
 

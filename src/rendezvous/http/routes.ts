@@ -1,8 +1,8 @@
 import { type Context, Hono } from "hono";
 import { LIMITS } from "../../limits.ts";
 import { demandProof, type StoreContext } from "./guard.ts";
-import { type Bytes, digest, HEADERS } from "./protocol.ts";
-import type { Table } from "./table.ts";
+import { digest, HEADERS } from "./protocol.ts";
+import { type Table, textOf } from "./table.ts";
 
 /** All the bodies that are on their way in may together hold this much memory. */
 const UPLOAD_BYTES = 4 * LIMITS.storeValueBytes;
@@ -28,8 +28,16 @@ export function storeRoutes({ table, instance, job, token, waitingReads, keepOpe
   let waiting = 0;
   let uploadBytes = 0;
 
+  async function list(call: Call, path: string): Promise<Response> {
+    const values = table.children(path);
+    if (values.reduce((bytes, { size }) => bytes + size, 0) > LIMITS.storeValueBytes) {
+      return call.text(`a list may have ${LIMITS.storeValueBytes} bytes\n`, 507);
+    }
+    return call.json(await Promise.all(values.map(textOf)));
+  }
+
   async function read(call: Call, path: string, query: URLSearchParams): Promise<Response> {
-    if (query.has("list")) return call.json(table.children(path));
+    if (query.has("list")) return list(call, path);
     const seconds = Number(query.get("wait") ?? 0);
     if (!(seconds >= 0)) return call.text("wait is a number of seconds\n", 400);
     let value = table.get(path);
@@ -40,11 +48,13 @@ export function storeRoutes({ table, instance, job, token, waitingReads, keepOpe
       waiting--;
       value = table.get(path);
     }
-    return value ? call.body(value, 200, { "content-type": "application/octet-stream" }) : call.body(null, 404);
+    if (!value) return call.body(null, 404);
+    call.header("content-type", "application/octet-stream");
+    return new Response(value, { headers: call.body(null).headers });
   }
 
   /** Memory is counted as it arrives, so that a stranger who only announces a large body holds none. */
-  async function receive(request: Request): Promise<Bytes | "busy"> {
+  async function receive(request: Request): Promise<Blob | "busy"> {
     const chunks: Uint8Array[] = [];
     try {
       for await (const chunk of request.body ?? []) {
@@ -52,7 +62,7 @@ export function storeRoutes({ table, instance, job, token, waitingReads, keepOpe
         uploadBytes += chunk.length;
         if (uploadBytes > UPLOAD_BYTES) return "busy";
       }
-      return new Uint8Array(Bun.concatArrayBuffers(chunks));
+      return new Blob(chunks);
     } finally {
       for (const chunk of chunks) uploadBytes -= chunk.length;
     }
@@ -68,7 +78,7 @@ export function storeRoutes({ table, instance, job, token, waitingReads, keepOpe
     if (!table.hasRoom(path, length)) return full();
     const value = await receive(call.req.raw).catch(() => undefined);
     if (value === "busy") return call.text("too many large values are arriving at once\n", 503);
-    if (value?.length !== length) return call.body(null, 404);
+    if (value?.size !== length) return call.body(null, 404);
     if (token !== undefined && digest(value) !== call.var.bodyDigest) {
       return call.text("the proof is for another body\n", 400);
     }

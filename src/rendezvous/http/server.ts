@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { errorCode, MusterError, systemReason } from "../../errors.ts";
+import { bind } from "../../native/load.ts";
 import { formatAddress } from "./addresses.ts";
 import { storeRoutes } from "./routes.ts";
 import { Table } from "./table.ts";
@@ -9,11 +10,16 @@ const IDLE_SECONDS = 8;
 /** Left to the runtime and a rank's links before any waiting read gets one. */
 const RESERVED_DESCRIPTORS = 48;
 
+const native = bind({
+  muster_port_widen_queue: { args: ["i32"], returns: "void" },
+  muster_port_reset_on_close: { args: ["i32"], returns: "void" },
+});
+
 export interface StoreServer {
   table: Table;
   instance: string;
   port: number;
-  /** Drops every connection; the port is free afterwards. */
+  /** Drops every connection; the port is free afterwards, even for a program that does not set SO_REUSEADDR. */
   stop(): Promise<void>;
 }
 
@@ -47,5 +53,12 @@ export function serveStore(address: string, port: number, job: string | undefine
     const reason = errorCode(cause) === "EADDRINUSE" ? "address already in use" : systemReason(cause);
     throw new MusterError("system", `cannot listen on ${formatAddress(address, port)}: ${reason}`);
   }
-  return { table, instance, port: server.port ?? port, stop: () => server.stop(true) };
+  const bound = server.port ?? port;
+  // Bun queues 512 connections, and each rank past that would wait a second to repeat its SYN.
+  native.muster_port_widen_queue(bound);
+  function stop(): Promise<void> {
+    native.muster_port_reset_on_close(bound);
+    return server.stop(true);
+  }
+  return { table, instance, port: bound, stop };
 }

@@ -1,12 +1,12 @@
 import { LIMITS } from "../../limits.ts";
 import { isChild, isJobSegment } from "../store-names.ts";
-import type { Bytes } from "./protocol.ts";
 
 /** About what an entry costs beyond its key and value, so that empty entries are bounded too. */
 const ENTRY_OVERHEAD = 512;
 
 interface Entry {
-  value: Bytes;
+  /** Answers share a Blob, where each slow reader would hold its own copy of an array. */
+  value: Blob;
   /** Paddle's DELETE only says that the rank has finished. */
   finished: boolean;
   usedAt: number;
@@ -14,6 +14,11 @@ interface Entry {
 
 function cost(path: string, valueBytes: number): number {
   return ENTRY_OVERHEAD + path.length + valueBytes;
+}
+
+/** Unlike `Blob.text`, this keeps a leading byte-order mark. */
+export async function textOf(value: Blob): Promise<string> {
+  return Buffer.from(await value.arrayBuffer()).toString();
 }
 
 /** The contents of an HTTP store, by `scope/key`. */
@@ -24,7 +29,7 @@ export class Table {
   /** Told of each entry that goes or is finished. */
   onDelete: ((path: string) => void) | undefined;
 
-  get(path: string): Bytes | undefined {
+  get(path: string): Blob | undefined {
     const entry = this.#entries.get(path);
     if (entry) entry.usedAt = performance.now();
     return entry?.value;
@@ -35,8 +40,8 @@ export class Table {
     return this.#bytes - this.#costOf(path) + cost(path, valueBytes) <= LIMITS.storeTotalBytes;
   }
 
-  set(path: string, value: Bytes): void {
-    this.#bytes += cost(path, value.length) - this.#costOf(path);
+  set(path: string, value: Blob): void {
+    this.#bytes += cost(path, value.size) - this.#costOf(path);
     this.#entries.set(path, { value, finished: false, usedAt: performance.now() });
     this.#wake(path);
   }
@@ -54,10 +59,10 @@ export class Table {
     this.onDelete?.(path);
   }
 
-  children(parent: string): string[] {
-    const values: string[] = [];
+  children(parent: string): Blob[] {
+    const values: Blob[] = [];
     for (const [path, { value }] of this.#entries) {
-      if (isChild(path, parent)) values.push(Buffer.from(value).toString());
+      if (isChild(path, parent)) values.push(value);
     }
     return values;
   }
@@ -90,7 +95,7 @@ export class Table {
 
   #costOf(path: string): number {
     const entry = this.#entries.get(path);
-    return entry ? cost(path, entry.value.length) : 0;
+    return entry ? cost(path, entry.value.size) : 0;
   }
 
   #wake(path: string): void {
