@@ -24,9 +24,7 @@ function launchDigests(source: Source, env: Environment): string[] {
 
 /** What `muster run` adds to a child's complete environment. */
 export function launcherMark(childEnv: Environment): Record<string, string> {
-  // A child that is no rank, such as poprun, passes the job's name and rendezvous on to the ranks that it starts.
-  const runVariables = childEnv.MUSTER_RANK === undefined ? [] : RUN_VARIABLES;
-  const own = [...runVariables, FORCED_SOURCE].filter((name) => childEnv[name] !== undefined);
+  const own = [...RUN_VARIABLES, FORCED_SOURCE].filter((name) => childEnv[name] !== undefined);
   const launches = DETECTION_ORDER.flatMap((source) => launchDigests(source, childEnv));
   return { [MARK]: [...own.map((name) => digest(name, childEnv[name])), ...launches].join(".") };
 }

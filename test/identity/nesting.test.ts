@@ -82,11 +82,6 @@ test("settings made after muster run apply to the nested job", () => {
   expect(effectiveEnvironment(env).MUSTER_RENDEZVOUS).toBe("/other");
 });
 
-test("a child that is no rank passes the job's name on", () => {
-  const poprun = marked(vars("MUSTER_JOB=named PADDLE_TRAINER_ENDPOINTS=a:1"));
-  expect(role({ ...poprun, ...NESTED.paddle(1) })).toMatchObject({ source: "paddle", rank: 1, job: "named" });
-});
-
 test("an identity is the launched one only while it comes out the same", () => {
   const env = child(1, STEP);
   expect(role(env, { rank: "1" }).launched).toBe(true);
