@@ -7,7 +7,7 @@
  *     const [alpha, beta] = network.hosts;
  *     const { status, stdout } = await alpha.start(["muster", "role"], { env }).done;
  */
-import { writeFileSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { cleanEnv, scratch, start } from "../../support/muster.ts";
 
@@ -56,8 +56,10 @@ class Namespace {
   setNames(names) {
     const entries = Object.entries({ localhost: ["127.0.0.1", "::1"], ...names });
     const lines = entries.flatMap(([name, addresses]) => addresses.map((address) => `${address} ${name}\n`));
-    // Written in place: a rename would leave the old file mounted on /etc/hosts.
-    writeFileSync(join(this.directory, "hosts"), lines.join(""));
+    // Overwritten in place: a rename would leave the old file mounted, and truncation would show readers an empty one.
+    const file = openSync(join(this.directory, "hosts"), constants.O_WRONLY | constants.O_CREAT);
+    writeSync(file, lines.join("").padEnd(fstatSync(file).size, "\n"));
+    closeSync(file);
   }
 
   /** Kills every process that was started here, detached ones too. */

@@ -23,17 +23,21 @@ for file in hosts resolv.conf nsswitch.conf; do mount --bind "$directory/$file" 
 cat /proc/sys/kernel/random/uuid >"$directory/boot_id"
 mount --bind "$directory/boot_id" /proc/sys/kernel/random/boot_id
 
-trap '' INT HUP
+# Again and again, because a process may fork between the listing and its death.
+end_processes() {
+  local found=1 process
+  while ((found)); do
+    found=0
+    for process in /proc/[0-9]*; do
+      if [[ $process != "/proc/$$" && $process/ns/net -ef /proc/$$/ns/net ]]; then
+        kill -KILL "${process#/proc/}" 2>/dev/null && found=1
+      fi
+    done
+  done
+  return 0
+}
+
+# A trap, so that it also runs on the SIGTERM that bun test sends when a test runs out of time.
+trap end_processes EXIT
 echo ready
 read -r || true
-
-# Again and again, because a process may fork between the listing and its death.
-found=1
-while ((found)); do
-  found=0
-  for process in /proc/[0-9]*; do
-    if [[ $process != "/proc/$$" && $process/ns/net -ef /proc/$$/ns/net ]]; then
-      kill -KILL "${process#/proc/}" 2>/dev/null && found=1
-    fi
-  done
-done

@@ -1,0 +1,49 @@
+/** A real Slurm cluster on test hosts, with all of its files in a scratch directory. */
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { scratch } from "../../support/muster.ts";
+import { untilServing } from "./programs.ts";
+
+/** Starts the controller on `login` and a node daemon on each of `nodes`. Returns the variables that clients need. */
+export async function startSlurm(login, nodes) {
+  if (!Bun.which("slurmd")) throw new Error("Slurm is not on the PATH: run scripts/install-programs slurm");
+  const directory = scratch();
+  const env = { SLURM_CONF: join(directory, "slurm.conf") };
+  const socket = join(directory, "munge.socket");
+  const names = nodes.map((node) => node.name).join(",");
+  // The nodes claim more processors than the machine has, so that several jobs run at once.
+  writeFileSync(
+    env.SLURM_CONF,
+    `ClusterName=test
+    SlurmctldHost=${login.name}
+    SlurmUser=root
+    AuthInfo=socket=${socket}
+    StateSaveLocation=${directory}/state
+    SlurmctldPidFile=${directory}/slurmctld.pid
+    SlurmdPidFile=${directory}/%n.pid
+    SlurmdSpoolDir=${directory}/%n
+    MailProg=/bin/true
+    ProctrackType=proctrack/linuxproc
+    SelectType=select/cons_tres
+    SelectTypeParameters=CR_CPU
+    SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
+    SlurmdParameters=config_overrides
+    NodeName=${names} CPUs=8
+    PartitionName=all Nodes=ALL Default=YES\n`,
+  );
+  // Left to detect the version, slurmd insists on the machine's control groups, which these tests stay out of.
+  writeFileSync(join(directory, "cgroup.conf"), "CgroupPlugin=cgroup/v1\n");
+  for (const node of nodes) mkdirSync(join(directory, node.name));
+
+  await login.shell("mungekey --create --keyfile munge.key", { cwd: directory });
+  const files = ["key", "pid", "seed"].map((kind) => `--${kind}-file=${directory}/munge.${kind}`);
+  // Forced, because munged wants its socket in a directory that every user can reach.
+  const servers = [login.start(["munged", "--foreground", "--force", `--socket=${socket}`, ...files])];
+  await untilServing(servers, () => existsSync(socket));
+
+  servers.push(login.start(["slurmctld", "-D"], { env }));
+  await untilServing(servers, () => login.shell("ss -Hlt sport = 6817"));
+  servers.push(...nodes.map((node) => node.start(["slurmd", "-D"], { env })));
+  await untilServing(servers, async () => (await login.shell("sinfo --noheader --format=%T", { env })) === "idle\n");
+  return env;
+}
