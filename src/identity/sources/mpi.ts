@@ -1,8 +1,9 @@
-/** MPI launchers. Under them Slurm's step variables describe a daemon, if anything, so only the allocation counts. */
+/** MPI launchers. Under them Slurm's step variables describe a daemon, if anything, and never a rank. */
 import type { Environment } from "../../parse.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { digest, fact, readFileIfPossible, readText } from "../values.ts";
 import { allLocal, enclosingAllocation, within } from "./enclosing.ts";
+import { enclosingStep } from "./slurm.ts";
 
 /** Equal on all ranks, and different for each `mpirun`; not every version sets them. */
 const JOB_WIDE = ["OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_precondition_transports"];
@@ -79,7 +80,8 @@ export const HYDRA: Source = {
     // Hydra has no job id. On one host, its one proxy stands for the job.
     const launcher = allLocal({ ...counts, size: counts.size ?? given.size }) ? findLauncher(env) : undefined;
     const job = launcher === undefined ? undefined : fact(`hydra-${launcher}`, "the launcher's process");
-    return within(enclosingAllocation(env), { ...counts, job });
+    // Under Slurm one step starts all of its proxies, and tells two launches in one allocation apart.
+    return within(enclosingStep(env) ?? enclosingAllocation(env), { ...counts, job });
   },
   launch: ["PMI_SIZE", "PMI_PORT"],
   launcherProcess: findProxy,
