@@ -76,7 +76,7 @@ void watch_rank(muster_world *world, int32_t rank) {
   if (rank != world->rank && !peer->control && !peer->lost) dial_peer(world, rank, FOR_CONTROL);
 }
 
-void muster_watch(muster_world *world, int32_t rank) {
+void request_watch(muster_world *world, int32_t rank) {
   pthread_mutex_lock(&world->lock);
   watch_rank(world, rank);
   pthread_mutex_unlock(&world->lock);

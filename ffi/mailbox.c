@@ -17,6 +17,7 @@ struct letter {
   letter_state state;
   int32_t id;
   uint32_t tag;
+  uint32_t form;
   uint64_t bytes;
   uint64_t moved;
   char *data;
@@ -61,8 +62,8 @@ void mail_pump(muster_world *world, int32_t rank) {
     next = TAILQ_NEXT(letter, chain);
     if (letter->state == WRITTEN) {
       letter->state = OFFERED;
-      link_send(world, link, FRAME_OFFER, (uint64_t)letter->id, &(letter_offer){letter->bytes, letter->tag},
-                sizeof(letter_offer));
+      link_send(world, link, FRAME_OFFER, (uint64_t)letter->id,
+                &(letter_offer){letter->bytes, letter->tag, letter->form}, sizeof(letter_offer));
     } else if (letter->state == GRANTED) {
       link->has_more = true;
       if (link->out.end - link->out.start < LETTER_CHUNK_BYTES) queue_chunk(world, peer, letter);
@@ -71,12 +72,12 @@ void mail_pump(muster_world *world, int32_t rank) {
   link_flush(world, link);
 }
 
-int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, const void *data, uint64_t bytes) {
+int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, uint32_t form, const void *data, uint64_t bytes) {
   letter *letter = malloc(sizeof *letter);
   if (!letter) return -ENOMEM;
   pthread_mutex_lock(&world->lock);
   int32_t id = fresh_id(world);
-  *letter = (struct letter){.state = WRITTEN, .id = id, .tag = tag, .bytes = bytes, .data = (char *)data};
+  *letter = (struct letter){.state = WRITTEN, .id = id, .tag = tag, .form = form, .bytes = bytes, .data = (char *)data};
   TAILQ_INSERT_TAIL(&world->peers[rank].outbox, letter, chain);
   watch_rank(world, rank);
   mail_pump(world, rank);
@@ -118,7 +119,8 @@ static bool take_offer(muster_world *world, int32_t rank, uint64_t id, const cha
   memcpy(&offer, payload, sizeof offer);
   letter *letter = offer.bytes <= INT64_MAX / 4 ? malloc(sizeof *letter) : NULL;
   if (!letter) return false;
-  *letter = (struct letter){.state = OFFERED, .id = (int32_t)id, .tag = (uint32_t)offer.tag, .bytes = offer.bytes};
+  *letter =
+      (struct letter){.state = OFFERED, .id = (int32_t)id, .tag = offer.tag, .form = offer.form, .bytes = offer.bytes};
   TAILQ_INSERT_TAIL(&peer->inbox, letter, chain);
   TAILQ_INSERT_TAIL(&peer->pending, letter, pending_chain);
   if (grant_if_room(world, peer, letter)) return true;
@@ -162,14 +164,15 @@ static letter *first_with_tag(const peer *peer, uint32_t tag) {
   return letter;
 }
 
-const void *muster_peek(muster_world *world, int32_t rank, uint32_t tag, uint64_t *bytes, int32_t *error) {
+const void *muster_peek(muster_world *world, int32_t rank, uint32_t tag, uint64_t facts[2], int32_t *error) {
   pthread_mutex_lock(&world->lock);
   peer *peer = &world->peers[rank];
   letter *letter = first_with_tag(peer, tag);
   *error = letter && letter->state == OFFERED && !grant(world, peer, letter) ? ENOMEM : 0;
   const void *data = letter && letter->state == COMPLETE ? letter->data : NULL;
   if (data) {
-    *bytes = letter->bytes;
+    facts[0] = letter->bytes;
+    facts[1] = letter->form;
   } else {
     watch_rank(world, rank);
   }

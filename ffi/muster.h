@@ -102,19 +102,19 @@ typedef struct {
   int32_t error;
 } muster_loss;
 
-/* Makes sure that the loss of this rank would be noticed here. */
-MUSTER_API void muster_watch(muster_world *world, int32_t rank);
 /* Fails every collective that this rank has not completed, on all ranks, and tells them the cause. */
 MUSTER_API void muster_fail(muster_world *world, const void *cause, uint32_t bytes);
 
 /* ---- Tagged messages ---- */
 
-/* The data must stay in place until MUSTER_EVENT_SENT has the returned id. */
-MUSTER_API int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, const void *data, uint64_t bytes);
+/* The data must stay in place until MUSTER_EVENT_SENT has the returned id. `form` travels with it. */
+MUSTER_API int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, uint32_t form, const void *data,
+                               uint64_t bytes);
 /* Ends a send that still waits, with ECANCELED. The receiver would wait for its data, so the world must have failed. */
 MUSTER_API void muster_cancel_send(muster_world *world, int32_t rank, int32_t id);
-/* The next message from that rank with that tag, or null until it is all here. It stays until muster_consume. */
-MUSTER_API const void *muster_peek(muster_world *world, int32_t rank, uint32_t tag, uint64_t *bytes, int32_t *error);
+/* The next message from that rank with that tag, or null until it is all here, with its bytes and form in `facts`. It
+ * stays until muster_consume. */
+MUSTER_API const void *muster_peek(muster_world *world, int32_t rank, uint32_t tag, uint64_t facts[2], int32_t *error);
 MUSTER_API void muster_consume(muster_world *world, int32_t rank, uint32_t tag);
 
 /* ---- Collectives ---- */

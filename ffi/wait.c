@@ -65,7 +65,7 @@ static int32_t find_culprit(const waiter *waiter, int64_t stalled) {
 static void watch_if_doubtful(const engine *engine, int32_t rank, int64_t stalled) {
   if (rank == NOBODY || stalled < SUSPICION_NS) return;
   bool degraded = atomic_load(&engine->world->first_lost) != NOBODY;
-  if (degraded || (engine->member_of[rank] == NOBODY && stalled >= SECOND / 2)) muster_watch(engine->world, rank);
+  if (degraded || (engine->member_of[rank] == NOBODY && stalled >= SECOND / 2)) request_watch(engine->world, rank);
 }
 
 static void sleep_on_sockets(const engine *engine, int64_t nanoseconds) {

@@ -10,7 +10,7 @@
 
 #include "sha256.h"
 
-/* Raise it with any change to the wire, the board or a plan. The greeting keeps its form in every version. */
+/* Of the handshake and of questions. Ranks compare the version of all else as they form, where both can be told. */
 enum { WIRE_VERSION = 1, NONCE_BYTES = 16 };
 
 #define LETTER_CHUNK_BYTES (256 * KIB)
@@ -80,7 +80,8 @@ typedef struct {
 
 typedef struct {
   uint64_t bytes;
-  uint64_t tag;
+  uint32_t tag;
+  uint32_t form;
 } letter_offer;
 
 /* Whether a link with this purpose may carry a frame of that type and length. */

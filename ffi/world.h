@@ -205,7 +205,9 @@ int link_dispatch(muster_world *world, link_t *link);
 void note_loss(muster_world *world, muster_loss loss, uint64_t doomed_from);
 void note_failure(muster_world *world, uint64_t failed_from, const void *cause, uint32_t bytes);
 void tell_news(muster_world *world, link_t *link);
+/* Makes sure that the loss of this rank would be noticed here. The second takes the lock. */
 void watch_rank(muster_world *world, int32_t rank);
+void request_watch(muster_world *world, int32_t rank);
 void watch_neighbours(muster_world *world);
 int64_t health_tend(muster_world *world, int64_t now);
 

@@ -1,10 +1,11 @@
 /** Where a world meets. Every rank must reach the same answer from its own environment, without talking. */
 import { join, resolve } from "node:path";
-import { badValue, usageError } from "../errors.ts";
+import { usageError } from "../errors.ts";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import type { GlooSettings, Role, RoleWorld } from "../identity/types.ts";
 import { type Environment, type Flags, readSetting, readVariable } from "../parse.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
+import { readPortRange } from "./ports.ts";
 import type { Venue } from "./venue.ts";
 import { type Location, parseHostPort, parsePath, parseRendezvous, withoutBrackets } from "./venue-url.ts";
 
@@ -17,17 +18,8 @@ const CANDIDATE_PORTS = 5;
 
 const SET_RENDEZVOUS = "set MUSTER_RENDEZVOUS to a directory that all ranks share, or to host:port on rank 0's host";
 
-function readPortRange(env: Environment): { first: number; last: number } {
-  const setting = readVariable(env, "MUSTER_PORTS");
-  if (!setting) return DEFAULT_PORTS;
-  const [, low, high = low] = /^(\d+)(?:\s*[-:]\s*(\d+))?$/.exec(setting.text) ?? [];
-  const [first, last] = [Number(low), Number(high)];
-  if (first >= 1 && first <= last && last <= 65535) return { first, last };
-  throw badValue(setting.name, setting.text, "a range of ports such as 40000-40100");
-}
-
 function derivePorts(job: string, world: RoleWorld, env: Environment): number[] {
-  const { first, last } = readPortRange(env);
+  const { first, last } = readPortRange(env) ?? DEFAULT_PORTS;
   const span = last - first + 1;
   const count = Math.min(CANDIDATE_PORTS, span);
   const start = Number(Bun.hash(`${world} ${job}`) % BigInt(span));

@@ -42,6 +42,7 @@ function parseEntry(line: string): [key: string, value: string][] {
  */
 export class HdfsStore implements Store {
   readonly hosted = false;
+  readonly isSlow = true;
   readonly #venue: HdfsVenue;
   readonly #job: string;
   readonly #stem: string;

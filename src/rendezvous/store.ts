@@ -26,6 +26,8 @@ export interface Store {
   remove(key: string): Promise<void>;
   /** Whether this process serves the store, which makes its entries certain to be live. */
   readonly hosted: boolean;
+  /** Each request takes a second or so, and is not to be spent on a better message. */
+  readonly isSlow?: boolean;
   /**
    * Lets go of the store. A host first serves on while another world is forming through it, or until `signal`
    * aborts; then its port is free.

@@ -1,0 +1,48 @@
+/** A world for a program that is no agent: the launchers of one job use it to agree among themselves. */
+import type { Seat } from "../identity/types.ts";
+import type { Environment, Flags } from "../parse.ts";
+import type { Store } from "../rendezvous/store.ts";
+import { Activity } from "./activity.ts";
+import type { Group } from "./group.ts";
+import { readSettings } from "./settings.ts";
+import { allgatherJson } from "./values.ts";
+import type { Caller } from "./vigil.ts";
+import { World } from "./world.ts";
+
+export interface JoinRequest {
+  /** The world's name in messages and in the store's keys. */
+  name: string;
+  /** A rank of ANY_RANK (-1) takes one of those that nobody claims. */
+  seat: Seat;
+  /** From `openStore`. Forming closes it. */
+  store: Store;
+  env: Environment;
+  flags: Flags;
+  caller: Caller;
+  advice?: string;
+}
+
+export interface JoinedWorld {
+  /** Its `watchers` hear of lost ranks and of failures, and `fail` tells everyone of one. */
+  group: Group;
+  /** Each rank's item, in rank order. */
+  allgather<Item>(description: string, item: Item, caller?: Caller): Promise<Item[]>;
+  leave(): Promise<void>;
+}
+
+export async function joinWorld({ name, seat, store, env, flags, caller, advice }: JoinRequest): Promise<JoinedWorld> {
+  const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
+  const world = new World(name, new Activity(), async () => plan);
+  const group = await world.attend("joining", caller, {}, (formed) => formed.group).catch(async (cause) => {
+    await world.close();
+    throw cause;
+  });
+  return {
+    group,
+    allgather(description, item, waiter = {}) {
+      const turn = world.collectives.takeTurn();
+      return world.collective(turn, description, waiter, (call) => allgatherJson(call, item)).finally(turn.release);
+    },
+    leave: () => world.close(),
+  };
+}

@@ -1,0 +1,146 @@
+/** A rank's listener for one world: its card, its routes to other cards, and questions in both directions. */
+import { readFileSync, readlinkSync } from "node:fs";
+import { LIMITS } from "../limits.ts";
+import { deviceAddresses } from "../native/device.ts";
+import { ERRNO, errnoText, SystemCallError } from "../native/errno.ts";
+import { NativeWorld } from "../native/world.ts";
+import { type AskOptions, type Card, type Courier, randomHex, Unreached } from "../rendezvous/formation/protocol.ts";
+import type { Settings } from "./settings.ts";
+
+const LOCAL_SOCKET = "@";
+const LOOPBACK = "127.0.0.1";
+const CONNECT_SECONDS = 10;
+
+export function hostName(): string {
+  try {
+    return readFileSync("/proc/sys/kernel/hostname", "utf8").trim();
+  } catch {
+    return require("node:os").hostname();
+  }
+}
+
+/** Without /proc nothing shows that two ranks share a stack, and they use their ordinary addresses. */
+function networkStack(): string | undefined {
+  try {
+    return `${readFileSync("/proc/sys/kernel/random/boot_id", "latin1")}${readlinkSync("/proc/self/ns/net")}`;
+  } catch {
+    return undefined;
+  }
+}
+
+function shortHash(text: string): string {
+  return Bun.hash(text).toString(36);
+}
+
+function whyUnreached(errno: number): Unreached["why"] {
+  if (errno === ERRNO.EKEYREJECTED) return "secret";
+  if (errno === ERRNO.EPROTO) return "version";
+  return errno === ERRNO.ECONNREFUSED || errno === ERRNO.ESRCH ? "refused" : "unreachable";
+}
+
+export class Station implements Courier {
+  readonly native: NativeWorld;
+  readonly card: Card;
+  /** Answers other ranks' questions. */
+  responder: (question: never) => Promise<object> = async () => ({});
+  readonly #settings: Settings;
+  readonly #asked = new Map<number, (errno: number, text: string) => void>();
+  #key: Uint8Array = new Uint8Array(32);
+
+  /** With `oneHost`, nothing listens beyond loopback. */
+  constructor(size: number, settings: Settings, oneHost: boolean) {
+    const instance = randomHex(16);
+    this.#settings = settings;
+    this.native = new NativeWorld(size, instance, settings.liveness, LIMITS.mailboxBytes);
+    this.native.on.answer = (id, errno, text) => this.#asked.get(id)?.(errno, text);
+    this.native.on.question = (id, text) => void this.#respond(id, text);
+    try {
+      const offered = oneHost ? [] : deviceAddresses();
+      const [host, stack] = [hostName(), networkStack()];
+      this.card = {
+        instance,
+        host,
+        hostId: shortHash(`${stack} ${host}`),
+        // Machines cloned from one running image share a boot id, but not their addresses.
+        stackId: stack ? shortHash(`${stack} ${offered.toSorted()}`) : instance,
+        port: size > 1 ? this.#listen(oneHost) : 0,
+        sharesMemory: size > 1 && settings.sharesMemory && this.native.listenLocally(),
+        addresses: settings.addresses ?? offered,
+      };
+    } catch (cause) {
+      this.native.close();
+      throw cause;
+    }
+  }
+
+  #listen(oneHost: boolean): number {
+    const { addresses, ports } = this.#settings;
+    const only = addresses || oneHost ? [...new Set([...(addresses ?? []), LOOPBACK])] : [];
+    let port = this.native.listen(only, ports?.first ?? 0, ports?.last ?? 0);
+    // A fresh network namespace has no loopback address until someone brings it up.
+    if (port === -ERRNO.EADDRNOTAVAIL) port = this.native.listen(addresses ?? [], ports?.first ?? 0, ports?.last ?? 0);
+    if (port > 0) return port;
+    const where = ports ? `any port of MUSTER_PORTS, ${ports.first}-${ports.last}` : "a port";
+    throw new SystemCallError(`cannot listen on ${where}`, -port);
+  }
+
+  #keyFor(secret: string): Uint8Array {
+    return new Bun.CryptoHasher("sha256", `muster ${this.#settings.token ?? ""}`).update(secret).digest();
+  }
+
+  useSecret(secret: string): void {
+    this.#key = this.#keyFor(secret);
+    this.native.setKey(this.#key);
+  }
+
+  #addressesOf(card: Card): string[] {
+    if (card.stackId !== this.card.stackId) return card.addresses.length > 0 ? card.addresses : [LOOPBACK];
+    return card.sharesMemory && this.card.sharesMemory ? [LOCAL_SOCKET] : [LOOPBACK];
+  }
+
+  routeTo(card: Card): string {
+    return `${card.instance} ${card.port} ${this.#addressesOf(card).join(" ")}`;
+  }
+
+  /** For messages: where a rank was sought, and what the system said. */
+  describeAttempt(card: Card, errno: number, addresses = this.#addressesOf(card)): string {
+    const places = addresses.map((address) =>
+      address === LOCAL_SOCKET ? "its local socket" : `${address.includes(":") ? `[${address}]` : address}:${card.port}`,
+    );
+    return `${places.join(", ")}: ${errno === ERRNO.ESRCH ? "another program answers" : errnoText(errno)}`;
+  }
+
+  ask<Answer>(card: Card, question: object, { signal, patience, secret }: AskOptions = {}): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const key = secret === undefined ? this.#key : this.#keyFor(secret);
+      const seconds = patience ?? Math.min(CONNECT_SECONDS, this.#settings.liveness);
+      const id = this.native.ask(this.routeTo(card), key, JSON.stringify(question), seconds);
+      const abort = (): void => {
+        this.#asked.delete(id);
+        this.native.withdraw(id);
+        reject(signal?.reason);
+      };
+      signal?.addEventListener("abort", abort);
+      this.#asked.set(id, (errno, text) => {
+        this.#asked.delete(id);
+        signal?.removeEventListener("abort", abort);
+        if (errno === 0) resolve(JSON.parse(text));
+        else reject(new Unreached(whyUnreached(errno), this.describeAttempt(card, errno)));
+      });
+    });
+  }
+
+  async #respond(id: number, text: string): Promise<void> {
+    try {
+      this.native.answer(id, JSON.stringify(await this.responder(JSON.parse(text) as never)));
+    } catch {
+      this.native.withdraw(id);
+    }
+  }
+
+  close(): void {
+    this.native.close();
+    for (const settle of this.#asked.values()) settle(ERRNO.EPIPE, "");
+  }
+}

@@ -1,0 +1,100 @@
+/** Asking every rank what it is doing. It costs nothing until somebody waits long or asks for the status. */
+import { formatSeconds, listOf, nameRanks } from "../rank-lists.ts";
+import type { Absence, Card } from "../rendezvous/formation/protocol.ts";
+import { relay } from "../rendezvous/formation/relay.ts";
+import type { Doing } from "./activity.ts";
+import type { Group } from "./group.ts";
+
+const PATIENCE_SECONDS = 1;
+const LIMIT_MILLISECONDS = 6000;
+
+export interface RankState {
+  rank: number;
+  /** The collectives that it has begun in this world. */
+  calls?: number;
+  doing?: Doing;
+  last?: Doing;
+  unreached?: "gone" | "silent";
+}
+
+export type SurveyQuestion = { type: "survey"; onward: number[] } | { type: "laggards"; call: number };
+
+export function describeState({ unreached, doing, last }: RankState): string {
+  if (unreached) return unreached === "gone" ? "has died or left" : "does not answer";
+  if (doing) return `in ${doing.description} of the world ${doing.world} for ${formatSeconds(doing.seconds)}`;
+  return last ? `last called ${last.description}, ${formatSeconds(last.seconds)} ago` : "has called nothing yet";
+}
+
+export class Survey {
+  #underWay: Promise<RankState[]> | undefined;
+  #next: Promise<RankState[]> | undefined;
+
+  constructor(
+    readonly group: Group,
+    readonly ownState: () => RankState,
+  ) {}
+
+  #ask(rank: number, question: SurveyQuestion): Promise<RankState[]> {
+    const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(LIMIT_MILLISECONDS) };
+    return this.group.station.ask(this.group.table.cards[rank] as Card, question, options);
+  }
+
+  /** The states of these ranks, in no order. */
+  async of(ranks: readonly number[]): Promise<RankState[]> {
+    const others = await relay<number, RankState>(
+      ranks.filter((rank) => rank !== this.group.rank),
+      (rank, onward) =>
+        this.#ask(rank, { type: "survey", onward }).catch(async (cause) => {
+          if (!(cause instanceof DOMException)) throw cause;
+          return [{ rank, unreached: "silent" as const }, ...(await this.of(onward))];
+        }),
+      (rank, { why }) => [{ rank, unreached: why === "refused" ? "gone" : "silent" }],
+    );
+    return ranks.includes(this.group.rank) ? [this.ownState(), ...others] : others;
+  }
+
+  /** All who ask during one survey share the next, so no answer is older than its question. */
+  all(): Promise<RankState[]> {
+    if (this.#underWay) {
+      const again = (): Promise<RankState[]> => {
+        this.#next = undefined;
+        return this.all();
+      };
+      this.#next ??= this.#underWay.then(again, again);
+      return this.#next;
+    }
+    this.#underWay = this.of([...this.group.table.cards.keys()])
+      .then((states) => states.sort((a, b) => a.rank - b.rank))
+      .finally(() => {
+        this.#underWay = undefined;
+      });
+    return this.#underWay;
+  }
+
+  async #laggards(call: number): Promise<RankState[]> {
+    return (await this.all()).filter((state) => (state.calls ?? -1) < call);
+  }
+
+  answer(question: SurveyQuestion): Promise<RankState[]> {
+    return question.type === "survey" ? this.of([this.group.rank, ...question.onward]) : this.#laggards(question.call);
+  }
+
+  /** The ranks that have not begun a collective. All who wait want to know at about the same time, so rank 0 asks. */
+  async absentFrom(call: number): Promise<Absence> {
+    const fromFirst = this.group.rank === 0 ? undefined : this.#ask(0, { type: "laggards", call });
+    const states = (await fromFirst?.catch(() => undefined)) ?? (await this.#laggards(call));
+    if (states.length === 0) return { ranks: [], text: "data that is still on its way; all ranks have arrived" };
+    return this.describe(states);
+  }
+
+  /** Alike ranks are named together. */
+  describe(states: readonly RankState[]): Absence {
+    const kinds = Map.groupBy(states, (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`);
+    const parts = [...kinds.values()].map((alike) => {
+      const ranks = alike.map((state) => state.rank);
+      const hosts = new Set(ranks.map((rank) => this.group.table.cards[rank]?.host ?? ""));
+      return `${nameRanks(ranks)} on ${listOf([...hosts])} (${describeState(alike[0] as RankState)})`;
+    });
+    return { ranks: states.map((state) => state.rank), text: listOf(parts) };
+  }
+}

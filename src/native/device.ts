@@ -1,0 +1,28 @@
+import { badValue } from "../errors.ts";
+import type { Setting } from "../parse.ts";
+import { checked, ERRNO } from "./errno.ts";
+import { bind, cString } from "./load.ts";
+
+const DEVICE_KINDS = { default: 0, interface: 1, hostname: 2 } as const;
+
+const EXPECTED = {
+  interface: ["the name of a network interface of this host", "an interface that has an address"],
+  hostname: ["a name that resolves", "a name or address of this host"],
+} as const;
+
+export interface DeviceChoice extends Setting {
+  kind: "interface" | "hostname";
+}
+
+/** The addresses to offer, the best first. By default: all that lead off this host, which may be none. */
+export function deviceAddresses(choice?: DeviceChoice): string[] {
+  const native = bind({ muster_device_addresses: { args: ["i32", "ptr", "ptr", "i32"], returns: "i32" } });
+  const text = Buffer.alloc(2048);
+  const name = cString(choice?.text.trim() ?? "");
+  const length = native.muster_device_addresses(DEVICE_KINDS[choice?.kind ?? "default"], name, text, text.length);
+  if (choice && (length === -ERRNO.ENODEV || length === -ERRNO.EADDRNOTAVAIL)) {
+    throw badValue(choice.name, choice.text, EXPECTED[choice.kind][length === -ERRNO.ENODEV ? 0 : 1]);
+  }
+  checked(`cannot find the addresses of ${choice?.text ?? "this host"}`, length);
+  return text.toString("latin1", 0, length).split(" ").filter(Boolean);
+}

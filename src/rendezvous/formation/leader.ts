@@ -1,0 +1,205 @@
+/** Rank 0's side of forming a world. */
+import { MusterError, toMusterError } from "../../errors.ts";
+import { sleep } from "../pacing.ts";
+import type { Store } from "../store.ts";
+import { notJoined } from "./absence.ts";
+import {
+  type Absence,
+  ANY_RANK,
+  type Card,
+  type Formation,
+  type FormationPlan,
+  leaderKey,
+  PROTOCOL_VERSION,
+  parseEntry,
+  type Question,
+  type Reply,
+  type Report,
+  randomHex,
+  type Table,
+} from "./protocol.ts";
+import { relayFailure, relayTable } from "./relay.ts";
+
+const PROBE_SECONDS = 2;
+/** After a failure, how long ranks that could not be told have to come and ask. Longer than their polling interval. */
+const LINGER_MILLISECONDS = 2500;
+
+export class Leader implements Formation {
+  readonly outcome: Promise<{ table: Table; rank: number }>;
+  readonly #plan: FormationPlan;
+  readonly #cards = new Map<number, Card>();
+  /** Ranks that leave their number to this one; they fill the gaps at the end. */
+  readonly #unnumbered: Card[] = [];
+  readonly #reported = new Set<string>();
+  readonly #told = new Set<string>();
+  readonly #gathered = Promise.withResolvers<void>();
+  readonly #publishing = new AbortController();
+  readonly #failed = new AbortController();
+  #state: "gathering" | "closing" | "handing out" | "over" = "gathering";
+  #failure: MusterError | undefined;
+
+  constructor(plan: FormationPlan) {
+    this.#plan = plan;
+    this.#cards.set(0, plan.courier.card);
+    this.outcome = this.#form();
+  }
+
+  async #form(): Promise<{ table: Table; rank: number }> {
+    const { courier, store, world, size, terms } = this.#plan;
+    const secret = randomHex(32);
+    courier.useSecret(secret);
+    const published = store && this.#publish(store, secret);
+    if (!store) this.#checkGathered();
+    const clear = async (): Promise<void> => {
+      this.#publishing.abort();
+      if (published) await published.then(() => store?.remove(leaderKey(world)));
+      await store?.close(this.#failed.signal).catch((cause) => this.#reject(toMusterError(cause)));
+    };
+
+    await this.#gathered.promise;
+    if (this.#failure) return this.#giveUp(this.#failure, clear);
+    await clear();
+    if (this.#failure) return this.#giveUp(this.#failure);
+    this.#state = "handing out";
+    const cards = Array.from(
+      { length: size },
+      (_, rank) => this.#cards.get(rank) ?? (this.#unnumbered.shift() as Card),
+    );
+    for (const [rank, card] of cards.entries()) this.#cards.set(rank, card);
+    const table = { cards, terms };
+    const [unreached] = await relayTable(courier, table, [...cards.keys()].slice(1));
+    if (unreached) this.#reject(MusterError.from(unreached));
+    if (this.#failure) return this.#giveUp(this.#failure);
+    this.#state = "over";
+    return { table, rank: 0 };
+  }
+
+  /** Keeps the entry in the store: the store may restart, and another rank 0 may write over it. */
+  async #publish(store: Store, secret: string): Promise<void> {
+    const { signal } = this.#publishing;
+    const key = leaderKey(this.#plan.world);
+    try {
+      for (;;) {
+        const entry = JSON.stringify({ card: this.#plan.courier.card, secret });
+        await store.put(key, entry, signal);
+        // A world of one needs a store only to tell its host that it has formed.
+        if (this.#plan.size === 1) return this.#checkGathered();
+        const rival = parseEntry(await store.watch(key, entry, signal));
+        if (rival && rival.secret !== secret) await this.#challenge(rival.card, rival.secret, signal);
+      }
+    } catch (cause) {
+      if (!signal.aborted) this.#reject(toMusterError(cause));
+    }
+  }
+
+  async #challenge(rival: Card, secret: string, signal: AbortSignal): Promise<void> {
+    const { courier, size } = this.#plan;
+    const report: Report = { type: "report", version: PROTOCOL_VERSION, rank: 0, size, card: courier.card };
+    const reply = await courier.ask(rival, report, { secret, signal, patience: PROBE_SECONDS }).catch(() => undefined);
+    if (reply?.failure) throw MusterError.from(reply.failure);
+    // Two jobs with different tokens would otherwise write over each other as fast as they can.
+    await sleep(100, signal);
+  }
+
+  #checkGathered(): void {
+    if (this.#cards.size + this.#unnumbered.length < this.#plan.size) return;
+    this.#state = "closing";
+    this.#gathered.resolve();
+  }
+
+  #reject(error: MusterError): void {
+    this.#failure ??= error;
+    this.#failed.abort();
+    this.#gathered.resolve();
+  }
+
+  async #giveUp(failure: MusterError, clear?: () => Promise<void>): Promise<never> {
+    const others = [...this.#cards.values(), ...this.#unnumbered].slice(1);
+    const reachable = failure.kind === "mismatch" ? others : others.filter((card) => !this.#isBlamed(card, failure));
+    for (const instance of await relayFailure(this.#plan.courier, failure.toJSON(), reachable))
+      this.#told.add(instance);
+    // Ranks that start together should all hear of a mismatch, also those that were a moment later.
+    const expected = failure.kind === "mismatch" ? this.#plan.size - 1 : 0;
+    const untold = failure.kind === "peer_lost" ? reachable : others;
+    const deadline = performance.now() + LINGER_MILLISECONDS;
+    while (this.#told.size < expected || untold.some((card) => !this.#told.has(card.instance))) {
+      if (performance.now() > deadline) break;
+      await Bun.sleep(10);
+    }
+    this.#state = "over";
+    await clear?.();
+    throw failure;
+  }
+
+  #isBlamed(card: Card, failure: MusterError): boolean {
+    return this.#state === "handing out" && failure.ranks.some((rank) => this.#cards.get(rank) === card);
+  }
+
+  #disagreement({ version, rank, size, card }: Report): MusterError | undefined {
+    const sides = (ours: string, theirs: string): MusterError => {
+      const other = rank === ANY_RANK ? "a process" : `rank ${rank}`;
+      const message = `rank 0 on ${this.#plan.courier.card.host} ${ours}, but ${other} on ${card.host} ${theirs}`;
+      return new MusterError("mismatch", message, rank > 0 ? [0, rank] : [0]);
+    };
+    if (version !== PROTOCOL_VERSION) {
+      return sides(`speaks muster's protocol version ${PROTOCOL_VERSION}`, `speaks version ${version}`);
+    }
+    if (size !== this.#plan.size) return sides(`has a world size of ${this.#plan.size}`, `has a size of ${size}`);
+    return undefined;
+  }
+
+  async #isAlive(card: Card): Promise<boolean> {
+    const options = { patience: PROBE_SECONDS, signal: AbortSignal.timeout(2000 * PROBE_SECONDS) };
+    const reply = await this.#plan.courier.ask(card, { type: "ping" }, options).catch(() => undefined);
+    return reply !== undefined && !reply.over;
+  }
+
+  /** A claim to a rank replaces an earlier one only if that one's process is gone. */
+  async #admit(report: Report): Promise<void> {
+    const { rank, card } = report;
+    const disagreement = this.#disagreement(report);
+    if (disagreement) return this.#reject(disagreement);
+    for (let earlier = this.#cards.get(rank); earlier; earlier = this.#cards.get(rank)) {
+      if (rank === 0 || (await this.#isAlive(earlier))) {
+        const message = `two processes claim rank ${rank}: one on ${earlier.host} and one on ${card.host}`;
+        return this.#reject(new MusterError("mismatch", message, [rank]));
+      }
+      if (this.#state !== "gathering") return;
+      if (this.#cards.get(rank) === earlier) this.#cards.delete(rank);
+    }
+    if (rank === ANY_RANK) this.#unnumbered.push(card);
+    else this.#cards.set(rank, card);
+    this.#reported.add(card.instance);
+    this.#checkGathered();
+  }
+
+  #missing(): number[] {
+    const gaps = Array.from({ length: this.#plan.size }, (_, rank) => rank).filter((rank) => !this.#cards.has(rank));
+    return gaps.slice(this.#unnumbered.length);
+  }
+
+  async answer(question: Question): Promise<Reply> {
+    if (this.#state === "over" || !("card" in question || "instance" in question)) return { over: true };
+    const instance = question.type === "report" ? question.card.instance : question.instance;
+    if (question.type === "give-up") this.#reject(MusterError.from(question.failure));
+    if (question.type === "report" && this.#state === "gathering" && !this.#failure && !this.#reported.has(instance)) {
+      await this.#admit(question);
+    }
+    if (this.#failure) {
+      if (question.type !== "report" || question.rank !== 0) this.#told.add(instance);
+      return { failure: this.#failure.toJSON() };
+    }
+    if (!this.#reported.has(instance)) return { over: true };
+    return question.type === "progress" ? { missing: this.#missing() } : {};
+  }
+
+  async absence(): Promise<Absence> {
+    if (this.#state !== "closing") return notJoined(this.#plan, this.#missing());
+    return { ranks: [], text: `the workers or another world to form through ${this.#plan.store?.describe()}` };
+  }
+
+  async fail(error: MusterError): Promise<void> {
+    this.#reject(error);
+    await this.outcome.catch(() => undefined);
+  }
+}

@@ -1,0 +1,178 @@
+/** Every other rank's side of forming a world. */
+import { MusterError, toMusterError } from "../../errors.ts";
+import { backOff, sleep } from "../pacing.ts";
+import type { Store } from "../store.ts";
+import { notJoined } from "./absence.ts";
+import {
+  type Absence,
+  type Entry,
+  type Formation,
+  type FormationPlan,
+  leaderKey,
+  PROTOCOL_VERSION,
+  parseEntry,
+  type Question,
+  type Reply,
+  type Report,
+  type Table,
+  Unreached,
+  unreachedError,
+} from "./protocol.ts";
+import { relayFailure, relayTable } from "./relay.ts";
+import { WaitingRoom } from "./waiting-room.ts";
+
+/** A live entry is answered well within this, which spares the store a second read. */
+const DOUBT_MILLISECONDS = 250;
+const ASK_SECONDS = 2;
+/** Rank 0 is asked for news about once a second by each rank, but never more than this often in all. */
+const POLLS_PER_SECOND = 250;
+
+export class Member implements Formation {
+  readonly outcome: Promise<{ table: Table; rank: number }>;
+  /** Hears of a failure that comes after the table, when some other rank could not be given it. */
+  onLateFailure: (error: MusterError) => void = () => {};
+  readonly #plan: FormationPlan;
+  readonly #store: Store;
+  readonly #room: WaitingRoom;
+  readonly #result = Promise.withResolvers<{ table: Table; rank: number }>();
+  readonly #stop = new AbortController();
+  readonly #failed = new AbortController();
+  /** The rank 0 that has accepted this rank's report. */
+  #leader: Entry | undefined;
+  #obstacle = "";
+
+  constructor(plan: FormationPlan & { store: Store }) {
+    this.#plan = plan;
+    this.#store = plan.store;
+    this.#room = new WaitingRoom(plan, plan.store);
+    this.outcome = this.#result.promise.finally(async () => {
+      this.#stop.abort();
+      await this.#room.leave();
+      await this.#store.close(this.#failed.signal);
+    });
+    this.#follow().catch((cause) => {
+      if (!this.#stop.signal.aborted) this.#end(toMusterError(cause));
+    });
+  }
+
+  #end(error: MusterError): void {
+    this.#failed.abort();
+    this.#result.reject(error);
+  }
+
+  async #follow(): Promise<void> {
+    const { signal } = this.#stop;
+    for (;;) {
+      this.#room.enterSoon();
+      this.#leader = await this.#findLeader(signal);
+      this.#obstacle = "";
+      await this.#room.leave();
+      await this.#pollLeader(this.#leader, signal);
+      this.#obstacle = `; it was on ${this.#leader.card.host} but has gone`;
+      this.#leader = undefined;
+    }
+  }
+
+  /** Tries the entry in the store until its rank 0 accepts, or another entry takes its place. */
+  async #findLeader(signal: AbortSignal): Promise<Entry> {
+    const key = leaderKey(this.#plan.world);
+    let text = await this.#store.watch(key, undefined, signal);
+    for (;;) {
+      const round = new AbortController();
+      const within = AbortSignal.any([signal, round.signal]);
+      const entry = parseEntry(text);
+      const replaced = sleep(entry ? DOUBT_MILLISECONDS : 0, within).then(() => this.#store.watch(key, text, within));
+      // Rank 0 removes its entry once the last report is in, maybe before that report's answer is.
+      const next = replaced.then((value) => value ?? this.#store.watch(key, undefined, within));
+      const first = await Promise.race([next, ...(entry ? [this.#report(entry, within)] : [])]).finally(() =>
+        round.abort(),
+      );
+      if (typeof first === "object") return first;
+      text = first;
+    }
+  }
+
+  async #report(entry: Entry, signal: AbortSignal): Promise<Entry> {
+    const { courier, rank, size } = this.#plan;
+    const report: Report = { type: "report", version: PROTOCOL_VERSION, rank, size, card: courier.card };
+    courier.useSecret(entry.secret);
+    for (const pause = backOff(500, 10_000); ; await pause(signal)) {
+      try {
+        const reply = await courier.ask(entry.card, report, { signal });
+        if (reply.failure) throw MusterError.from(reply.failure);
+        if (!reply.over) return entry;
+      } catch (cause) {
+        if (!(cause instanceof Unreached)) throw cause;
+        const isLive = cause.why === "secret" || cause.why === "version" || (await this.#isStillServed(entry, signal));
+        if (isLive) throw unreachedError(0, entry.card, cause);
+        this.#obstacle = `; an entry names ${entry.card.host}, where nobody answers (${cause.message})`;
+      }
+    }
+  }
+
+  /** An entry that rank 0 serves itself cannot outlive it. So if the entry stays, something blocks its other port. */
+  async #isStillServed(entry: Entry, signal: AbortSignal): Promise<boolean> {
+    if (!entry.hosted) return false;
+    await sleep(DOUBT_MILLISECONDS, signal);
+    const limit = AbortSignal.any([signal, AbortSignal.timeout(1000 * ASK_SECONDS)]);
+    const text = await this.#store.watch(leaderKey(this.#plan.world), undefined, limit).catch(() => undefined);
+    return parseEntry(text)?.secret === entry.secret;
+  }
+
+  #askLeader(leader: Entry, question: Question): Promise<Reply | undefined> {
+    const options = { patience: ASK_SECONDS, signal: AbortSignal.timeout(2000 * ASK_SECONDS) };
+    return this.#plan.courier
+      .ask(leader.card, question, options)
+      .catch((cause) => (cause instanceof Unreached && cause.why === "refused" ? { over: true } : undefined));
+  }
+
+  async #progress(leader: Entry): Promise<Reply | undefined> {
+    const reply = await this.#askLeader(leader, { type: "progress", instance: this.#plan.courier.card.instance });
+    if (reply?.failure) this.#end(MusterError.from(reply.failure));
+    return reply;
+  }
+
+  /** Returns if rank 0 has gone; the next one may take its place. */
+  async #pollLeader(leader: Entry, signal: AbortSignal): Promise<void> {
+    const interval = 1000 * Math.max(1, this.#plan.size / POLLS_PER_SECOND);
+    do {
+      await sleep(interval * (0.75 + Math.random() / 2), signal);
+    } while (!(await this.#progress(leader))?.over);
+  }
+
+  async answer(question: Question): Promise<Reply> {
+    const { courier } = this.#plan;
+    if (question.type === "table" && !this.#stop.signal.aborted) {
+      const unreached = await relayTable(courier, question.table, question.onward);
+      this.#result.resolve({ table: question.table, rank: question.rank });
+      return { unreached };
+    }
+    if (question.type === "failure") {
+      const told = await relayFailure(courier, question.failure, question.cards);
+      const error = MusterError.from(question.failure);
+      // After the answer has gone out, since this process may end the moment that it has failed.
+      setTimeout(() => {
+        this.#end(error);
+        this.onLateFailure(error);
+      });
+      return { told };
+    }
+    return { over: this.#stop.signal.aborted };
+  }
+
+  async absence(): Promise<Absence> {
+    const missing = this.#leader && (await this.#progress(this.#leader))?.missing;
+    if (missing) return notJoined(this.#plan, missing);
+    if (this.#stop.signal.aborted) return { ranks: [], text: `the workers to form through ${this.#store.describe()}` };
+    if (this.#leader) return { ranks: [0], text: `rank 0 on ${this.#leader.card.host}, which has stopped answering` };
+    return notJoined(this.#plan, await this.#room.absentees(), this.#obstacle);
+  }
+
+  async fail(error: MusterError): Promise<void> {
+    const { instance } = this.#plan.courier.card;
+    const reply =
+      this.#leader && (await this.#askLeader(this.#leader, { type: "give-up", instance, failure: error.toJSON() }));
+    this.#end(reply?.failure ? MusterError.from(reply.failure) : error);
+    await this.outcome.catch(() => undefined);
+  }
+}
