@@ -1,6 +1,5 @@
 #include "board.h"
 
-#include <errno.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -8,12 +7,6 @@
 
 static size_t board_bytes(int32_t members) {
   return sizeof(board) + (size_t)members * sizeof(desk);
-}
-
-int board_create(void) {
-  enum { CLOSE_ON_EXEC = 1 };
-  int file = (int)syscall(SYS_memfd_create, "muster-board", CLOSE_ON_EXEC);
-  return file < 0 ? -errno : file;
 }
 
 board *board_map(int file, int32_t members) {

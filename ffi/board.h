@@ -54,8 +54,6 @@ typedef struct {
   desk desks[];
 } board;
 
-/* A descriptor, or a negative errno. */
-int board_create(void);
 /* Every member sizes the file alike, so their order does not matter. Null with errno set on failure. */
 board *board_map(int file, int32_t members);
 void board_unmap(board *board, int32_t members);

@@ -236,7 +236,7 @@ int32_t muster_listen(muster_world *world, const char *addresses, int32_t first_
 
 int32_t muster_listen_locally(muster_world *world) {
   address local = local_address(world->instance);
-  int file = board_create();
+  int file = muster_memory_file();
   if (file < 0) return file;
   pthread_mutex_lock(&world->lock);
   world->board_file = file;

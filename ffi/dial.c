@@ -25,6 +25,7 @@ struct dial {
   int attempts; /* under way */
   int error;    /* the most telling so far */
   bool worth_retrying;
+  bool standing;
   int64_t next_at;
   int64_t patience;
   int64_t deadline;
@@ -72,6 +73,7 @@ static void close_attempts(muster_world *world, dial *dial, const link_t *spared
 static void remove_dial(muster_world *world, dial *dial) {
   close_attempts(world, dial, NULL);
   LIST_REMOVE(dial, chain);
+  if (dial->standing && atomic_fetch_sub(&world->standing_dials, 1) == 1) wake_engine(world);
   free(dial->addresses);
   free(dial->question);
   free(dial);
@@ -97,6 +99,8 @@ void dial_peer(muster_world *world, int32_t rank, purpose purpose) {
   }
   dial->purpose = purpose;
   dial->rank = rank;
+  dial->standing = purpose == FOR_CONTROL && world->entered == 0;
+  if (dial->standing) atomic_fetch_add(&world->standing_dials, 1);
 }
 
 int32_t muster_ask(muster_world *world, const char *route, const uint8_t *key, const void *question, uint32_t bytes,

@@ -113,6 +113,8 @@ static step_result check_world(engine *engine) {
 step_result engine_advance(engine *engine) {
   engine->blockage = (blockage){NOBODY, NOBODY, -1, -1, false};
   if (check_world(engine) == STEP_FAILED) return STEP_FAILED;
+  /* A rank that ends the first call may fail the world and go at once, and must have links to say so on. */
+  if (atomic_load(&engine->world->standing_dials) > 0) return STEP_BLOCKED;
   if (!engine->board && engine->layout.host.size > 1) {
     engine->board = atomic_load(&engine->world->board);
     engine->blockage.awaited = engine->board ? NOBODY : engine->layout.host.ranks[0];

@@ -5,11 +5,18 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef F_OFD_SETLK
 #define F_OFD_SETLK 37
 #endif
+
+int32_t muster_memory_file(void) {
+  enum { CLOSE_ON_EXEC = 1 };
+  int file = (int)syscall(SYS_memfd_create, "muster", CLOSE_ON_EXEC);
+  return file < 0 ? -errno : file;
+}
 
 void *muster_map(int32_t file, uint64_t bytes, int32_t writable, int32_t *error) {
   void *address = mmap(NULL, bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, file, 0);

@@ -187,6 +187,7 @@ MUSTER_API void muster_release_files(muster_world *world);
 
 /* ---- Memory that JavaScript cannot hold: mapped files, and anything past 4 GiB. ---- */
 
+MUSTER_API int32_t muster_memory_file(void);
 MUSTER_API void *muster_map(int32_t file, uint64_t bytes, int32_t writable, int32_t *error);
 MUSTER_API void muster_unmap(void *address, uint64_t bytes);
 /* Takes or drops an advisory lock; -EAGAIN if another process holds part of the range. */

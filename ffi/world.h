@@ -101,6 +101,7 @@ struct muster_world {
   _Atomic uint64_t failed_from;
   _Atomic int32_t first_lost;
   _Atomic(board *) board;
+  _Atomic int32_t standing_dials; /* to neighbours, still under way */
   int engine_bell;
   worker worker;
 

@@ -1,10 +1,36 @@
+import type { MethodName } from "../methods/table.ts";
 import type { Command } from "./command.ts";
+
+function method(name: MethodName): () => Promise<Command> {
+  return async () => (await import("./method-command.ts")).methodCommand(name);
+}
 
 /** Every command, in the order of the help. Each loads on use, because start-up is most of a shell call's cost. */
 export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   run: async () => (await import("./run.ts")).run,
   role: async () => (await import("./role.ts")).roleCommand,
-  cluster: async () => (await import("./cluster.ts")).cluster,
   shard: async () => (await import("./shard.ts")).shardCommand,
+  barrier: method("barrier"),
+  broadcast: method("broadcast"),
+  allreduce: method("allreduce"),
+  reduce: method("reduce"),
+  "reduce-scatter": method("reduce_scatter"),
+  allgather: method("allgather"),
+  gather: method("gather"),
+  scatter: method("scatter"),
+  alltoall: method("alltoall"),
+  send: method("send"),
+  recv: method("recv"),
+  sendrecv: method("sendrecv"),
+  once: async () => (await import("./once.ts")).onceCommand,
+  address: method("address"),
+  port: async () => (await import("./port.ts")).portCommand,
+  abort: method("abort"),
+  status: method("status"),
+  bench: method("bench"),
+  join: method("join"),
+  leave: method("leave"),
+  agent: async () => (await import("./agent.ts")).agentCommand,
   store: async () => (await import("./store.ts")).store,
+  cluster: async () => (await import("./cluster.ts")).cluster,
 };

@@ -1,9 +1,9 @@
 import { isUtf8 } from "node:buffer";
-import { readFileSync } from "node:fs";
 import { systemError, usageError } from "../errors.ts";
 import { resolveRole } from "../identity/role.ts";
 import { shardOf } from "../identity/shard.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
+import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print, warn } from "./output.ts";
 import { readWorld } from "./role.ts";
@@ -21,19 +21,6 @@ async function readLines(): Promise<string[]> {
   return text.split(/\r?\n|\r$/).filter((line) => /[^ \t\r]/.test(line));
 }
 
-/** The runtime replaces an argument's bytes that are not UTF-8, but the kernel still has them. */
-function readArguments(operands: string[]): string[] {
-  const damaged = operands.some((operand) => operand.includes("\uFFFD"));
-  const words = damaged ? readFileSync("/proc/self/cmdline", BYTES).split("\0").slice(0, -1) : [];
-  const shift = words.length - process.argv.length;
-  let position = 1;
-  return operands.map((operand) => {
-    if (!operand.includes("\uFFFD")) return Buffer.from(operand).toString(BYTES);
-    position = process.argv.indexOf(operand, position + 1);
-    return words[position + shift] ?? operand;
-  });
-}
-
 function jsonValue(item: string): string | { base64: string } {
   const bytes = Buffer.from(item, BYTES);
   return isUtf8(bytes) ? bytes.toString() : { base64: bytes.toString("base64") };
@@ -46,7 +33,7 @@ async function run({ env, flags, operands }: Invocation): Promise<number> {
   const role = resolveRole(env, flags);
   const notice = requireWholeJob(role);
   if (notice) warn(notice);
-  const items = fromInput ? await readLines() : readArguments(operands);
+  const items = fromInput ? await readLines() : operandBytes(operands);
   const share = shardOf(items, role, world);
   if (flags.json === "true") print(`${JSON.stringify(share.map(jsonValue))}\n`);
   else if (share.length > 0) print(Buffer.from(`${share.join("\n")}\n`, BYTES));

@@ -7,7 +7,12 @@ import { formatSeconds } from "../rank-lists.ts";
 import { nameRank, type Table, Unreached, unreachedError } from "../rendezvous/formation/protocol.ts";
 import type { Station } from "./station.ts";
 
-export function lossError(rank: number, loss: Loss | undefined, { cards, terms }: Table, station: Station): MusterError {
+export function lossError(
+  rank: number,
+  loss: Loss | undefined,
+  { cards, terms }: Table,
+  station: Station,
+): MusterError {
   const card = cards[rank];
   const who = nameRank(rank, card);
   if (loss?.kind === "silent") {
@@ -17,7 +22,11 @@ export function lossError(rank: number, loss: Loss | undefined, { cards, terms }
   if (!card || !loss || loss.kind === "closed") return new MusterError("peer_lost", `${who} has died or left`, [rank]);
   const witness = cards[loss.witness];
   const isOwn = witness?.instance === station.card.instance;
-  const attempt = station.describeAttempt(card, loss.errno, isOwn || card.addresses.length === 0 ? undefined : card.addresses);
+  const attempt = station.describeAttempt(
+    card,
+    loss.errno,
+    isOwn || card.addresses.length === 0 ? undefined : card.addresses,
+  );
   const from = witness && !isOwn ? `from ${witness.host}, ` : "";
   return unreachedError(rank, card, new Unreached(loss.kind === "refused" ? "refused" : "unreachable", from + attempt));
 }

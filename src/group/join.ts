@@ -33,10 +33,12 @@ export interface JoinedWorld {
 export async function joinWorld({ name, seat, store, env, flags, caller, advice }: JoinRequest): Promise<JoinedWorld> {
   const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
   const world = new World(name, new Activity(), async () => plan);
-  const group = await world.attend("joining", caller, {}, (formed) => formed.group).catch(async (cause) => {
-    await world.close();
-    throw cause;
-  });
+  const group = await world
+    .attend("joining", caller, {}, (formed) => formed.group)
+    .catch(async (cause) => {
+      await world.close();
+      throw cause;
+    });
   return {
     group,
     allgather(description, item, waiter = {}) {

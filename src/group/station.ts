@@ -73,6 +73,11 @@ export class Station implements Courier {
     }
   }
 
+  /** The addresses that the user allowed, if not all. */
+  get restrictedTo(): string[] | undefined {
+    return this.#settings.addresses;
+  }
+
   #listen(oneHost: boolean): number {
     const { addresses, ports } = this.#settings;
     const only = addresses || oneHost ? [...new Set([...(addresses ?? []), LOOPBACK])] : [];
@@ -105,7 +110,9 @@ export class Station implements Courier {
   /** For messages: where a rank was sought, and what the system said. */
   describeAttempt(card: Card, errno: number, addresses = this.#addressesOf(card)): string {
     const places = addresses.map((address) =>
-      address === LOCAL_SOCKET ? "its local socket" : `${address.includes(":") ? `[${address}]` : address}:${card.port}`,
+      address === LOCAL_SOCKET
+        ? "its local socket"
+        : `${address.includes(":") ? `[${address}]` : address}:${card.port}`,
     );
     return `${places.join(", ")}: ${errno === ERRNO.ESRCH ? "another program answers" : errnoText(errno)}`;
   }

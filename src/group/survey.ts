@@ -89,7 +89,10 @@ export class Survey {
 
   /** Alike ranks are named together. */
   describe(states: readonly RankState[]): Absence {
-    const kinds = Map.groupBy(states, (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`);
+    const kinds = Map.groupBy(
+      states,
+      (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`,
+    );
     const parts = [...kinds.values()].map((alike) => {
       const ranks = alike.map((state) => state.rank);
       const hosts = new Set(ranks.map((rank) => this.group.table.cards[rank]?.host ?? ""));

@@ -108,7 +108,12 @@ async function broadcastFrames(call: Call, root: number, values: readonly Value[
 }
 
 /** Only the root gives a value, and gets that same one back. */
-export async function broadcastValue(call: Call, root: number, value: Value | undefined, destination: Destination): Promise<Value> {
+export async function broadcastValue(
+  call: Call,
+  root: number,
+  value: Value | undefined,
+  destination: Destination,
+): Promise<Value> {
   const frames = await broadcastFrames(call, root, value ? [value] : [], 1);
   const fit = allFit(frames);
   const result = value ?? (layOut(frames, destination, fit).values[0] as Value);
@@ -118,10 +123,21 @@ export async function broadcastValue(call: Call, root: number, value: Value | un
 }
 
 /** With a root, only that rank gets the values. */
-export async function gatherValues(call: Call, value: Value, destination: Destination, root?: number): Promise<Value[] | undefined> {
+export async function gatherValues(
+  call: Call,
+  value: Value,
+  destination: Destination,
+  root?: number,
+): Promise<Value[] | undefined> {
   const all = inMemory(call.size * FRAME_BYTES);
   const frameOffsets = evenOffsets(call.size, FRAME_BYTES);
-  await call.step({ collective: "allgather", input: writeFrames([value]), output: all, bytes: all.length, offsets: frameOffsets });
+  await call.step({
+    collective: "allgather",
+    input: writeFrames([value]),
+    output: all,
+    bytes: all.length,
+    offsets: frameOffsets,
+  });
   const frames = readFrames(all);
   const fit = allFit(frames);
   const result = root === undefined || root === call.rank ? layOut(frames, destination, fit) : undefined;
@@ -134,22 +150,44 @@ export async function gatherValues(call: Call, value: Value, destination: Destin
 }
 
 /** The root gives a value for each rank, and the others none. */
-export async function scatterValues(call: Call, root: number, values: readonly Value[], destination: Destination, arena: Arena): Promise<Value> {
+export async function scatterValues(
+  call: Call,
+  root: number,
+  values: readonly Value[],
+  destination: Destination,
+  arena: Arena,
+): Promise<Value> {
   const frames = await broadcastFrames(call, root, values, call.size);
   const fit = allFit(frames);
   const own = layOut(frames.slice(call.rank, call.rank + 1), destination, fit);
   if (!fit) {
     const offsets = offsetsOf(frames);
-    const input = joined(values.map((value) => value.data), arena);
+    const input = joined(
+      values.map((value) => value.data),
+      arena,
+    );
     await call.step({ collective: "scatter", root, input, output: own.whole, bytes: offsets.at(-1), offsets });
   }
   return own.values[0] as Value;
 }
 
-async function relayAlltoall(call: Call, frames: Span, input: Span, totals: number[], destination: Destination, arena: Arena): Promise<Value[]> {
+async function relayAlltoall(
+  call: Call,
+  frames: Span,
+  input: Span,
+  totals: number[],
+  destination: Destination,
+  arena: Arena,
+): Promise<Value[]> {
   const offsets = offsetsOf(totals.map((total) => ({ length: frames.length + total })));
   const output = arena.allocate(offsets.at(-1) ?? 0);
-  await call.step({ collective: "allgather", input: joined([frames, input], arena), output, bytes: output.length, offsets });
+  await call.step({
+    collective: "allgather",
+    input: joined([frames, input], arena),
+    output,
+    bytes: output.length,
+    offsets,
+  });
   const mine = totals.map((_, rank): Frame => {
     const parcel = output.slice(offsets[rank] ?? 0, offsets[rank + 1]);
     const theirs = readFrames(parcel.slice(0, (call.rank + 1) * FRAME_BYTES));
@@ -160,16 +198,29 @@ async function relayAlltoall(call: Call, frames: Span, input: Span, totals: numb
   return layOut(mine, destination, true).values;
 }
 
-export async function alltoallValues(call: Call, values: readonly Value[], destination: Destination, arena: Arena): Promise<Value[]> {
+export async function alltoallValues(
+  call: Call,
+  values: readonly Value[],
+  destination: Destination,
+  arena: Arena,
+): Promise<Value[]> {
   const frames = writeFrames(values);
-  const input = joined(values.map((value) => value.data), arena);
+  const input = joined(
+    values.map((value) => value.data),
+    arena,
+  );
   const totals = await allgatherJson(call, input.length);
   if (totals.reduce((sum, total) => sum + total) <= RELAYED_BYTES) {
     return relayAlltoall(call, frames, input, totals, destination, arena);
   }
   const received = inMemory(frames.length);
   const frameOffsets = evenOffsets(call.size, FRAME_BYTES);
-  await call.step({ collective: "alltoall", input: frames, output: received, offsets: [...frameOffsets, ...frameOffsets] });
+  await call.step({
+    collective: "alltoall",
+    input: frames,
+    output: received,
+    offsets: [...frameOffsets, ...frameOffsets],
+  });
   const incoming = readFrames(received);
   const result = layOut(incoming, destination, false);
   const offsets = [...offsetsOf(values.map((value) => value.data)), ...offsetsOf(incoming)];

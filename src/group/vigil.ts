@@ -90,12 +90,17 @@ export class Vigil {
     const limit = this.#limit;
     const isOver = this.#elapsed >= limit;
     if (isOver || (this.caller.note && this.#elapsed >= this.#noteAt)) {
-      const { ranks, text } = await this.subject.absence().catch(() => ({ ranks: [], text: "ranks that cannot be asked" }));
+      const { ranks, text } = await this.subject
+        .absence()
+        .catch(() => ({ ranks: [], text: "ranks that cannot be asked" }));
       const call = this.subject.describe();
       if (isOver) {
-        return this.#interrupt(new MusterError("timeout", `${call} timed out after ${formatSeconds(limit)} waiting for ${text}`, ranks));
+        return this.#interrupt(
+          new MusterError("timeout", `${call} timed out after ${formatSeconds(limit)} waiting for ${text}`, ranks),
+        );
       }
-      if (!this.#ended) this.caller.note?.(`after ${formatSeconds(this.#noteAt)}, ${call} is still waiting for ${text}`);
+      if (!this.#ended)
+        this.caller.note?.(`after ${formatSeconds(this.#noteAt)}, ${call} is still waiting for ${text}`);
       this.#noteAt *= NOTE_GROWTH;
     }
     this.#schedule();

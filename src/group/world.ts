@@ -65,8 +65,10 @@ export interface Attendance {
 
 export class World {
   readonly collectives = new Queue();
-  /** Answers the questions about the worlds that form within this one. */
-  onInnerWorld: (question: never) => Promise<object> = async () => ({});
+  /** A send or recv holds its turn only until the mailbox knows of it. */
+  readonly messages = new Queue();
+  /** Answers the questions of type `agent`, which mean nothing to the world itself. */
+  onAgentQuestion: (question: never) => Promise<object> = async () => ({});
   /** The first cause, once a call of this rank has met it. Every later call repeats it. */
   failure: MusterError | undefined;
   #formed: Formed | undefined;
@@ -135,12 +137,12 @@ export class World {
     return this.#formed;
   }
 
-  async #answer(question: Question | SurveyQuestion | { type: "inner world" }): Promise<object> {
+  async #answer(question: Question | SurveyQuestion | { type: "agent" }): Promise<object> {
     if (question.type === "survey" || question.type === "laggards") {
       if (!this.#formed) throw new Error("not formed yet");
       return this.#formed.survey.answer(question);
     }
-    if (question.type === "inner world") return this.onInnerWorld(question as never);
+    if (question.type === "agent") return this.onAgentQuestion(question as never);
     return (this.#formation as Formation).answer(question);
   }
 
@@ -207,7 +209,12 @@ export class World {
    * Runs a collective in its turn. Ranks agree if their descriptions do. An error of the body fails the world if
    * anything has been sent, except a usage error, which the body must then raise on every rank alike.
    */
-  collective<Result>(turn: Turn, description: string, caller: Caller, body: (call: Call) => Promise<Result>): Promise<Result> {
+  collective<Result>(
+    turn: Turn,
+    description: string,
+    caller: Caller,
+    body: (call: Call) => Promise<Result>,
+  ): Promise<Result> {
     let number = 0;
     let hasTurn = false;
     const attendance: Attendance = {
@@ -231,7 +238,9 @@ export class World {
         const error = toMusterError(cause);
         if (number === 0 || error.kind === "usage") throw error;
         const named = error.ranks.length > 0 || error === group.heardFailure;
-        throw group.fail(named ? error : new MusterError(error.kind, `${group.name(group.rank)}: ${error.message}`, [group.rank]));
+        throw group.fail(
+          named ? error : new MusterError(error.kind, `${group.name(group.rank)}: ${error.message}`, [group.rank]),
+        );
       }
     });
   }

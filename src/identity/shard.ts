@@ -12,7 +12,11 @@ function sharer(role: Role, world: WorldName | undefined): Seat {
 /** The items are cut, unsorted, into one consecutive run for each rank; the first runs take the odd ones. */
 export function shardOf<T>(items: readonly T[], role: Role, world?: WorldName): T[] {
   requireWholeJob(role);
-  const { rank, size } = sharer(role, world);
-  const startOf = (run: number): number => run * Math.floor(items.length / size) + Math.min(run, items.length % size);
-  return items.slice(startOf(rank), startOf(rank + 1));
+  return items.slice(...shareOf(items.length, sharer(role, world)));
+}
+
+/** Where a seat's run of `count` items starts and ends. */
+export function shareOf(count: number, { rank, size }: Seat): [start: number, end: number] {
+  const startOf = (run: number): number => run * Math.floor(count / size) + Math.min(run, count % size);
+  return [startOf(rank), startOf(rank + 1)];
 }

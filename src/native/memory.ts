@@ -5,6 +5,7 @@ import { checked, SystemCallError } from "./errno.ts";
 import { bind } from "./load.ts";
 
 const native = bind({
+  muster_memory_file: { args: [], returns: "i32" },
   muster_map: { args: ["i32", "u64", "i32", "ptr"], returns: "ptr" },
   muster_unmap: { args: ["ptr", "u64"] },
   muster_lock_range: { args: ["i32", "u64", "u64", "i32"], returns: "i32" },
@@ -84,6 +85,13 @@ export class Arena {
     this.#releases.push(release);
   }
 
+  /** An arena that can be released sooner than this one. */
+  inner(): Arena {
+    const arena = new Arena();
+    this.defer(() => arena.release());
+    return arena;
+  }
+
   /** The contents are undefined. */
   allocate(length: number): Span {
     if (length <= COLLECTED_BYTES) return Span.of(Buffer.allocUnsafe(length));
@@ -108,6 +116,10 @@ export class Arena {
   release(): void {
     for (let release = this.#releases.pop(); release; release = this.#releases.pop()) release();
   }
+}
+
+export function openMemoryFile(): number {
+  return checked("cannot make a file in memory", native.muster_memory_file());
 }
 
 export function mapFile(path: string, descriptor: number, length: number, writable: boolean): Span {

@@ -39,7 +39,6 @@ async function revalidate(directory: string): Promise<void> {
  * Whoever removes the last entry removes the directory, and a put that loses it meanwhile starts again.
  */
 export class FileStore implements Store {
-  readonly hosted = false;
   readonly #root: string;
   readonly #directory: string;
   readonly #swept: Promise<void> | undefined;

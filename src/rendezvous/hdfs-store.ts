@@ -41,7 +41,6 @@ function parseEntry(line: string): [key: string, value: string][] {
  * the job. Each is a line of JSON with its key and value, so that one `-cat` reads a whole list.
  */
 export class HdfsStore implements Store {
-  readonly hosted = false;
   readonly isSlow = true;
   readonly #venue: HdfsVenue;
   readonly #job: string;

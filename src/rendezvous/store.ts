@@ -24,8 +24,6 @@ export interface Store {
   list(prefix: string): Promise<string[]>;
   /** One try, and never an error: an entry that stays behind is only a stale hint. */
   remove(key: string): Promise<void>;
-  /** Whether this process serves the store, which makes its entries certain to be live. */
-  readonly hosted: boolean;
   /** Each request takes a second or so, and is not to be spent on a better message. */
   readonly isSlow?: boolean;
   /**

@@ -21,6 +21,7 @@ import {
 import { relayFailure, relayTable } from "./relay.ts";
 
 const PROBE_SECONDS = 2;
+const BEAT_MILLISECONDS = 2000;
 /** After a failure, how long ranks that could not be told have to come and ask. Longer than their polling interval. */
 const LINGER_MILLISECONDS = 2500;
 
@@ -74,17 +75,25 @@ export class Leader implements Formation {
     return { table, rank: 0 };
   }
 
-  /** Keeps the entry in the store: the store may restart, and another rank 0 may write over it. */
+  /**
+   * Keeps the entry in the store, which may restart, or have it written over by another rank 0. It changes now and then,
+   * so that a rank that cannot get through can tell a firewall from a dead run's entry.
+   */
   async #publish(store: Store, secret: string): Promise<void> {
     const { signal } = this.#publishing;
     const key = leaderKey(this.#plan.world);
     try {
-      for (;;) {
-        const entry = JSON.stringify({ card: this.#plan.courier.card, secret });
+      for (let beat = 0; ; beat++) {
+        const entry = JSON.stringify({ card: this.#plan.courier.card, secret, beat });
         await store.put(key, entry, signal);
         // A world of one needs a store only to tell its host that it has formed.
         if (this.#plan.size === 1) return this.#checkGathered();
-        const rival = parseEntry(await store.watch(key, entry, signal));
+        const untilBeat = store.isSlow ? signal : AbortSignal.any([signal, AbortSignal.timeout(BEAT_MILLISECONDS)]);
+        const changed = await store.watch(key, entry, untilBeat).catch((cause) => {
+          if (signal.aborted || !untilBeat.aborted) throw cause;
+          return undefined;
+        });
+        const rival = parseEntry(changed);
         if (rival && rival.secret !== secret) await this.#challenge(rival.card, rival.secret, signal);
       }
     } catch (cause) {

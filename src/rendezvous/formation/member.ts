@@ -22,10 +22,18 @@ import { relayFailure, relayTable } from "./relay.ts";
 import { WaitingRoom } from "./waiting-room.ts";
 
 /** A live entry is answered well within this, which spares the store a second read. */
-const DOUBT_MILLISECONDS = 250;
+const DOUBT_MILLISECONDS = 100;
 const ASK_SECONDS = 2;
 /** Rank 0 is asked for news about once a second by each rank, but never more than this often in all. */
 const POLLS_PER_SECOND = 250;
+
+/** A dead run's entry can still change once or twice here, where a file system shows writes late. */
+const BEATS_OF_LIFE = 3;
+
+/** How often an entry has been renewed while this rank was trying it. */
+interface Pulse {
+  beats: number;
+}
 
 export class Member implements Formation {
   readonly outcome: Promise<{ table: Table; rank: number }>;
@@ -73,26 +81,34 @@ export class Member implements Formation {
     }
   }
 
-  /** Tries the entry in the store until its rank 0 accepts, or another entry takes its place. */
+  /** Tries the entry in the store until its rank 0 accepts, or another generation's takes its place. */
   async #findLeader(signal: AbortSignal): Promise<Entry> {
-    const key = leaderKey(this.#plan.world);
-    let text = await this.#store.watch(key, undefined, signal);
+    let text = await this.#store.watch(leaderKey(this.#plan.world), undefined, signal);
     for (;;) {
       const round = new AbortController();
       const within = AbortSignal.any([signal, round.signal]);
       const entry = parseEntry(text);
-      const replaced = sleep(entry ? DOUBT_MILLISECONDS : 0, within).then(() => this.#store.watch(key, text, within));
-      // Rank 0 removes its entry once the last report is in, maybe before that report's answer is.
-      const next = replaced.then((value) => value ?? this.#store.watch(key, undefined, within));
-      const first = await Promise.race([next, ...(entry ? [this.#report(entry, within)] : [])]).finally(() =>
-        round.abort(),
-      );
+      const pulse = { beats: 0 };
+      const tries = [this.#nextGeneration(text, pulse, within), ...(entry ? [this.#report(entry, pulse, within)] : [])];
+      const first = await Promise.race(tries).finally(() => round.abort());
       if (typeof first === "object") return first;
       text = first;
     }
   }
 
-  async #report(entry: Entry, signal: AbortSignal): Promise<Entry> {
+  async #nextGeneration(text: string | undefined, pulse: Pulse, signal: AbortSignal): Promise<string> {
+    const secret = parseEntry(text)?.secret;
+    if (secret) await sleep(DOUBT_MILLISECONDS, signal);
+    for (let known = text; ; ) {
+      known = await this.#store.watch(leaderKey(this.#plan.world), known, signal);
+      // Rank 0 removes its entry once the last report is in, maybe before that report's answer is.
+      if (known === undefined) pulse.beats = 0;
+      else if (secret && parseEntry(known)?.secret === secret) pulse.beats++;
+      else return known;
+    }
+  }
+
+  async #report(entry: Entry, pulse: Pulse, signal: AbortSignal): Promise<Entry> {
     const { courier, rank, size } = this.#plan;
     const report: Report = { type: "report", version: PROTOCOL_VERSION, rank, size, card: courier.card };
     courier.useSecret(entry.secret);
@@ -103,20 +119,12 @@ export class Member implements Formation {
         if (!reply.over) return entry;
       } catch (cause) {
         if (!(cause instanceof Unreached)) throw cause;
-        const isLive = cause.why === "secret" || cause.why === "version" || (await this.#isStillServed(entry, signal));
-        if (isLive) throw unreachedError(0, entry.card, cause);
-        this.#obstacle = `; an entry names ${entry.card.host}, where nobody answers (${cause.message})`;
+        if (cause.why === "secret" || cause.why === "version") throw unreachedError(0, entry.card, cause);
+        if (pulse.beats >= BEATS_OF_LIFE)
+          throw unreachedError(0, entry.card, new Unreached("unreachable", cause.message));
+        this.#obstacle = `; an entry for rank 0 names ${entry.card.host}, where it does not answer (${cause.message})`;
       }
     }
-  }
-
-  /** An entry that rank 0 serves itself cannot outlive it. So if the entry stays, something blocks its other port. */
-  async #isStillServed(entry: Entry, signal: AbortSignal): Promise<boolean> {
-    if (!entry.hosted) return false;
-    await sleep(DOUBT_MILLISECONDS, signal);
-    const limit = AbortSignal.any([signal, AbortSignal.timeout(1000 * ASK_SECONDS)]);
-    const text = await this.#store.watch(leaderKey(this.#plan.world), undefined, limit).catch(() => undefined);
-    return parseEntry(text)?.secret === entry.secret;
   }
 
   #askLeader(leader: Entry, question: Question): Promise<Reply | undefined> {

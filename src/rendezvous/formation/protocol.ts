@@ -133,9 +133,7 @@ export function parseEntry(text: string | undefined): Entry | undefined {
   try {
     const { card, secret } = JSON.parse(text ?? "") as Entry;
     const isWhole = /^[0-9a-f]{32}$/.test(card.instance) && Number.isInteger(card.port) && typeof secret === "string";
-    return isWhole && card.addresses.every((address) => /^[0-9a-f.:]+$/.test(address))
-      ? { card, secret }
-      : undefined;
+    return isWhole && card.addresses.every((address) => /^[0-9a-f.:]+$/.test(address)) ? { card, secret } : undefined;
   } catch {
     return undefined;
   }

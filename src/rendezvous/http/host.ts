@@ -68,7 +68,8 @@ export class Host {
   }
 
   #isLeader(path: string): boolean {
-    return path.startsWith(`${this.#scope}/`) && path.endsWith(".leader");
+    // This rank belongs to `all`, which would wait for it in turn. It serves again when it joins that world.
+    return path.startsWith(`${this.#scope}/`) && path.endsWith(".leader") && !path.endsWith("/all.leader");
   }
 }
 

@@ -1,0 +1,125 @@
+/** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
+import { usageError } from "../errors.ts";
+import { readSettings, type Settings } from "../group/settings.ts";
+import type { Role } from "../identity/types.ts";
+import { type Params, validate } from "../methods/parameters.ts";
+import { METHODS, type Method, type MethodName, parametersOf } from "../methods/table.ts";
+import type { Arena } from "../native/memory.ts";
+import { type Environment, type Flags, parseDuration, readSetting } from "../parse.ts";
+import { chooseVenue } from "../rendezvous/choose-venue.ts";
+import { bench } from "./handlers/bench.ts";
+import { alltoall, barrier, broadcast, gather, once, scatter } from "./handlers/collectives.ts";
+import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
+import { recv, send, sendrecv } from "./handlers/messages.ts";
+import { reduce } from "./handlers/reductions.ts";
+import { status } from "./handlers/status.ts";
+import { MappedFiles } from "./mapped-files.ts";
+import { type Client, type Outcome, Request } from "./request.ts";
+import { Worlds } from "./worlds.ts";
+
+const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outcome> = {
+  barrier,
+  allreduce: reduce,
+  reduce,
+  reduce_scatter: reduce,
+  broadcast,
+  allgather: gather,
+  gather,
+  scatter,
+  alltoall,
+  send,
+  recv,
+  sendrecv,
+  once,
+  abort,
+  address,
+  port,
+  role,
+  shard,
+  status,
+  join,
+  leave,
+  bench,
+};
+
+export interface AgentOptions {
+  role: Role;
+  env: Environment;
+  flags: Flags;
+  socketPath: string;
+  /** Stops new callers from finding this agent, and returns the function that ends its process. */
+  retire: (() => () => void) | undefined;
+}
+
+export class Agent {
+  readonly files = new MappedFiles();
+  readonly role: Role;
+  readonly env: Environment;
+  readonly socketPath: string;
+  worlds: Worlds;
+  readonly #options: AgentOptions;
+  #settings: Settings | undefined;
+  #timeout: { seconds: number | undefined } | undefined;
+
+  constructor(options: AgentOptions) {
+    this.#options = options;
+    ({ role: this.role, env: this.env, socketPath: this.socketPath } = options);
+    this.worlds = this.#freshWorlds();
+  }
+
+  #freshWorlds(): Worlds {
+    const { role, env, flags } = this.#options;
+    return new Worlds({
+      role,
+      settings: () => {
+        this.#settings ??= readSettings(env, flags);
+        return this.#settings;
+      },
+      venue: (world) => chooseVenue(role, world, env, flags),
+    });
+  }
+
+  /** For callers on the socket. A command brings its own. */
+  defaultTimeout(): number | undefined {
+    if (!this.#timeout) {
+      const setting = readSetting(this.#options.flags, "timeout", this.env, "MUSTER_TIMEOUT");
+      this.#timeout = { seconds: setting && parseDuration(setting) };
+    }
+    return this.#timeout.seconds;
+  }
+
+  /** The process ends just after the arena's release, and so after the reply. One that `muster run` provides stays. */
+  async leave(arena: Arena): Promise<void> {
+    const exit = this.#options.retire?.();
+    if (exit) arena.defer(() => setTimeout(exit, 1));
+    const left = this.worlds;
+    this.worlds = this.#freshWorlds();
+    await left.close();
+  }
+
+  /** Runs a method and hands its outcome to `deliver`, while the memory that it points into is still there. */
+  async call<Reply>(
+    name: MethodName,
+    given: Record<string, unknown>,
+    client: Client,
+    deliver: (outcome: Outcome) => Promise<Reply> | Reply,
+  ): Promise<Reply> {
+    const method: Method = METHODS[name];
+    const params: Params = validate(name, parametersOf(name), given);
+    const lacking = method.required?.find((parameter) => params[parameter] === undefined);
+    if (lacking) throw usageError(`${name} needs ${client.isShell ? `--${lacking}` : `the parameter ${lacking}`}`);
+    const request = new Request(this, name, params, client);
+    let outcome: Outcome;
+    try {
+      if (method.order) request.takeTurn();
+      outcome = await HANDLERS[name](request);
+    } finally {
+      request.releaseTurn();
+      if (client.isShell && params.file !== undefined) this.files.forgetAll();
+    }
+    const wasThere = !client.signal?.aborted;
+    const reply = await deliver(outcome);
+    request.delivered = wasThere;
+    return reply;
+  }
+}

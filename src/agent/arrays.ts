@@ -1,0 +1,109 @@
+/** The part of a caller's file that a call works on. */
+import { quote, usageError } from "../errors.ts";
+import { ERRNO } from "../native/errno.ts";
+import { lockRange, type Span } from "../native/memory.ts";
+import { DTYPE_BYTES, type Dtype } from "../values/dtypes.ts";
+import {
+  type ArrayFormat,
+  elementCount,
+  hasNpyMagic,
+  isNpyPath,
+  LONGEST_HEADER_BYTES,
+  readNpyHeader,
+} from "../values/npy.ts";
+import type { Request } from "./request.ts";
+
+export interface FileArray {
+  data: Span;
+  dtype: Dtype | undefined;
+  /** For the elements of a .npy file. */
+  format?: ArrayFormat;
+}
+
+/** The bytes that `offset` and `count` pick out of a file. */
+export function selectRange(request: Request, path: string, whole: Span, dtype = request.params.dtype): Span {
+  const { offset = 0, count } = request.params;
+  const elementBytes = dtype ? DTYPE_BYTES[dtype] : 1;
+  const length = count === undefined ? whole.length - offset : count * elementBytes;
+  if (offset > whole.length || offset + length > whole.length) {
+    const needs = count === undefined ? "" : ` and ${request.spell("count")} ${count} of ${dtype ?? "bytes"}`;
+    const end = offset + Math.max(length, 0);
+    throw usageError(
+      `${quote(path)} has ${whole.length} bytes, but ${request.spell("offset")} ${offset}${needs} would need ${end}`,
+    );
+  }
+  if (length % elementBytes !== 0) {
+    throw usageError(
+      `${quote(path)} has ${length} bytes${offset ? " past the offset" : ""}; expected a whole number of ${dtype} elements, of ${elementBytes} bytes each`,
+    );
+  }
+  return whole.slice(offset, offset + length);
+}
+
+function openNpy(request: Request, path: string, whole: Span): FileArray {
+  const { dataOffset, ...format } = readNpyHeader(
+    whole.slice(0, Math.min(whole.length, LONGEST_HEADER_BYTES)).bytes(),
+    quote(path),
+  );
+  const { dtype = format.dtype } = request.params;
+  if (dtype !== format.dtype)
+    throw usageError(`${request.spell("dtype")} is ${dtype}, but ${quote(path)} holds ${format.dtype}`);
+  const end = dataOffset + elementCount(format.shape) * DTYPE_BYTES[dtype];
+  if (end > whole.length) throw usageError(`${quote(path)} has ${whole.length} bytes, but its header describes ${end}`);
+  return { data: whole.slice(dataOffset, end), dtype, format };
+}
+
+/**
+ * Maps the caller's `file`. With `elements`, a .npy file stands for the array in it; without, it is bytes like any
+ * other. So it is too when the caller picks out a range, as a client that has mapped it does.
+ */
+export function openArray(request: Request, { writable = false, elements = true } = {}): FileArray {
+  const { file = "", dtype, offset, count } = request.params;
+  const whole = request.agent.files.map(request.spell("file"), file, writable, request.arena);
+  if (elements && offset === undefined && count === undefined) {
+    const looksLikeNpy = (): boolean => hasNpyMagic(whole.slice(0, Math.min(whole.length, 8)).bytes());
+    if (isNpyPath(file) || (dtype === undefined && looksLikeNpy())) return openNpy(request, file, whole);
+  }
+  return { data: selectRange(request, file, whole), dtype };
+}
+
+/** Runs `work` while no other rank may write to the same bytes, which would spoil the result for both. */
+export async function exclusively<Result>(
+  request: Request,
+  { backing, length }: Span,
+  work: () => Promise<Result> | Result,
+): Promise<Result> {
+  if (!backing || length === 0) return work();
+  if (lockRange(backing.descriptor, backing.offset, length, true) === -ERRNO.EAGAIN) {
+    const advice = `give each rank its own file, or an ${request.spell("out")}`;
+    throw usageError(
+      `${request.spell("file")} is ${quote(backing.path)}, which another process is working on; ${advice}`,
+    );
+  }
+  try {
+    return await work();
+  } finally {
+    lockRange(backing.descriptor, backing.offset, length, false);
+  }
+}
+
+/** Equal slices of whole rows, one for each rank. */
+export function equalSlices(request: Request, { data, dtype, format }: FileArray, ranks: number): Span[] {
+  const units = format?.shape[0] ?? data.length / (dtype ? DTYPE_BYTES[dtype] : 1);
+  if (units % ranks !== 0) {
+    const what = format && format.shape.length > 1 ? "rows" : dtype ? "elements" : "bytes";
+    throw usageError(
+      `${quote(request.params.file ?? "")} has ${units} ${what}; expected a multiple of the ${ranks} ranks`,
+    );
+  }
+  const width = data.length / ranks;
+  return Array.from({ length: ranks }, (_, rank) => data.slice(rank * width, (rank + 1) * width));
+}
+
+/** Arrays are cut and joined along their first axis, so that must be the one that varies slowest. */
+export function rowFormat(request: Request, { format }: FileArray): ArrayFormat | undefined {
+  if (format?.fortranOrder) {
+    throw usageError(`${quote(request.params.file ?? "")} is in Fortran order; ${request.method} needs C order`);
+  }
+  return format && { ...format, shape: format.shape.slice(1) };
+}

@@ -1,0 +1,86 @@
+/** send, recv and sendrecv. They are no collectives: they wait for one rank, and hold up nothing. */
+import { usageError } from "../../errors.ts";
+import type { Formed } from "../../group/world.ts";
+import type { Seat } from "../../identity/types.ts";
+import type { Absence } from "../../rendezvous/formation/protocol.ts";
+import type { Outcome, Request } from "../request.ts";
+import { openSink, ownValue } from "./transfer.ts";
+
+/** A large letter goes into its file in pieces, between which the agent answers other calls. */
+const COPY_BYTES = 2 ** 24;
+
+function describe(action: string, rank: number, tag: number): string {
+  return `${action} rank ${rank}${tag ? ` with tag ${tag}` : ""}`;
+}
+
+function absenceOf(rank: number): (formed: Formed) => Promise<Absence> {
+  return async ({ survey }) => survey.describe(await survey.of([rank]));
+}
+
+function otherRank(request: Request, seat: Seat, name: "to" | "from"): number {
+  const rank = request.rankIn(seat, name);
+  if (rank === seat.rank) throw usageError(`rank ${rank} cannot ${name === "to" ? "send to" : "receive from"} itself`);
+  return rank;
+}
+
+async function sendTo(request: Request, rank: number): Promise<Outcome> {
+  const { tag = 0 } = request.params;
+  const value = await ownValue(request);
+  const turn = request.takeTurn();
+  await request.world.attend(
+    describe("send to", rank, tag),
+    request.caller,
+    { absence: absenceOf(rank) },
+    async ({ group, mail }, vigil) => {
+      if (turn.ready) await vigil.wait(turn.ready);
+      if (group.heardFailure) throw group.heardFailure;
+      const sent = mail.send(rank, tag, value);
+      request.releaseTurn();
+      // An interruption fails the world, which ends the send; until then C has the data.
+      void vigil.arm();
+      await sent;
+    },
+  );
+  return undefined;
+}
+
+async function receiveFrom(request: Request, rank: number): Promise<Outcome> {
+  const { tag = 0, file, out } = request.params;
+  const sink = openSink(request, true);
+  const attendance = { absence: absenceOf(rank), harmless: true };
+  const turn = request.takeTurn();
+  return request.world.attend(describe("recv from", rank, tag), request.caller, attendance, async ({ mail }, vigil) => {
+    if (turn.ready) await vigil.wait(turn.ready);
+    const receipt = mail.receive(rank, tag);
+    request.releaseTurn();
+    request.arena.defer(() => receipt.settle(request.delivered));
+    const value = await vigil.wait(receipt.value);
+    if (file === undefined && out === undefined) return { value };
+    const { data } = value;
+    const room = sink.destination(data.length);
+    for (let start = 0; start < data.length; start += COPY_BYTES) {
+      if (start > 0) await new Promise(setImmediate);
+      room.slice(start).fill(data.slice(start, Math.min(start + COPY_BYTES, data.length)));
+    }
+    return sink.finish(undefined);
+  });
+}
+
+export async function send(request: Request): Promise<Outcome> {
+  return sendTo(request, otherRank(request, await request.seat(), "to"));
+}
+
+export async function recv(request: Request): Promise<Outcome> {
+  return receiveFrom(request, otherRank(request, await request.seat(), "from"));
+}
+
+export async function sendrecv(request: Request): Promise<Outcome> {
+  const seat = await request.seat();
+  const [from, to] = [request.rankIn(seat, "from"), request.rankIn(seat, "to")];
+  if (from === to)
+    throw usageError(`${request.spell("from")} and ${request.spell("to")} are both ${from}; expected two ranks`);
+  if (seat.rank === from) return sendTo(request, to);
+  if (seat.rank === to) return receiveFrom(request, from);
+  // The other two cannot reach each other until every rank has joined.
+  return request.world.attend("sendrecv", request.caller, {}, () => undefined);
+}

@@ -1,0 +1,123 @@
+/** allreduce, reduce and reduce_scatter, on inline numbers and on files. */
+import { MusterError, usageError } from "../../errors.ts";
+import { shareOf } from "../../identity/shard.ts";
+import type { Seat } from "../../identity/types.ts";
+import { Span } from "../../native/memory.ts";
+import { DTYPE_BYTES, DTYPES, isFloat, OPERATORS } from "../../values/dtypes.ts";
+import { encodingFor, type Result } from "../../values/encodings.ts";
+import type { ArrayFormat } from "../../values/npy.ts";
+import { render, type Shape } from "../../values/operands.ts";
+import { exclusively, openArray, rowFormat } from "../arrays.ts";
+import { OutputFile, stackOf } from "../output-file.ts";
+import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+import { checkSources } from "./transfer.ts";
+
+function describe(request: Request, root: number, what: string): string {
+  const { method, params } = request;
+  const name = method === "reduce_scatter" ? "reduce-scatter" : method;
+  return `${name} ${params.op ?? "sum"}${method === "reduce" ? ` to root ${root}` : ""} of ${what}`;
+}
+
+/** JSON has no word for what is not finite. Over the socket a float keeps its point, for languages that tell by it. */
+function toJson({ text, isFloat }: Result, isShell: boolean): string {
+  if (!isFloat) return text;
+  if (/[NI]/.test(text)) return `"${text}"`;
+  return isShell || /[.e]/.test(text) ? text : `${text}.0`;
+}
+
+/** Every rank computes the whole result, so an overflow is an error on all of them alike. */
+async function reduceInline(request: Request, seat: Seat, root: number): Promise<Outcome> {
+  const { op = "sum", dtype } = request.params;
+  const { isShell } = request.client;
+  const { numerals, shape, outline, isPlain } = await request.inputs.numbers();
+  let kept: Shape = shape;
+  if (request.method === "reduce_scatter") {
+    if (typeof shape === "object" && "entries" in shape)
+      throw usageError("reduce-scatter cuts a list into slices, but was given an object");
+    const items = [shape].flat();
+    kept = items.slice(...shareOf(items.length, seat));
+  }
+  const asBooleans = !isPlain || numerals.every((numeral) => numeral.isBoolean);
+  const encoding = encodingFor(op, dtype, isShell ? "a value" : "value", asBooleans);
+  const data = Span.of(Buffer.allocUnsafe(numerals.length * encoding.bytes));
+  const view = new DataView(data.bytes().buffer, data.bytes().byteOffset, data.length);
+  for (const [index, numeral] of numerals.entries()) encoding.write(view, index * encoding.bytes, numeral);
+
+  await request.collective(describe(request, root, dtype ? `${outline} as ${dtype}` : outline), async (call) => {
+    const { type, op } = encoding;
+    await call.step({
+      collective: "reduce",
+      type,
+      op,
+      input: data,
+      output: data,
+      bytes: data.length,
+      offsets: [0, data.length],
+    });
+  });
+  const results = numerals.map((_, index) => encoding.read(view, index * encoding.bytes, seat.size));
+  if (request.method === "reduce" && seat.rank !== root) return undefined;
+  const json = render(kept, (index) => toJson(results[index] as Result, isShell));
+  if (!isPlain) return { json, plain: `${json}\n` };
+  const line = ([kept].flat() as number[]).map((index) => results[index]?.text).join(" ");
+  return { json, plain: line && `${line}\n` };
+}
+
+async function reduceFile(request: Request, seat: Seat, root: number): Promise<Outcome> {
+  const { op = "sum", out } = request.params;
+  const keeps = request.method !== "reduce" || seat.rank === root;
+  const array = openArray(request, { writable: keeps && out === undefined });
+  const { data, dtype } = array;
+  if (!dtype)
+    throw usageError(`${request.spell("dtype")} is needed for a file that is not .npy: one of ${DTYPES.join(", ")}`);
+  if (op === "mean" && !isFloat(dtype)) {
+    throw usageError(`${request.spell("op")} is mean, which a file of ${dtype} cannot hold; use sum, or a float type`);
+  }
+  const count = data.length / DTYPE_BYTES[dtype];
+  let format: ArrayFormat | undefined = array.format ?? { dtype, shape: [count], fortranOrder: false };
+  const dimensions =
+    format.shape.length > 1 ? format.shape.join("x") + (format.fortranOrder ? " Fortran-order" : "") : count;
+  let [start, end] = [0, keeps ? data.length : 0];
+  if (request.method === "reduce_scatter") {
+    const rows = format.shape[0] ?? 1;
+    const [first, last] = shareOf(rows, seat);
+    [start, end] = rows === 0 ? [0, 0] : [(first * data.length) / rows, (last * data.length) / rows];
+    format = stackOf(rowFormat(request, { ...array, format }))(end - start);
+  }
+
+  const file = keeps && out !== undefined ? new OutputFile(request, "out").expect(format) : undefined;
+  const output = file ? roomIn(file, end - start, format) : data.slice(start, end);
+  const step = {
+    collective: "reduce",
+    type: DTYPES.indexOf(dtype),
+    op: OPERATORS.indexOf(op),
+    input: data,
+    output,
+  } as const;
+  await request.collective(describe(request, root, `${dimensions} ${dtype} elements`), (call) =>
+    exclusively(request, file ? Span.empty : output, () =>
+      call.step({ ...step, bytes: data.length, offsets: [start, end] }),
+    ),
+  );
+  if (!keeps) return undefined;
+  const place = request.method === "reduce_scatter" ? { offset: file ? 0 : (output.backing?.offset ?? 0) } : {};
+  return file ? file.commit(place) : jsonOutcome({ bytes: output.length, ...place }, "");
+}
+
+/** A reduction knows its result's size beforehand, so too little room is the caller's own mistake. */
+function roomIn(file: OutputFile, bytes: number, format: ArrayFormat | undefined): Span {
+  try {
+    return file.room(bytes, format);
+  } catch (cause) {
+    throw cause instanceof MusterError && cause.kind === "mismatch" ? usageError(cause.message) : cause;
+  }
+}
+
+export async function reduce(request: Request): Promise<Outcome> {
+  checkSources(request, { needsInput: true });
+  const { file, out } = request.params;
+  if (file === undefined && out !== undefined)
+    throw usageError(`${request.spell("out")} needs a ${request.spell("file")} to reduce`);
+  const seat = await request.seat();
+  return (file === undefined ? reduceInline : reduceFile)(request, seat, request.rankIn(seat, "root"));
+}

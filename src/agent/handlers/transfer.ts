@@ -1,0 +1,57 @@
+/** What the calls that carry opaque values share: where a value comes from, and where a result goes. */
+import { usageError } from "../../errors.ts";
+import type { Destination, Value } from "../../group/values.ts";
+import type { ArrayFormat } from "../../values/npy.ts";
+import { openArray } from "../arrays.ts";
+import { OutputFile, stackOf } from "../output-file.ts";
+import type { Outcome, Request } from "../request.ts";
+
+export function checkSources(request: Request, { needsInput }: { needsInput: boolean }): void {
+  const { params, inputs, method } = request;
+  const [file, value] = [request.spell("file"), request.client.isShell ? "a VALUE" : "a value"];
+  if (params.file !== undefined && inputs.given)
+    throw usageError(`${method} takes ${value} or a ${file}, but not both`);
+  if (params.file !== undefined) return;
+  if (needsInput && !inputs.given) throw usageError(`${method} needs ${value} or a ${file}`);
+  const stray = (["offset", "count"] as const).find((name) => params[name] !== undefined);
+  if (stray) throw usageError(`${request.spell(stray)} is about a ${file}, but none was given`);
+}
+
+/** This rank's one value: its file byte for byte, or what it gave inline. */
+export function ownValue(request: Request): Promise<Value> | Value {
+  checkSources(request, { needsInput: true });
+  if (request.params.file === undefined) return request.inputs.one();
+  return { form: "raw", data: openArray(request, { elements: false }).data };
+}
+
+export interface Sink {
+  destination: Destination;
+  /** Says what the rows of a .npy result are. */
+  setRows(row: ArrayFormat | undefined): void;
+  finish(inline: Outcome): Outcome;
+}
+
+/** The result goes to `out`; or, for a rank that gives nothing and so `receivesInFile`, to `file`; or to the caller. */
+export function openSink(request: Request, receivesInFile: boolean): Sink {
+  const { out, file, dtype } = request.params;
+  const parameter = out !== undefined ? "out" : receivesInFile && file !== undefined ? "file" : undefined;
+  if (!parameter) {
+    return { destination: (bytes) => request.arena.allocate(bytes), setRows() {}, finish: (inline) => inline };
+  }
+  const output = new OutputFile(request, parameter);
+  let formatFor = stackOf(undefined);
+  return {
+    destination: (bytes) => output.room(bytes, formatFor(bytes)),
+    setRows(row = dtype && { dtype, shape: [], fortranOrder: false }) {
+      output.expect(row);
+      formatFor = stackOf(row);
+    },
+    finish: () => output.commit(),
+  };
+}
+
+/** Large arrays never pass through JSON. */
+export function requireOut(request: Request): void {
+  if (request.params.file === undefined || request.params.out !== undefined || request.client.isShell) return;
+  throw usageError(`${request.method} of a file needs an out, the file for the result`);
+}

@@ -1,0 +1,36 @@
+/** Opaque values as JSON, in both directions. */
+import { isUtf8 } from "node:buffer";
+import { usageError } from "../errors.ts";
+import { jsonValue, type Value } from "../group/values.ts";
+import { LIMITS } from "../limits.ts";
+import { Span } from "../native/memory.ts";
+import { isObject } from "../values/json.ts";
+import type { Outcome } from "./request.ts";
+
+export function valueFromJson(given: unknown): Value {
+  if (typeof given === "string" && given.isWellFormed()) return { form: "text", data: Span.of(given) };
+  if (!isObject(given) || typeof given.base64 !== "string" || Object.keys(given).length > 1) return jsonValue(given);
+  try {
+    return { form: "binary", data: Span.of(Uint8Array.fromBase64(given.base64)) };
+  } catch {
+    throw usageError('value has the form {"base64": …}, but its text is not base64');
+  }
+}
+
+function valueToJson({ form, data }: Value): string {
+  const bytes = data.bytes();
+  if (form === "json") return bytes.toString();
+  return JSON.stringify(form !== "binary" && isUtf8(bytes) ? bytes.toString() : { base64: bytes.toString("base64") });
+}
+
+export function outcomeToJson(outcome: Outcome): string {
+  if (!outcome || "json" in outcome) return outcome?.json ?? "null";
+  const values = "value" in outcome ? [outcome.value] : outcome.values;
+  const bytes = values.reduce((sum, { data }) => sum + data.length, 0);
+  if (bytes > LIMITS.jsonResultBytes) {
+    throw usageError(
+      `the result has ${bytes} bytes, more than the ${LIMITS.jsonResultBytes} that go into JSON; ask for it in a file`,
+    );
+  }
+  return "value" in outcome ? valueToJson(outcome.value) : `[${values.map(valueToJson).join(",")}]`;
+}

@@ -1,0 +1,109 @@
+/** The files that callers name, mapped. A training loop names the same few again and again, so mappings are kept. */
+import { type BigIntStats, closeSync, constants, fstatSync, openSync, statSync } from "node:fs";
+import { errorCode, quote, systemError, systemReason, usageError } from "../errors.ts";
+import { KEEP_FILES_MILLISECONDS } from "../group/group.ts";
+import { type Arena, mapFile, type Span, unmapFile } from "../native/memory.ts";
+
+const KEPT_FILES = 32;
+
+interface Mapping {
+  span: Span;
+  descriptor: number;
+  writable: boolean;
+  users: number;
+  wasUsed: boolean;
+  isKept: boolean;
+}
+
+/** A mapping pins its inode, so these numbers cannot come to mean another file. */
+function identity({ dev, ino, size }: BigIntStats): string {
+  return `${dev} ${ino} ${size}`;
+}
+
+/** `name` is the parameter that gave the path. */
+export function fileError(name: string, path: string, cause: unknown): Error {
+  if (!["ENOENT", "ENOTDIR", "EISDIR", "ENAMETOOLONG", "ELOOP"].includes(errorCode(cause) ?? "")) {
+    return systemError(`cannot open ${path}`, cause);
+  }
+  return usageError(`${name} is ${quote(path)}, which cannot be opened: ${systemReason(cause)}`);
+}
+
+export class MappedFiles {
+  /** The least recently used first. */
+  readonly #kept = new Map<string, Mapping>();
+  #sweeper: Timer | undefined;
+
+  /** The whole file, until the arena is released. */
+  map(name: string, path: string, writable: boolean, arena: Arena): Span {
+    let mapping: Mapping;
+    try {
+      mapping = this.#find(name, path, writable);
+    } catch (cause) {
+      throw errorCode(cause) ? fileError(name, path, cause) : cause;
+    }
+    mapping.users++;
+    mapping.wasUsed = true;
+    arena.defer(() => {
+      mapping.users--;
+      this.#disposeIfUnused(mapping);
+    });
+    this.#sweeper ??= setInterval(() => this.#sweep(), KEEP_FILES_MILLISECONDS / 2).unref();
+    return mapping.span;
+  }
+
+  #find(name: string, path: string, writable: boolean): Mapping {
+    const found = statSync(path, { bigint: true });
+    if (!found.isFile()) throw usageError(`${name} is ${quote(path)}; expected a regular file`);
+    const key = identity(found);
+    const kept = this.#kept.get(key);
+    if (kept && (kept.writable || !writable) && kept.span.backing?.path === path) {
+      this.#kept.delete(key);
+      this.#kept.set(key, kept);
+      return kept;
+    }
+    this.#forget(key);
+    if (this.#kept.size >= KEPT_FILES) this.#forget(this.#kept.keys().next().value ?? "");
+
+    const descriptor = openSync(path, (writable ? constants.O_RDWR : constants.O_RDONLY) | constants.O_NONBLOCK);
+    try {
+      const opened = fstatSync(descriptor, { bigint: true });
+      const span = mapFile(path, descriptor, Number(opened.size), writable);
+      const mapping = { span, descriptor, writable, users: 0, wasUsed: true, isKept: true };
+      this.#forget(identity(opened));
+      this.#kept.set(identity(opened), mapping);
+      return mapping;
+    } catch (cause) {
+      closeSync(descriptor);
+      throw cause;
+    }
+  }
+
+  #forget(key: string): void {
+    const mapping = this.#kept.get(key);
+    if (!mapping) return;
+    this.#kept.delete(key);
+    mapping.isKept = false;
+    this.#disposeIfUnused(mapping);
+  }
+
+  #disposeIfUnused({ isKept, users, span, descriptor }: Mapping): void {
+    if (isKept || users > 0) return;
+    unmapFile(span);
+    closeSync(descriptor);
+  }
+
+  #sweep(): void {
+    for (const [key, mapping] of this.#kept) {
+      if (!mapping.wasUsed) this.#forget(key);
+      mapping.wasUsed = false;
+    }
+    if (this.#kept.size > 0) return;
+    clearInterval(this.#sweeper);
+    this.#sweeper = undefined;
+  }
+
+  /** For a command's files: a script may run or unmount what it has just written. */
+  forgetAll(): void {
+    for (const key of this.#kept.keys()) this.#forget(key);
+  }
+}

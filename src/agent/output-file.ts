@@ -1,0 +1,129 @@
+/** A file that takes a call's result. */
+import { closeSync, fchmodSync, openSync, realpathSync, renameSync, rmSync, type Stats, statSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { MusterError, quote, systemError, usageError } from "../errors.ts";
+import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
+import { randomHex } from "../rendezvous/formation/protocol.ts";
+import { DTYPE_BYTES } from "../values/dtypes.ts";
+import {
+  type ArrayFormat,
+  checkNpyType,
+  elementCount,
+  hasNpyMagic,
+  isNpyPath,
+  LONGEST_HEADER_BYTES,
+  readNpyHeader,
+  writeNpyHeader,
+} from "../values/npy.ts";
+import { selectRange } from "./arrays.ts";
+import { fileError } from "./mapped-files.ts";
+import { jsonOutcome, type Outcome, type Request } from "./request.ts";
+
+/** The format of a result of so many bytes, where the caller's input says what its elements are. */
+export type FormatFor = (bytes: number) => ArrayFormat | undefined;
+
+/** The format of an array made of rows of this format. */
+export function stackOf(row: ArrayFormat | undefined): FormatFor {
+  return (bytes) => {
+    const rowBytes = row ? elementCount(row.shape) * DTYPE_BYTES[row.dtype] : 0;
+    return row && { ...row, shape: [rowBytes === 0 ? 0 : bytes / rowBytes, ...row.shape] };
+  };
+}
+
+/**
+ * A client of the socket may have the file mapped, so one that exists is filled in place. Otherwise the result goes to
+ * a draft beside it, which takes its name only when it is whole.
+ */
+export class OutputFile {
+  readonly #request: Request;
+  readonly #parameter: "file" | "out";
+  readonly #path: string;
+  readonly #inPlace: Span | undefined;
+  #draft: { path: string; descriptor: number; target: string } | undefined;
+  #bytes = 0;
+
+  /** Finds out now whether the file can be written, before any rank has been told of this call. */
+  constructor(request: Request, parameter: "file" | "out") {
+    this.#request = request;
+    this.#parameter = parameter;
+    this.#path = request.params[parameter] ?? "";
+    const name = request.spell(parameter);
+    try {
+      const existing = statSync(this.#path, { throwIfNoEntry: false });
+      if (existing && !existing.isFile()) throw usageError(`${name} is ${quote(this.#path)}; expected a regular file`);
+      if (this.#hasRange || (existing && (existing.nlink === 0 || (!request.client.isShell && existing.size > 0)))) {
+        this.#inPlace = request.agent.files.map(name, this.#path, true, request.arena);
+      } else {
+        this.#openDraft(existing);
+      }
+    } catch (cause) {
+      throw cause instanceof MusterError ? cause : fileError(name, this.#path, cause);
+    }
+  }
+
+  /** `offset` and `count` are about `file`. */
+  get #hasRange(): boolean {
+    const { offset, count } = this.#request.params;
+    return this.#parameter === "file" && (offset !== undefined || count !== undefined);
+  }
+
+  #openDraft(existing: Stats | undefined): { descriptor: number } {
+    const target = existing ? realpathSync(this.#path) : this.#path;
+    const path = join(dirname(target), `.muster-${randomHex(8)}`);
+    const descriptor = openSync(path, "wx+");
+    this.#draft = { path, descriptor, target };
+    this.#request.arena.defer(() => {
+      closeSync(descriptor);
+      rmSync(path, { force: true });
+    });
+    if (existing) fchmodSync(descriptor, existing.mode & 0o7777);
+    return this.#draft;
+  }
+
+  /** Refuses early what the file's name rules out. */
+  expect(format: ArrayFormat | undefined): this {
+    if (format && isNpyPath(this.#path)) checkNpyType(format.dtype, quote(this.#path));
+    return this;
+  }
+
+  #placeFor(whole: Span, bytes: number, asArray: boolean): Span | undefined {
+    if (this.#hasRange) return selectRange(this.#request, this.#path, whole);
+    const start = asArray ? whole.slice(0, Math.min(whole.length, LONGEST_HEADER_BYTES)).bytes() : undefined;
+    if (start && hasNpyMagic(start)) {
+      const room = whole.slice(readNpyHeader(start, quote(this.#path)).dataOffset);
+      return room.length === bytes ? room : undefined;
+    }
+    return start || (whole.length === 0 && bytes > 0) ? undefined : whole;
+  }
+
+  /** The room for a result of so many bytes. */
+  room(bytes: number, format?: ArrayFormat): Span {
+    const header = format && isNpyPath(this.#path) ? writeNpyHeader(format) : Buffer.alloc(0);
+    this.#bytes = bytes;
+    const place = this.#inPlace && this.#placeFor(this.#inPlace, bytes, header.length > 0);
+    if (place && place.length < bytes) {
+      const message = `${quote(this.#path)} has room for ${place.length} bytes, but the result has ${bytes}`;
+      throw new MusterError("mismatch", message);
+    }
+    if (place) return place.slice(0, bytes);
+
+    const isNameless = this.#inPlace && statSync(this.#path).nlink === 0;
+    const descriptor = isNameless
+      ? this.#inPlace?.backing?.descriptor
+      : (this.#draft ?? this.#openDraft(statSync(this.#path))).descriptor;
+    reserve(this.#path, descriptor ?? -1, header.length + bytes);
+    const whole = mapFile(this.#path, descriptor ?? -1, header.length + bytes, true);
+    this.#request.arena.defer(() => unmapFile(whole));
+    whole.fill(Span.of(header));
+    return whole.slice(header.length);
+  }
+
+  commit(extra: object = {}): Outcome {
+    try {
+      if (this.#draft) renameSync(this.#draft.path, this.#draft.target);
+    } catch (cause) {
+      throw systemError(`cannot write ${this.#path}`, cause);
+    }
+    return jsonOutcome({ bytes: this.#bytes, ...extra }, "");
+  }
+}

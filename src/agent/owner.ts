@@ -1,0 +1,67 @@
+/** Which process an agent lives and ends with, and where a command looks for its agent. */
+import { readFileSync, readlinkSync } from "node:fs";
+import type { Role } from "../identity/types.ts";
+import { type Environment, type Flags, readSetting } from "../parse.ts";
+import { nameProcess, type ProcessInfo, type ProcessName, processInfo, processTag } from "../processes.ts";
+
+const SHELL = /^(r?ba|da|a|z|m?k|pdk|ya|t?c|fi|po)?sh(93)?(-[\d.]+|-static)?$|^busybox$/;
+/** Programs that run a command as their child and add nothing to who it is. */
+const WRAPPER = /^(timeout|time|xargs|flock|setsid|strace|ltrace|sudo|coreutils)$/;
+
+function programOf({ pid }: ProcessInfo): string {
+  try {
+    return readlinkSync(`/proc/${pid}/exe`).replace(/^.*\/| \(deleted\)$/g, "");
+  } catch {
+    return "";
+  }
+}
+
+/** This process, then its parent, and so on up. */
+export function* lineage(): Generator<ProcessInfo> {
+  for (let info = processInfo(process.pid); info; info = processInfo(info.parent)) yield info;
+}
+
+function startedWith({ pid }: ProcessInfo, assignments: string[]): boolean {
+  try {
+    const environment = `\0${readFileSync(`/proc/${pid}/environ`, "utf8")}`;
+    return assignments.every((assignment) => environment.includes(`\0${assignment}\0`));
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * The outermost process that started with this rank's identity; or, if that is no shell but its parent is, that parent,
+ * past forked subshells. With `outlive`, never this process itself, for a command whose whole point is the agent.
+ */
+export function findOwner(role: Role, env: Environment, outlive: boolean): ProcessName {
+  const chain = [...lineage()];
+  const at = (index: number): ProcessInfo | undefined => chain[index];
+  const is = (kind: RegExp, index: number): boolean =>
+    index < chain.length && kind.test(programOf(chain[index] as ProcessInfo));
+  const assignments = role.variables.map((name) => `${name}=${env[name]}`);
+  let outermost = 0;
+  while (assignments.length > 0 && at(outermost + 1) && startedWith(at(outermost + 1) as ProcessInfo, assignments))
+    outermost++;
+  if (is(SHELL, outermost)) return at(outermost) as ProcessInfo;
+
+  let parent = outermost + 1;
+  while (is(WRAPPER, parent)) parent++;
+  if (is(SHELL, parent)) {
+    while (at(parent)?.isFork && is(SHELL, parent + 1)) parent++;
+    return at(parent) as ProcessInfo;
+  }
+  const isFleeting = outermost === 0 || chain.slice(1, outermost + 1).every((info) => WRAPPER.test(programOf(info)));
+  return at(outlive && isFleeting ? parent : outermost) ?? nameProcess(process.ppid || process.pid);
+}
+
+/** Two commands share an agent only if they are the same rank of the same job. */
+export function agentKey(role: Role, env: Environment, flags: Flags): string {
+  const rendezvous = readSetting(flags, "rendezvous", env, "MUSTER_RENDEZVOUS")?.text.replace(/^file:\/\/|\/+$/g, "");
+  const { source, index, workerNum, serverNum, job } = role;
+  return Bun.hash(JSON.stringify([source, role.role, index, workerNum, serverNum, job, rendezvous])).toString(36);
+}
+
+export function socketName(owner: ProcessName, key: string): string {
+  return `agent-${processTag(owner)}-${key}`;
+}

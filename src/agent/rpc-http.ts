@@ -1,0 +1,35 @@
+/** The same JSON-RPC as `POST /`, for curl. */
+import { Hono } from "hono/tiny";
+import { LIMITS } from "../limits.ts";
+import { Arena } from "../native/memory.ts";
+import type { Agent } from "./agent.ts";
+import { answer, tooLongReply } from "./rpc.ts";
+
+const JSON_TYPE = { "Content-Type": "application/json" };
+
+async function readBody(request: Request): Promise<string | undefined> {
+  if (Number(request.headers.get("Content-Length")) > LIMITS.rpcLineBytes) return undefined;
+  const chunks: Uint8Array[] = [];
+  let length = 0;
+  for await (const chunk of request.body ?? []) {
+    length += chunk.length;
+    if (length > LIMITS.rpcLineBytes) return undefined;
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks).toString();
+}
+
+export function httpApp(agent: Agent): Hono {
+  const app = new Hono();
+  app.post("/", async (context) => {
+    const text = await readBody(context.req.raw);
+    if (text === undefined) return context.body(`${tooLongReply()}\n`, 413, JSON_TYPE);
+    const arena = new Arena();
+    const reply = await answer(agent, text, context.req.raw.signal, arena);
+    setImmediate(() => arena.release());
+    return reply === undefined ? context.body(null, 204) : context.body(`${reply}\n`, 200, JSON_TYPE);
+  });
+  app.all("/", (context) => context.text("POST a JSON-RPC request here\n", 405, { Allow: "POST" }));
+  app.onError((error, context) => context.text(`${error.message}\n`, 400));
+  return app;
+}

@@ -1,0 +1,70 @@
+/**
+ * How a command talks to its agent. It is internal: both are the same binary. Values are bytes of any length, which
+ * JSON-RPC would have to encode and hold in one line, so this has frames: a type, a length and that many bytes. The
+ * first type is 0, which no JSON-RPC message starts with.
+ */
+import type { MethodName } from "../methods/table.ts";
+
+export const SHELL_VERSION = 1;
+
+export const FRAME = {
+  request: 0,
+  wantInput: 1,
+  input: 2,
+  inputEnd: 3,
+  output: 4,
+  note: 5,
+  progress: 6,
+  end: 7,
+} as const;
+
+const HEAD_BYTES = 5;
+
+export interface ShellRequest {
+  version: number;
+  method: MethodName;
+  params: Record<string, unknown>;
+  /** The values given as arguments, a character a byte. */
+  operands: string[];
+  /** The value is the command's to stream, if it is asked for. */
+  streams: boolean;
+  json: boolean;
+  /** The command's role and rank, where an agent that it was only pointed to could be another rank's. */
+  identity?: string;
+}
+
+export function identityOf({ role, rank, size }: { role: string; rank: number; size: number }): string {
+  return `${role} ${rank} of ${size}`;
+}
+
+export function frame(type: number, payload: Uint8Array | string = ""): Buffer {
+  const bytes = typeof payload === "string" ? Buffer.from(payload) : payload;
+  const whole = Buffer.allocUnsafe(HEAD_BYTES + bytes.length);
+  whole[0] = type;
+  whole.writeUInt32LE(bytes.length, 1);
+  whole.set(bytes, HEAD_BYTES);
+  return whole;
+}
+
+const LONGEST_FRAME_BYTES = 2 ** 26;
+
+/** Returns a function that takes the stream's chunks, and false if they are no frames. A payload lasts for its call. */
+export function frameReader(onFrame: (type: number, payload: Buffer) => void): (chunk: Buffer) => boolean {
+  let held: Buffer[] = [];
+  let heldBytes = 0;
+  let neededBytes = HEAD_BYTES;
+  return (chunk) => {
+    heldBytes += chunk.length;
+    if (heldBytes < neededBytes) return held.push(Buffer.from(chunk)) > 0;
+    let rest = held.length > 0 ? Buffer.concat([...held, chunk]) : chunk;
+    for (;;) {
+      neededBytes = HEAD_BYTES + (rest.length < HEAD_BYTES ? 0 : rest.readUInt32LE(1));
+      if (rest.length < neededBytes) break;
+      onFrame(rest[0] ?? 0, rest.subarray(HEAD_BYTES, neededBytes));
+      rest = rest.subarray(neededBytes);
+    }
+    held = rest.length > 0 ? [Buffer.from(rest)] : [];
+    heldBytes = rest.length;
+    return neededBytes <= LONGEST_FRAME_BYTES;
+  };
+}

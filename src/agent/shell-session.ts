@@ -1,0 +1,159 @@
+/** The agent's side of one command: it takes the request and any input, and sends back what to print. */
+import { MusterError, toMusterError, usageError } from "../errors.ts";
+import type { Value } from "../group/values.ts";
+import { METHODS } from "../methods/table.ts";
+import { Arena, Span } from "../native/memory.ts";
+import { fromText } from "../values/operands.ts";
+import type { Agent } from "./agent.ts";
+import type { Connection } from "./connection.ts";
+import { outcomeToJson } from "./json-values.ts";
+import type { Client, Inputs, Outcome } from "./request.ts";
+import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
+
+const OUTPUT_BYTES = 2 ** 17;
+/** Numbers and lists are parsed as one string. */
+const TEXT_INPUT_BYTES = 2 ** 28;
+const NEWLINE = Span.of("\n");
+
+function endsInNewline({ data }: Value): boolean {
+  return data.length > 0 && data.slice(data.length - 1).bytes()[0] === 10;
+}
+
+function toPrint(outcome: Outcome, json: boolean): Span[] {
+  if (!outcome) return [];
+  if (json) return [Span.of(outcomeToJson(outcome)), NEWLINE];
+  if ("plain" in outcome) return [Span.of(outcome.plain)];
+  if ("values" in outcome)
+    return outcome.values.flatMap((value) => (endsInNewline(value) ? [value.data] : [value.data, NEWLINE]));
+  const { form, data } = outcome.value;
+  return form === "text" || form === "json" ? [data, NEWLINE] : [data];
+}
+
+function textValue(latin1: string): Value {
+  return { form: "text", data: Span.of(Buffer.from(latin1, "latin1")) };
+}
+
+export class ShellSession {
+  readonly #arena = new Arena();
+  readonly #read = frameReader((type, payload) => this.#onFrame(type, payload));
+  #input: (PromiseWithResolvers<Span> & { append: (bytes: Uint8Array) => Span; all: Span }) | undefined;
+
+  constructor(
+    readonly agent: Agent,
+    readonly connection: Connection,
+  ) {}
+
+  onData(chunk: Buffer): void {
+    if (!this.#read(chunk)) this.connection.socket.terminate();
+  }
+
+  onEnd(): void {
+    this.connection.socket.terminate();
+  }
+
+  #onFrame(type: number, payload: Buffer): void {
+    const input = this.#input;
+    try {
+      if (type === FRAME.request) void this.#serve(payload.toString());
+      else if (type === FRAME.input && input) input.all = input.append(payload);
+      else if (type === FRAME.inputEnd) input?.resolve(input.all);
+    } catch (cause) {
+      this.#input = undefined;
+      input?.reject(cause);
+    }
+  }
+
+  #stream(): Promise<Span> {
+    const input = { ...Promise.withResolvers<Span>(), append: this.#arena.accumulator(), all: Span.empty };
+    const { signal } = this.connection;
+    const abandon = (): void => input.reject(new MusterError("system", "the command ended before its input did"));
+    this.#input = input;
+    if (signal.aborted) abandon();
+    // After the call's own listener, which fails the world if that is due.
+    signal.addEventListener("abort", () => setImmediate(abandon));
+    void this.connection.write(frame(FRAME.wantInput));
+    return input.promise;
+  }
+
+  async #streamText(encoding: BufferEncoding): Promise<string> {
+    const data = await this.#stream();
+    if (data.length > TEXT_INPUT_BYTES)
+      throw usageError(`standard input has ${data.length} bytes; past ${TEXT_INPUT_BYTES}, use --file`);
+    return data.bytes().toString(encoding);
+  }
+
+  #inputs({ method, operands, streams }: ShellRequest): Inputs {
+    return {
+      given: streams || operands.length > 0,
+      one: async () => {
+        if (operands.length > 1)
+          throw usageError(
+            `${method} takes one value, but was given ${operands.length}; quote a value with blanks in it`,
+          );
+        return streams ? { form: "raw", data: await this.#stream() } : textValue(operands[0] ?? "");
+      },
+      many: async () => {
+        if (!streams) return operands.map(textValue);
+        const lines = (await this.#streamText("latin1")).replace(/^\xEF\xBB\xBF/, "").split(/\r?\n/);
+        return lines.filter((line) => /[^ \t\r]/.test(line)).map(textValue);
+      },
+      numbers: async () => {
+        if (streams) return fromText([await this.#streamText("utf8")], "standard input");
+        return fromText(
+          operands.map((operand) => Buffer.from(operand, "latin1").toString()),
+          "a value",
+        );
+      },
+    };
+  }
+
+  async #print(spans: Span[]): Promise<void> {
+    for (const span of spans) {
+      for (let start = 0; start < span.length && !this.connection.signal.aborted; start += OUTPUT_BYTES) {
+        const piece = span.slice(start, Math.min(start + OUTPUT_BYTES, span.length));
+        await this.connection.write(frame(FRAME.output, piece.bytes()));
+      }
+    }
+  }
+
+  #check(request: ShellRequest): void {
+    const { socketPath, role } = this.agent;
+    if (request.version !== SHELL_VERSION || !Object.hasOwn(METHODS, request.method)) {
+      throw new MusterError(
+        "mismatch",
+        `the agent at ${socketPath} is from another version of muster than this command`,
+      );
+    }
+    if (request.identity && request.identity !== identityOf(role)) {
+      throw usageError(
+        `MUSTER_SOCKET names the agent of ${identityOf(role)}, but this process is ${request.identity}; unset it`,
+      );
+    }
+  }
+
+  async #serve(text: string): Promise<void> {
+    const { connection } = this;
+    let ending = "";
+    try {
+      const request = JSON.parse(text) as ShellRequest;
+      this.#check(request);
+      const client: Client = {
+        isShell: true,
+        signal: connection.signal,
+        arena: this.#arena,
+        inputs: () => this.#inputs(request),
+        note: (message) => void connection.write(frame(FRAME.note, message)),
+        progress: (done, total) => void connection.write(frame(FRAME.progress, `${done} ${total}`)),
+      };
+      await this.agent.call(request.method, request.params, client, (outcome) =>
+        this.#print(toPrint(outcome, request.json)),
+      );
+    } catch (cause) {
+      ending = JSON.stringify(toMusterError(cause));
+    }
+    this.#input = undefined;
+    // By the time that the command ends, its drafts are gone and its files are let go of.
+    this.#arena.release();
+    void connection.write(frame(FRAME.end, ending));
+  }
+}

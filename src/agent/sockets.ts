@@ -1,0 +1,110 @@
+/** The agent's two sockets. */
+import { closeSync, lstatSync, openSync, rmSync } from "node:fs";
+import type { Socket } from "bun";
+import { MusterError, systemError } from "../errors.ts";
+import { ERRNO } from "../native/errno.ts";
+import { hasHungUp } from "../native/lifetime.ts";
+import { lockRange } from "../native/memory.ts";
+import type { Agent } from "./agent.ts";
+import { Connection } from "./connection.ts";
+import { RpcLines } from "./rpc-lines.ts";
+import { FRAME } from "./shell-protocol.ts";
+import { ShellSession } from "./shell-session.ts";
+
+const HANG_UP_POLL_MILLISECONDS = 100;
+
+interface State {
+  connection: Connection;
+  reader?: RpcLines | ShellSession;
+  poller?: Timer;
+}
+
+/** Takes the lock that makes this the path's only agent. The kernel drops it however the process ends. */
+export function claimPath(path: string): boolean {
+  try {
+    const descriptor = openSync(`${path}.lock`, "w", 0o600);
+    if (lockRange(descriptor, 0, 0, true) !== -ERRNO.EAGAIN) return true;
+    closeSync(descriptor);
+    return false;
+  } catch (cause) {
+    throw systemError(`cannot make a socket at ${path}`, cause);
+  }
+}
+
+function removeSocket(path: string): void {
+  const found = lstatSync(path, { throwIfNoEntry: false });
+  if (found && !found.isSocket()) throw new MusterError("system", `cannot make a socket at ${path}: a file is there`);
+  rmSync(path, { force: true });
+}
+
+/** The end of a client's writing looks the same whether or not it is still there to read. */
+function watchHalfClosed(socket: Socket<State>): void {
+  const check = (): void => {
+    if (hasHungUp((socket as unknown as { fd: number }).fd)) socket.terminate();
+  };
+  socket.data.poller = setInterval(check, HANG_UP_POLL_MILLISECONDS);
+  check();
+}
+
+function listenForLines(agent: Agent, unix: string): void {
+  Bun.listen<State>({
+    unix,
+    allowHalfOpen: true,
+    socket: {
+      open(socket) {
+        socket.data = { connection: new Connection(socket) };
+      },
+      data({ data: state }, chunk) {
+        state.reader ??= new (chunk[0] === FRAME.request ? ShellSession : RpcLines)(agent, state.connection);
+        state.reader.onData(chunk);
+      },
+      drain: (socket) => socket.data.connection.onDrain(),
+      end(socket) {
+        if (!socket.data.reader) return void socket.end();
+        watchHalfClosed(socket);
+        socket.data.reader.onEnd();
+      },
+      close({ data: state }) {
+        clearInterval(state.poller);
+        state.connection.onClose();
+      },
+      error: (socket) => socket.terminate(),
+    },
+  });
+}
+
+function listenForHttp(agent: Agent, unix: string): void {
+  let app: Promise<{ fetch(request: Request): Response | Promise<Response> }> | undefined;
+  Bun.serve({
+    unix,
+    maxRequestBodySize: Number.MAX_SAFE_INTEGER,
+    async fetch(request, server) {
+      // A call may wait for as long as its peers take.
+      server.timeout(request, 0);
+      app ??= import("./rpc-http.ts").then(({ httpApp }) => httpApp(agent));
+      return (await app).fetch(request);
+    },
+  });
+}
+
+/** Returns the function that takes the sockets' names away again. */
+export function listen(agent: Agent): () => void {
+  const path = agent.socketPath;
+  const mask = process.umask(0o177);
+  try {
+    removeSocket(`${path}.http`);
+    removeSocket(path);
+    listenForHttp(agent, `${path}.http`);
+    listenForLines(agent, path);
+  } catch (cause) {
+    rmSync(`${path}.lock`, { force: true });
+    throw cause instanceof MusterError ? cause : systemError(`cannot listen on ${path}`, cause);
+  } finally {
+    process.umask(mask);
+  }
+  let isListed = true;
+  return () => {
+    if (isListed) for (const suffix of ["", ".http", ".lock"]) rmSync(path + suffix, { force: true });
+    isListed = false;
+  };
+}

@@ -1,0 +1,141 @@
+/** A rank's worlds, each made on first use, and how each finds its peers. */
+import { Activity } from "../group/activity.ts";
+import type { Group } from "../group/group.ts";
+import type { Settings } from "../group/settings.ts";
+import { World, type WorldPlan } from "../group/world.ts";
+import type { Role, RoleWorld, Seat, WorldName } from "../identity/types.ts";
+import { ownWorld, requireWholeJob, seatIn } from "../identity/worlds.ts";
+import { openStore } from "../rendezvous/open-store.ts";
+import type { StoreOptions } from "../rendezvous/store.ts";
+import type { Venue } from "../rendezvous/venue.ts";
+import { type AddressQuestion, probeAddresses } from "./address.ts";
+import { type InnerQuestion, type InnerWorldName, innerMembers, Summons, summon } from "./inner-worlds.ts";
+
+export interface Situation {
+  role: Role;
+  settings(): Settings;
+  venue(world: RoleWorld): Venue;
+}
+
+function isInner(name: WorldName): name is InnerWorldName {
+  return name === "node" || name === "leaders";
+}
+
+/** Whether this rank serves an HTTP store. The venue's host may turn out to be another rank's than rank 0's. */
+function hosting(role: Role, world: RoleWorld, seat: Seat, venue: Venue): Omit<StoreOptions, "token"> {
+  if (venue.kind !== "http") return { host: seat.rank === 0 ? "yes" : "no" };
+  if (venue.paddle) {
+    if (role.role !== "server" || role.rank !== 0) return { host: "no" };
+    return { host: "yes", awaitWorld: world === "server" && role.workerNum > 0 ? "worker" : undefined };
+  }
+  if (seat.rank === (venue.hostRank ?? 0)) return { host: "yes" };
+  const mayBeThere = venue.configured ? role.rank === 0 : venue.hostRank === undefined && role.localRank === 0;
+  return { host: mayBeThere ? "if-local" : "no" };
+}
+
+function hostOfEndpoint(endpoint: string | undefined): string | undefined {
+  return endpoint?.replace(/:[^:]*$/, "");
+}
+
+/** Only where the environment says so for certain. */
+function knownHost({ paddle, workerNum, hosts, size, role }: Role, world: RoleWorld, rank: number): string | undefined {
+  const serverRank = world === "server" ? rank : rank - workerNum;
+  if (paddle)
+    return hostOfEndpoint(serverRank >= 0 ? paddle.serverEndpoints[serverRank] : paddle.workerEndpoints[rank]);
+  if (world !== role) return undefined;
+  return hosts?.length === 1 ? hosts[0] : hosts?.length === size ? hosts[rank] : undefined;
+}
+
+export class Worlds {
+  readonly #situation: Situation;
+  readonly #activity = new Activity();
+  readonly #worlds = new Map<WorldName, World>();
+  readonly #summonses = new Map<InnerWorldName, Summons>();
+
+  constructor(situation: Situation) {
+    this.#situation = situation;
+  }
+
+  /** Throws for a world that this process does not belong to. */
+  get(name: WorldName = ownWorld(this.#situation.role)): World {
+    let world = this.#worlds.get(name);
+    if (!world) {
+      requireWholeJob(this.#situation.role);
+      world = isInner(name) ? this.#makeInner(name) : this.#makeOuter(name);
+      this.#worlds.set(name, world);
+    }
+    return world;
+  }
+
+  started(name: WorldName): World | undefined {
+    return this.#worlds.get(name);
+  }
+
+  knownSeat(name: WorldName = ownWorld(this.#situation.role)): Seat | undefined {
+    return isInner(name) ? this.get(name).formed?.group : seatIn(this.#situation.role, name);
+  }
+
+  #makeOuter(name: RoleWorld): World {
+    const { role } = this.#situation;
+    const seat = seatIn(role, name);
+    const settings = this.#situation.settings();
+    const venue = this.#situation.venue(name);
+    const isPaddles = venue.kind === "http" && venue.paddle;
+    // Server 0 serves Paddle's store until the workers have formed, so they do that first, as under Paddle.
+    const first = isPaddles && name === "all" ? this.get() : undefined;
+    const prepare = async (): Promise<WorldPlan> => {
+      await first?.form();
+      const options = { ...hosting(role, name, seat, venue), token: settings.token };
+      const needsStore = seat.size > 1 || (isPaddles && (name === "worker" || options.awaitWorld !== undefined));
+      return {
+        ...seat,
+        settings,
+        oneHost: seat.size === 1 || (venue.kind === "file" && venue.local),
+        store: needsStore ? await openStore(venue, options) : undefined,
+        advice: venue.advice,
+        hostOf: (rank) => knownHost(role, name, rank),
+      };
+    };
+    return this.#answering(new World(name, this.#activity, prepare, first));
+  }
+
+  #summons(group: Group, name: InnerWorldName): Summons {
+    const summons = this.#summonses.get(name) ?? new Summons(group, name);
+    this.#summonses.set(name, summons);
+    return summons;
+  }
+
+  #makeInner(name: InnerWorldName): World {
+    const parent = this.get();
+    const prepare = async (): Promise<WorldPlan> => {
+      const { group } = await parent.form();
+      const members = innerMembers(group, name);
+      return {
+        rank: members.indexOf(group.rank),
+        size: members.length,
+        settings: { ...this.#situation.settings(), ...(name === "node" && { ports: undefined }) },
+        oneHost: name === "node" || members.length === 1,
+        store: members.length > 1 ? this.#summons(group, name) : undefined,
+        hostOf: (rank) => group.table.cards[members[rank] ?? 0]?.host,
+      };
+    };
+    return this.#answering(new World(name, this.#activity, prepare, parent));
+  }
+
+  #answering(world: World): World {
+    world.onAgentQuestion = async (question: InnerQuestion | AddressQuestion) => {
+      const { group } = await world.form();
+      if (question.topic === "address") return probeAddresses(group, question);
+      const inner = this.get(question.world);
+      if (question.topic === "summons") this.#summons(group, question.world).receive(question.entry);
+      inner.form().catch(() => {});
+      if (question.topic === "convene") return { failure: inner.failure };
+      return summon(group, question.world, question.entry, question.onward);
+    };
+    return world;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#worlds.values()].map((world) => world.close()));
+  }
+}

@@ -1,0 +1,71 @@
+/** A command's side of the conversation with its agent. */
+import { Connection } from "../agent/connection.ts";
+import { FRAME, frame, frameReader, SHELL_VERSION, type ShellRequest } from "../agent/shell-protocol.ts";
+import { type Failure, MusterError } from "../errors.ts";
+import { warn } from "./output.ts";
+
+export interface Conversation {
+  /** Takes what is to be printed. The bytes last only for the call. */
+  output(bytes: Buffer): void;
+  /** Gives the value, if the agent asks for it. */
+  input?(): AsyncIterable<Uint8Array>;
+  progress?(done: number, total: number): void;
+}
+
+export class AgentLink {
+  /** Who this command is, for the agent to check. */
+  identity: string | undefined;
+  #connection: Connection | undefined;
+  #onData: (chunk: Buffer) => void = () => {};
+  readonly #ended = Promise.withResolvers<void>();
+
+  private constructor(readonly path: string) {}
+
+  static async open(path: string): Promise<AgentLink> {
+    const link = new AgentLink(path);
+    const socket = await Bun.connect({
+      unix: path,
+      socket: {
+        data: (_, chunk) => link.#onData(chunk),
+        drain: () => link.#connection?.onDrain(),
+        close: () => link.#onClose(),
+      },
+    });
+    link.#connection = new Connection(socket);
+    link.#ended.promise.catch(() => {});
+    return link;
+  }
+
+  #onClose(): void {
+    this.#connection?.onClose();
+    this.#ended.reject(new MusterError("peer_lost", `this rank's agent, at ${this.path}, has died or left`));
+  }
+
+  async #sendInput(chunks: AsyncIterable<Uint8Array>): Promise<void> {
+    for await (const chunk of chunks) await this.#connection?.write(frame(FRAME.input, chunk));
+    await this.#connection?.write(frame(FRAME.inputEnd));
+  }
+
+  /** One call for each link. Resolves when all of the result has been given to `output`. */
+  call(request: Omit<ShellRequest, "version">, { output, input, progress }: Conversation): Promise<void> {
+    const { promise, resolve, reject } = this.#ended;
+    const read = frameReader((type, payload) => {
+      if (type === FRAME.output) output(payload);
+      else if (type === FRAME.note) warn(payload.toString());
+      else if (type === FRAME.progress) progress?.(...(payload.toString().split(" ").map(Number) as [number, number]));
+      else if (type === FRAME.wantInput && input) this.#sendInput(input()).catch(reject);
+      else if (type === FRAME.end && payload.length === 0) resolve();
+      else if (type === FRAME.end) reject(MusterError.from(JSON.parse(payload.toString()) as Failure));
+    });
+    this.#onData = (chunk) => {
+      try {
+        if (!read(chunk)) throw new MusterError("system", `what answers at ${this.path} is no muster agent`);
+      } catch (cause) {
+        reject(cause);
+      }
+    };
+    const message: ShellRequest = { ...request, version: SHELL_VERSION, identity: this.identity };
+    void this.#connection?.write(frame(FRAME.request, JSON.stringify(message)));
+    return promise;
+  }
+}

@@ -1,0 +1,43 @@
+import { join, resolve } from "node:path";
+import { agentKey, findOwner, socketName } from "../agent/owner.ts";
+import { serve } from "../agent/serve.ts";
+import { sweep } from "../agent/sweep.ts";
+import { usageError } from "../errors.ts";
+import { effectiveEnvironment } from "../identity/launcher-mark.ts";
+import { resolveRole } from "../identity/role.ts";
+import type { Role } from "../identity/types.ts";
+import { closeStandardOutput } from "../native/lifetime.ts";
+import { readVariable } from "../parse.ts";
+import { runtimeDirectory } from "../runtime-directory.ts";
+import type { Command, Invocation } from "./command.ts";
+import { HANDOVER, readOwner } from "./find-agent.ts";
+import { print } from "./output.ts";
+
+function run({ env, flags }: Invocation): Promise<number> {
+  const handedOver = env[HANDOVER];
+  const role: Role = handedOver ? { ...resolveRole(env, flags), ...JSON.parse(handedOver) } : resolveRole(env, flags);
+  const named = readVariable(handedOver ? env : effectiveEnvironment(env), "MUSTER_SOCKET")?.text;
+  const isProvided = role.launched && named !== undefined && !handedOver;
+  const owner = readOwner(flags) ?? (isProvided ? undefined : findOwner(role, env, true));
+  const socketPath =
+    named === undefined && owner
+      ? join(runtimeDirectory(env), socketName(owner, agentKey(role, env, flags)))
+      : resolve(named ?? "");
+  if (!serve({ role, env, flags, socketPath, isProvided }, owner)) {
+    // Two commands of one rank started an agent at once. The other's will do for both.
+    if (handedOver) return Promise.resolve(0);
+    throw usageError(`an agent is already serving ${socketPath}; muster leave ends it`);
+  }
+  print(`${socketPath}\n`);
+  closeStandardOutput();
+  if (!isProvided || role.localRank === 0) sweep(env);
+  return new Promise(() => {});
+}
+
+export const agentCommand: Command = {
+  summary: "Run this rank's agent in the foreground",
+  details:
+    "Prints its socket's path when it is ready: $MUSTER_SOCKET, if that is set. Ends with its owner, or on leave.",
+  example: "MUSTER_SOCKET=/run/rank.sock muster agent",
+  run,
+};

@@ -1,0 +1,102 @@
+/** Makes a command of a method of the agent. */
+import { read } from "node:fs";
+import type { ShellRequest } from "../agent/shell-protocol.ts";
+import { errorCode, quote, systemError, usageError } from "../errors.ts";
+import { PARAMETERS, type ParameterName } from "../methods/parameters.ts";
+import { METHODS, type Method, type MethodName } from "../methods/table.ts";
+import { readSetting } from "../parse.ts";
+import type { AgentLink, Conversation } from "./agent-link.ts";
+import { operandBytes } from "./arguments.ts";
+import type { Command, Invocation } from "./command.ts";
+import { findAgent, type Intent } from "./find-agent.ts";
+import { print } from "./output.ts";
+
+const INPUT_BYTES = 2 ** 17;
+
+async function* standardInput(): AsyncGenerator<Uint8Array> {
+  const buffer = Buffer.allocUnsafe(INPUT_BYTES);
+  for (;;) {
+    const [error, length] = await new Promise<[Error | null, number]>((resolve) =>
+      read(0, buffer, 0, buffer.length, null, (error, length) => resolve([error, length])),
+    );
+    if (errorCode(error) === "EAGAIN") await Bun.sleep(1);
+    else if (error) throw systemError("cannot read standard input", error);
+    else if (length === 0) return;
+    else yield buffer.subarray(0, length);
+  }
+}
+
+/** The agent has another working directory and other descriptors. `..` is left for the kernel, which knows of links. */
+function pathForAgent(path: string): string {
+  const own = `/proc/${process.pid}/`;
+  if (!path.startsWith("/")) return `${process.cwd()}/${path}`;
+  return path
+    .replace(/^\/dev\/stdin$/, `${own}fd/0`)
+    .replace(/^\/dev\/fd\//, `${own}fd/`)
+    .replace(/^\/proc\/self\//, own);
+}
+
+function flagNames({ parameters }: Method): ParameterName[] {
+  return parameters.filter((name) => PARAMETERS[name].placeholder !== "");
+}
+
+export function shellRequest(name: MethodName, { env, flags, operands }: Invocation): Omit<ShellRequest, "version"> {
+  const method: Method = METHODS[name];
+  const params: Record<string, unknown> = {};
+  for (const parameter of [...flagNames(method), "world", "timeout"] as const) {
+    const setting = readSetting(flags, parameter, env, ...(parameter === "timeout" ? ["MUSTER_TIMEOUT"] : []));
+    if (!setting) continue;
+    const value = PARAMETERS[parameter].fromFlag(setting);
+    params[parameter] = parameter === "file" || parameter === "out" ? pathForAgent(value as string) : value;
+  }
+  const values = [...operands];
+  const { leading } = method;
+  if (leading && params[leading] === undefined && values.length > 0) {
+    const text = leading === "message" ? values.splice(0).join(" ") : (values.shift() as string);
+    params[leading] = PARAMETERS[leading].fromFlag({ name: PARAMETERS[leading].placeholder, text });
+  }
+  const lacking = method.required?.find((parameter) => params[parameter] === undefined);
+  if (lacking) throw usageError(`${name} needs ${lacking === leading ? "a RANK" : `--${lacking}`}: ${method.example}`);
+  if (values[0] !== undefined && !method.operands?.includes("VALUE")) {
+    throw usageError(`${name} has no use for ${quote(values[0])}; it takes ${method.operands}`);
+  }
+  const streams = values.includes("-");
+  if (streams && values.length > 1) throw usageError(`${name} takes values or -, for standard input, but not both`);
+  return { method: name, params, operands: streams ? [] : operandBytes(values), streams, json: flags.json === "true" };
+}
+
+export async function callAgent(
+  { env, flags }: Invocation,
+  request: Omit<ShellRequest, "version">,
+  conversation: Conversation,
+  intent: Intent = "use",
+): Promise<AgentLink | undefined> {
+  const link = await findAgent(env, flags, intent);
+  await link?.call(request, conversation);
+  return link;
+}
+
+/** The help and the flags of a method, around a way to run it. */
+export function describeMethod(name: MethodName, run: Command["run"]): Command {
+  const method: Method = METHODS[name];
+  const flags = flagNames(method).map((parameter) => {
+    const { placeholder, help } = PARAMETERS[parameter];
+    return { name: parameter, value: placeholder, help };
+  });
+  return {
+    summary: method.summary,
+    details: method.details,
+    example: method.example,
+    operands: method.operands,
+    flags,
+    run,
+  };
+}
+
+export function methodCommand(name: MethodName): Command {
+  return describeMethod(name, async (invocation) => {
+    const intent = name === "join" || name === "leave" ? name : "use";
+    await callAgent(invocation, shellRequest(name, invocation), { output: print, input: standardInput }, intent);
+    return 0;
+  });
+}

@@ -1,0 +1,156 @@
+/** Every parameter that a method can take: its schema, and how it is written as a flag. */
+import * as v from "valibot";
+import { badValue, quote, usageError } from "../errors.ts";
+import { WORLD_NAMES } from "../identity/types.ts";
+import { parseChoice, parseDuration, parseInteger, type Setting } from "../parse.ts";
+import { didYouMean } from "../suggest.ts";
+import { DTYPES, OPERATORS } from "../values/dtypes.ts";
+
+interface Parameter<Output> {
+  schema: v.GenericSchema<unknown, Output>;
+  /** What `rpc.discover` says of it. */
+  jsonSchema: object;
+  expected: string;
+  placeholder: string;
+  help: string;
+  fromFlag(setting: Setting): unknown;
+}
+
+function integer(placeholder: string, help: string, maximum = Number.MAX_SAFE_INTEGER): Parameter<number> {
+  return {
+    schema: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(maximum)),
+    jsonSchema: { type: "integer", minimum: 0, maximum },
+    expected: maximum === Number.MAX_SAFE_INTEGER ? "an integer of at least 0" : `an integer from 0 to ${maximum}`,
+    placeholder,
+    help,
+    fromFlag: (setting) => parseInteger(setting, 0, maximum),
+  };
+}
+
+function choice<const Word extends string>(
+  placeholder: string,
+  help: string,
+  words: readonly Word[],
+  aliases: Record<string, Word> = {},
+): Parameter<Word> {
+  const known = new Map(Object.entries(aliases));
+  const spell = (text: string): string => known.get(text.trim().toLowerCase()) ?? text.trim().toLowerCase();
+  return {
+    schema: v.pipe(v.string(), v.transform(spell), v.picklist(words)),
+    jsonSchema: { type: "string", enum: words },
+    expected: `one of ${words.join(", ")}`,
+    placeholder,
+    help,
+    fromFlag: ({ name, text }) => known.get(text.trim().toLowerCase()) ?? parseChoice({ name, text }, words),
+  };
+}
+
+function text(placeholder: string, help: string, pattern = /^/, expected = "a string"): Parameter<string> {
+  const fromFlag = (setting: Setting): string => {
+    if (!pattern.test(setting.text)) throw badValue(setting.name, setting.text, expected);
+    return setting.text;
+  };
+  return {
+    schema: v.pipe(v.string(), v.regex(pattern)),
+    jsonSchema: { type: "string" },
+    expected,
+    placeholder,
+    help,
+    fromFlag,
+  };
+}
+
+function path(help: string): Parameter<string> {
+  return text("PATH", help, /^[^\0]+$/, "a path");
+}
+
+function json<Output>(
+  help: string,
+  schema: v.GenericSchema<unknown, Output>,
+  jsonSchema: object,
+  expected: string,
+): Parameter<Output> {
+  return { schema, jsonSchema, expected, placeholder: "", help, fromFlag: ({ text }) => text };
+}
+
+const SIZE_UNITS = "KMG";
+
+/** `0,8,1K,1M`, in units of 1024. */
+function parseSizes({ name, text }: Setting): number[] {
+  return text.split(",").map((item) => {
+    const [, digits, unit = ""] = /^\s*(\d+)\s*(?:([KMG])i?)?B?\s*$/i.exec(item) ?? [];
+    const bytes = Number(digits) * 1024 ** (unit ? SIZE_UNITS.indexOf(unit.toUpperCase()) + 1 : 0);
+    if (!Number.isSafeInteger(bytes) || bytes % 4 !== 0)
+      throw badValue(name, item, "sizes such as 0,8,1K,1M, each a multiple of 4 bytes");
+    return bytes;
+  });
+}
+
+const timeout: Parameter<number> = {
+  schema: v.union([
+    v.pipe(v.number(), v.minValue(0)),
+    v.pipe(
+      v.string(),
+      v.transform((text) => parseDuration({ name: "timeout", text })),
+    ),
+  ]),
+  jsonSchema: { type: ["number", "string"] },
+  expected: "seconds, a time such as 90s or 5m, or none",
+  placeholder: "TIME",
+  help: "seconds, 90s, 5m or none",
+  fromFlag(setting) {
+    const seconds = parseDuration(setting);
+    return Number.isFinite(seconds) ? seconds : "none";
+  },
+};
+
+export const PARAMETERS = {
+  world: choice("NAME", "the world; by default this process's role", WORLD_NAMES),
+  timeout,
+  value: json("this rank's value", v.unknown(), {}, "any JSON"),
+  items: json("a list of values", v.array(v.unknown()), { type: "array" }, "an array"),
+  name: text("NAME", "a name that all ranks must agree on"),
+  message: text("MESSAGE", "what to tell the other ranks"),
+  op: choice("OP", "sum (default), min, max, product, mean, all or any", OPERATORS, { prod: "product", avg: "mean" }),
+  dtype: choice("TYPE", `the type of the elements: ${DTYPES.join(", ")}`, DTYPES),
+  root: integer("RANK", "the rank that gives or gets the result (default 0)"),
+  to: integer("RANK", "the rank that receives"),
+  from: integer("RANK", "the rank that sends"),
+  tag: integer("N", "matches a send with its recv (default 0)", 2 ** 32 - 1),
+  file: path("this rank's file, in place of values"),
+  out: path("the file for the result"),
+  offset: integer("BYTES", "where in the file the elements start"),
+  count: integer("N", "how many elements of the file to use (default: all)"),
+  sizes: {
+    ...json("bytes to time, such as 0,8,1K,1M; 0 is a barrier", v.array(v.number()), {}, "sizes"),
+    placeholder: "LIST",
+    fromFlag: parseSizes,
+  },
+  buffers: choice("KIND", "private (ordinary memory, the default) or shared (a mapped file)", ["private", "shared"]),
+  collective: choice("NAME", "allreduce (default), broadcast or allgather", ["allreduce", "broadcast", "allgather"]),
+} as const;
+
+export type ParameterName = keyof typeof PARAMETERS;
+export type Params = { [Name in ParameterName]?: v.InferOutput<(typeof PARAMETERS)[Name]["schema"]> };
+
+/** A null stands for a parameter that is left out, except as a value. */
+export function validate(method: string, allowed: readonly ParameterName[], given: Record<string, unknown>): Params {
+  const params: Record<string, unknown> = {};
+  for (const name in given) {
+    if (!allowed.includes(name as ParameterName)) {
+      throw usageError(
+        `${method} has no parameter ${quote(name)}${didYouMean(name, allowed) || `; it takes ${allowed.join(", ")}`}`,
+      );
+    }
+    const held = given[name];
+    if (name === "value") params.value = held;
+    if (name === "value" || held === null || held === undefined) continue;
+    const parameter = PARAMETERS[name as ParameterName];
+    const plain = typeof held === "object" && "rawJSON" in held ? Number(held.rawJSON) : held;
+    const result = v.safeParse(parameter.schema as v.GenericSchema, plain);
+    if (!result.success)
+      throw usageError(`${name} is ${JSON.stringify(held).slice(0, 200)}; expected ${parameter.expected}`);
+    params[name] = result.output;
+  }
+  return params;
+}

@@ -1,0 +1,214 @@
+/** What an agent can do. The commands, the JSON-RPC methods, their help and `rpc.discover` all come from this table. */
+import type { ParameterName } from "./parameters.ts";
+
+export interface Method {
+  summary: string;
+  details?: string;
+  example: string;
+  parameters: readonly ParameterName[];
+  required?: readonly ParameterName[];
+  /** The parameter that a command's first operand gives. */
+  leading?: ParameterName;
+  /** A command's operands, as help shows them. */
+  operands?: string;
+  /** What the JSON-RPC result holds. Without this it is a command only. */
+  result?: string;
+  /** The calls of its world among which it keeps the order in which it was received. */
+  order?: "collectives" | "messages";
+}
+
+const ARRAY = ["file", "out", "dtype", "offset", "count"] as const;
+const REDUCTION = ["value", "op", ...ARRAY] as const;
+const WITH_FILE = 'or `{"bytes":…}` with a file';
+
+export const METHODS = {
+  barrier: {
+    summary: "Wait until every rank has arrived",
+    details: "Ranks that give different names fail with a mismatch.",
+    example: "muster barrier data-ready",
+    parameters: ["name"],
+    leading: "name",
+    operands: "[NAME]",
+    result: "null",
+    order: "collectives",
+  },
+  allreduce: {
+    summary: "Combine every rank's numbers, and give all the result",
+    details:
+      "Takes numbers, or one JSON array or object, whose shape it keeps. Without --dtype, a number is an exact\n" +
+      "64-bit integer if every rank wrote it as one, else a float64. A --file is reduced in place, or into --out.",
+    example:
+      'total=$(muster allreduce "$count")\nmuster allreduce --op mean \'{"loss": 0.25}\'\nmuster allreduce --file grad.npy',
+    parameters: REDUCTION,
+    operands: "VALUE… | -",
+    result: `the reduced value, ${WITH_FILE}`,
+    order: "collectives",
+  },
+  reduce: {
+    summary: "Combine every rank's numbers, and give one rank the result",
+    example: 'muster reduce --op max --root 0 "$seconds"',
+    parameters: [...REDUCTION, "root"],
+    operands: "VALUE… | -",
+    result: `on the root the reduced value, ${WITH_FILE}; elsewhere null`,
+    order: "collectives",
+  },
+  reduce_scatter: {
+    summary: "Combine every rank's numbers, and give each rank a slice",
+    details:
+      "Slices are cut as by shard. In place, a rank's slice of a --file stays where it was; --out gets the slice alone.",
+    example: "muster reduce-scatter 1 2 3 4",
+    parameters: REDUCTION,
+    operands: "VALUE… | -",
+    result: 'this rank\'s slice, or `{"bytes":…,"offset":…}` with a file',
+    order: "collectives",
+  },
+  broadcast: {
+    summary: "Give every rank one rank's value, file or directory",
+    details: "Other ranks' values are ignored, and their standard input is not read.",
+    example: 'seed=$(muster broadcast "$RANDOM")\nmuster broadcast --file /scratch/dataset',
+    parameters: ["value", "root", ...ARRAY],
+    operands: "[VALUE | -]",
+    result: `the root's value, ${WITH_FILE}`,
+    order: "collectives",
+  },
+  allgather: {
+    summary: "Give every rank every rank's value",
+    details: "Prints a line for each rank, in rank order. With --out the values are written end to end.",
+    example: 'muster allgather "$(hostname)"',
+    parameters: ["value", ...ARRAY],
+    operands: "VALUE | -",
+    result: `an array in rank order, ${WITH_FILE}`,
+    order: "collectives",
+  },
+  gather: {
+    summary: "Give one rank every rank's value",
+    example: "muster gather - < results.txt",
+    parameters: ["value", "root", ...ARRAY],
+    operands: "VALUE | -",
+    result: `on the root an array in rank order, ${WITH_FILE}; elsewhere null`,
+    order: "collectives",
+  },
+  scatter: {
+    summary: "Give rank i the root's value i",
+    details: "With -, the values are the lines of standard input. The root's --file is cut into equal slices.",
+    example: "rate=$(muster scatter 0.1 0.01 0.001)",
+    parameters: ["value", "items", "root", ...ARRAY],
+    operands: "[VALUE… | -]",
+    result: `this rank's value, ${WITH_FILE}`,
+    order: "collectives",
+  },
+  alltoall: {
+    summary: "Give rank i every rank's value i",
+    details: "With -, the values are the lines of standard input. A --file is cut into equal slices.",
+    example: "muster alltoall for-0 for-1 for-2",
+    parameters: ["value", "items", ...ARRAY],
+    operands: "VALUE… | -",
+    result: `an array in rank order, ${WITH_FILE}`,
+    order: "collectives",
+  },
+  send: {
+    summary: "Send a value to one rank",
+    details: "Succeeds once that rank's agent has the data, which then outlives the sender.",
+    example: "muster send 1 ready --tag 7",
+    parameters: ["to", "value", "tag", "file", "dtype", "offset", "count"],
+    required: ["to"],
+    leading: "to",
+    operands: "RANK VALUE | RANK -",
+    result: "null",
+    order: "messages",
+  },
+  recv: {
+    summary: "Receive the next value from one rank",
+    details: "A recv that times out fails nothing else, and consumes nothing.",
+    example: "state=$(muster recv 0 --tag 7)",
+    parameters: ["from", "tag", ...ARRAY],
+    required: ["from"],
+    leading: "from",
+    operands: "RANK",
+    result: `the value, ${WITH_FILE}`,
+    order: "messages",
+  },
+  sendrecv: {
+    summary: "Pass a value from one rank to another, with the same line on every rank",
+    example: 'muster sendrecv --from 0 --to 3 "$checkpoint"',
+    parameters: ["from", "to", "value", "tag", ...ARRAY],
+    required: ["from", "to"],
+    operands: "[VALUE | -]",
+    result: `on the receiver the value, ${WITH_FILE}; elsewhere null`,
+    order: "messages",
+  },
+  once: {
+    summary: "Run a command on one rank, while all wait for its status",
+    example: "muster once --world node -- tar xf dataset.tar -C /scratch",
+    parameters: ["root"],
+    operands: "[--] COMMAND…",
+    order: "collectives",
+  },
+  abort: {
+    summary: "Fail the world on every rank",
+    details: "Every waiting and later call fails as peer_lost, with the message. This command itself succeeds.",
+    example: 'test -d /data || muster abort "no /data on $(hostname)"',
+    parameters: ["message", "value"],
+    leading: "message",
+    operands: "[MESSAGE]",
+    result: "null",
+  },
+  address: {
+    summary: "Print this rank's address, as its peers reach it",
+    example: 'head=$(muster broadcast "$(muster address):$(muster port)")',
+    parameters: [],
+    result: "the address",
+  },
+  port: {
+    summary: "Print a TCP port that is free on this host",
+    example: "port=$(muster port)",
+    parameters: [],
+    result: "the port",
+  },
+  role: {
+    summary: "Print this process's role in the job",
+    example: "muster role rank",
+    parameters: [],
+    result: "the object of `muster role --json`",
+  },
+  shard: {
+    summary: "Print this rank's share of some items",
+    example: "muster shard a b c",
+    parameters: ["items"],
+    required: ["items"],
+    result: "this rank's items",
+  },
+  status: {
+    summary: "Show what every rank is doing",
+    example: "muster status",
+    parameters: [],
+    result: "the state of the world and of each rank",
+  },
+  join: {
+    summary: "Start this rank's agent, wait for the world to form, and print the agent's socket",
+    details: "Other commands start the agent by themselves. A script that sets its own rank calls this first.",
+    example: "export MUSTER_SOCKET=$(muster join)",
+    parameters: [],
+    result: "the socket's path",
+  },
+  leave: {
+    summary: "End this rank's agent",
+    details: "Ranks that leave and join again form their worlds afresh. Under muster run the socket stays.",
+    example: "muster leave",
+    parameters: [],
+    result: "null",
+  },
+  bench: {
+    summary: "Time the engine's float32 all-reduce",
+    details: "Run it as every rank. Rank 0 prints the median over batches of the slowest rank's mean time.",
+    example: "muster run -n 2 muster bench --sizes 0,8,1K,1M",
+    parameters: ["sizes", "buffers", "collective"],
+    order: "collectives",
+  },
+} as const satisfies Record<string, Method>;
+
+export type MethodName = keyof typeof METHODS;
+
+export function parametersOf(name: MethodName): ParameterName[] {
+  return [...METHODS[name].parameters, "world", "timeout"];
+}

@@ -1,0 +1,73 @@
+/** JSON that keeps every number as it was written. */
+import { LIMITS } from "../limits.ts";
+
+/** A number whose text a float64 would change: `1.0`, `1e3` or 2^53 + 1. JSON.stringify writes the text back. */
+export interface RawNumber {
+  readonly rawJSON: string;
+}
+
+const { rawJSON, isRawJSON } = JSON as unknown as {
+  rawJSON(text: string): RawNumber;
+  isRawJSON(value: unknown): value is RawNumber;
+};
+
+export { isRawJSON as isRawNumber };
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !isRawJSON(value);
+}
+
+const [QUOTE, BACKSLASH, MINUS, CAPITAL_I, CAPITAL_N] = [0x22, 0x5c, 0x2d, 0x49, 0x4e];
+
+/** Calls `visit` with the position and code of each character that is not in a string. */
+function outsideStrings(text: string, visit: (index: number, code: number) => void): void {
+  for (let index = 0, inString = false; index < text.length; index++) {
+    const code = text.charCodeAt(index);
+    if (code === QUOTE) inString = !inString;
+    else if (!inString) visit(index, code);
+    else if (code === BACKSLASH) index++;
+  }
+}
+
+function checkDepth(text: string): void {
+  let depth = 0;
+  outsideStrings(text, (_, code) => {
+    // Brackets and braces differ in one bit.
+    if ((code | 0x20) === 0x7d) depth--;
+    if ((code | 0x20) === 0x7b && ++depth > LIMITS.jsonDepth) {
+      throw new RangeError(`it is nested more than ${LIMITS.jsonDepth} deep`);
+    }
+  });
+}
+
+/** Python writes NaN, Infinity and -Infinity without quotes. */
+function quoteBareWords(text: string): string {
+  const parts: string[] = [];
+  let copied = 0;
+  outsideStrings(text, (index, code) => {
+    const word = code === CAPITAL_N ? "NaN" : code === CAPITAL_I ? "Infinity" : undefined;
+    if (!word || index < copied || !text.startsWith(word, index)) return;
+    const start = code === CAPITAL_I && text.charCodeAt(index - 1) === MINUS ? index - 1 : index;
+    parts.push(text.slice(copied, start), `"${text.slice(start, index + word.length)}"`);
+    copied = index + word.length;
+  });
+  return parts.join("") + text.slice(copied);
+}
+
+function keepText(_: string, value: unknown, { source = "" }: { source?: string } = {}): unknown {
+  return typeof value === "number" && String(value) !== source ? rawJSON(source) : value;
+}
+
+/** Only a fraction, an exponent, a negative zero or many digits can be lost, and a reviver is slow. */
+const LOSSY_NUMBER = /[:,[\s]-?\d+[.eE]|^-?\d+[.eE]|-0|\d{16}/;
+
+/** Throws a SyntaxError or a RangeError that says what is wrong. */
+export function parseJson(text: string): unknown {
+  if (text.length > LIMITS.jsonDepth) checkDepth(text);
+  const reviver = LOSSY_NUMBER.test(text) ? keepText : undefined;
+  try {
+    return JSON.parse(text, reviver);
+  } catch {
+    return JSON.parse(quoteBareWords(text), reviver);
+  }
+}

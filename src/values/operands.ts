@@ -1,0 +1,83 @@
+/** What an inline reduction works on: some numbers, and the shape to put the results back in. */
+import { badValue, quote, usageError } from "../errors.ts";
+import { isObject, parseJson } from "./json.ts";
+import { type Numeral, readNumeral, toNumeral } from "./numerals.ts";
+
+/** A leaf is the position of its number. An object's entries are in the caller's order, its numbers in the keys'. */
+export type Shape = number | Shape[] | { entries: [string, Shape][] };
+
+export interface Operands {
+  numerals: Numeral[];
+  shape: Shape;
+  /** The same on all ranks whose values match. A number and a list of one do. */
+  outline: string;
+  /** Plain numbers from a command line, which print as such. */
+  isPlain: boolean;
+}
+
+function countOf(count: number): string {
+  return count === 1 ? "1 number" : `${count} numbers`;
+}
+
+export function fromJson(value: unknown, name: string): Operands {
+  const numerals: Numeral[] = [];
+  const path: (string | number)[] = [];
+  const visit = (node: unknown, step?: string | number): [Shape, string] => {
+    if (step !== undefined) path.push(step);
+    const result = Array.isArray(node) ? visitArray(node) : isObject(node) ? visitObject(node) : visitLeaf(node);
+    if (step !== undefined) path.pop();
+    return result;
+  };
+  const visitLeaf = (node: unknown): [Shape, string] => {
+    const numeral = toNumeral(node);
+    if (numeral) return [numerals.push(numeral) - 1, ""];
+    const place = path.map((step) => (typeof step === "number" ? `[${step}]` : `[${quote(step)}]`)).join("");
+    throw usageError(`${name}${place} is ${typeof node === "string" ? quote(node) : "null"}; expected a number`);
+  };
+  const visitArray = (node: unknown[]): [Shape, string] => {
+    const parts = node.map(visit);
+    const outline = parts[0]?.[1] ?? "";
+    const inner = parts.every((part) => part[1] === outline)
+      ? `${parts.length}${outline && ` of ${outline}`}`
+      : parts.map((part) => part[1] || "number").join(", ");
+    return [parts.map((part) => part[0]), `[${inner}]`];
+  };
+  const visitObject = (node: Record<string, unknown>): [Shape, string] => {
+    const keys = Object.keys(node);
+    const parts = new Map(keys.toSorted().map((key) => [key, visit(node[key], key)]));
+    const inner = [...parts].map(([key, part]) => JSON.stringify(key) + (part[1] && `: ${part[1]}`)).join(", ");
+    return [{ entries: keys.map((key) => [key, parts.get(key)?.[0] ?? 0]) }, `{${inner}}`];
+  };
+  const [shape, outline] = visit(value);
+  return {
+    numerals,
+    shape,
+    outline: /^(\[\d+\])?$/.test(outline) ? countOf(numerals.length) : outline,
+    isPlain: false,
+  };
+}
+
+/** Arguments, or standard input: numbers between blanks and line ends, or one JSON array or object. */
+export function fromText(texts: readonly string[], name: string): Operands {
+  const text = texts.join(" ").trim();
+  if (text.startsWith("[") || text.startsWith("{")) {
+    let parsed: unknown;
+    try {
+      parsed = parseJson(text);
+    } catch (cause) {
+      throw badValue(name, text, `numbers, or one JSON array or object (${(cause as Error).message})`);
+    }
+    return fromJson(parsed, name);
+  }
+  // An empty argument is most often a variable that was never set.
+  if (texts.some((each) => each.trim() === "")) throw badValue(name, "", "a number");
+  const numerals = text.split(/\s+/).map((word) => readNumeral(name, word));
+  const shape = numerals.length === 1 ? 0 : [...numerals.keys()];
+  return { numerals, shape, outline: countOf(numerals.length), isPlain: true };
+}
+
+export function render(shape: Shape, leaf: (index: number) => string): string {
+  if (typeof shape === "number") return leaf(shape);
+  if (Array.isArray(shape)) return `[${shape.map((item) => render(item, leaf)).join(",")}]`;
+  return `{${shape.entries.map(([key, item]) => `${JSON.stringify(key)}:${render(item, leaf)}`).join(",")}}`;
+}
