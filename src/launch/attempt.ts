@@ -14,6 +14,9 @@ import type { Request } from "./request.ts";
 /** How long a victim's exit waits for the culprit's, which may still be cleaning up. */
 const CULPRIT_WAIT_MS = 1000;
 
+/** Usually only agents are left at the end, and waiting for them is cheaper than listing every process. */
+const AGENT_EXIT_MS = 100;
+
 /** As a shell reports a program that is missing, or cannot be run. */
 const STATUS_OF_ERRNO: Record<number, number> = { [ERRNO.ENOENT]: 127, [ERRNO.EACCES]: 126 };
 
@@ -141,6 +144,7 @@ export class Attempt {
     this.signalChildren("SIGCONT", "group");
     for (const { pid, agent } of this.#members)
       if (pid === undefined && agent !== undefined) sendSignal(agent, "SIGTERM");
+    if (this.#members.every(({ pid }) => pid === undefined)) await within(AGENT_EXIT_MS, reaper.childless());
     if (!reaper.collect()) return;
     const reached = new Set([process.pid, ...this.#members.flatMap(({ pid, agent }) => [pid, agent])]);
     for (const { pid, group } of descendants()) if (!reached.has(group)) sendSignal(pid, "SIGTERM");

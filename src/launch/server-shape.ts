@@ -145,6 +145,9 @@ export function readServerShape(options: Options): Shape | undefined {
   const mode = setting && parseChoice(setting, ["collective", "ps", "ps-heter"]);
   const any = (flags: string[]): boolean => flags.some((flag) => options.get(flag));
   const heter = mode === "ps-heter" || any(HETER_FLAGS);
+  if (setting && mode === "collective" && (heter || any([...STAGED_FLAGS, ...SERVER_FLAGS]))) {
+    throw badValue(setting.name, setting.text, "ps or ps-heter, since flags of a parameter-server job are given");
+  }
   if (heter || any(STAGED_FLAGS)) return readStagedShape(options, heter);
   return mode === "ps" || any(SERVER_FLAGS) ? readPlainShape(options) : undefined;
 }

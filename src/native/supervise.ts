@@ -1,5 +1,6 @@
 /** Bindings for ffi/supervise.c. */
 import type { Pointer } from "bun:ffi";
+import { readFileSync } from "node:fs";
 import { MusterError } from "../errors.ts";
 import type { Environment } from "../parse.ts";
 import { bind, cString } from "./load.ts";
@@ -51,6 +52,19 @@ export function adoptOrphans(): void {
   checked("cannot become a subreaper", native.muster_adopt_orphans());
 }
 
+/** The runtime mends arguments and variables that are not UTF-8. This maps them back to the bytes that came in. */
+function originalBytes(): Map<string, Buffer> {
+  const given = ["cmdline", "environ"].flatMap((file) => readFileSync(`/proc/self/${file}`, "latin1").split("\0"));
+  return new Map(given.map((text) => Buffer.from(`${text}\0`, "latin1")).map((bytes) => [bytes.toString(), bytes]));
+}
+
+function packStrings(strings: readonly string[]): Buffer {
+  const joined = strings.join("\0");
+  if (!joined.includes("\uFFFD")) return cString(joined);
+  const originals = originalBytes();
+  return Buffer.concat(strings.map((text) => originals.get(`${text}\0`) ?? cString(text)));
+}
+
 export const NULL_DEVICE = -1;
 
 export interface Program {
@@ -65,11 +79,11 @@ export interface Program {
  */
 export function spawn({ path, argv, env, stdio }: Program, kind: "child" | "keeper" = "child"): number {
   const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
-  const strings = cString([...argv, ...variables].join("\0"));
+  const strings = packStrings([...argv, ...variables]);
   const keeper = Number(kind === "keeper");
   return checked(
     `cannot run ${path}`,
-    native.muster_spawn(cString(path), strings, argv.length, variables.length, Int32Array.from(stdio), keeper),
+    native.muster_spawn(packStrings([path]), strings, argv.length, variables.length, Int32Array.from(stdio), keeper),
   );
 }
 
