@@ -6,15 +6,12 @@ import { IPU_FLAGS, REFUSED_FLAGS, RUN_FLAGS } from "./run-flags.ts";
 
 /** `front` is the pid of the launcher's front process; a dry run has none. */
 async function launch({ flags, operands, env }: Invocation, front?: number): Promise<number> {
-  const [{ Options }, { readRequest }, { launcherRole }] = await Promise.all([
-    import("../launch/options.ts"),
-    import("../launch/request.ts"),
-    import("../launch/scheduler.ts"),
-  ]);
+  const { Options } = await import("../launch/options.ts");
+  const { readRequest } = await import("../launch/request.ts");
   const ipu = operands[0] === "ipu" ? parseCommandLine(operands.slice(1), IPU_FLAGS, true) : undefined;
   const options = new Options(flags, env);
   const command = { words: ipu?.operands ?? operands, ipuFlags: ipu?.flags };
-  const request = readRequest(options, command, () => launcherRole(env, flags).seat);
+  const request = readRequest(options, command);
   const { placement, output } = request;
   if (output.verbosity !== "errors") for (const warning of options.warnings) warn(warning);
   if (!placement) warn("no endpoint of the job is on this node, so nothing runs here");
@@ -27,10 +24,12 @@ async function launch({ flags, operands, env }: Invocation, front?: number): Pro
     return 0;
   }
   if (!placement) return 0;
-  if (placement.count > 1) throw usageError("this build runs one node only");
-  const openFleet = (await import("../launch/fleet.ts")).loneFleet;
+  const fleet =
+    placement.count === 1
+      ? (await import("../launch/fleet.ts")).loneFleet(placement)
+      : new (await import("../launch/linked-fleet.ts")).LinkedFleet({ request, placement, env, flags, warn });
   const { Keeper } = await import("../launch/keeper.ts");
-  return new Keeper({ request, env, front, openFleet, warn }).run();
+  return new Keeper({ request, env, front, fleet, warn }).run();
 }
 
 export const run: Command = {

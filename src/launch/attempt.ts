@@ -1,6 +1,5 @@
 /** One generation of this node's children: starts them with their agents, watches them and stops them. */
 import { closeSync } from "node:fs";
-import { COMMANDS } from "../cli/commands.ts";
 import { toMusterError } from "../errors.ts";
 import { type Console, ERRNO, type Exit, NULL_DEVICE, SystemCallError, spawn } from "../native/supervise.ts";
 import type { Environment } from "../parse.ts";
@@ -57,8 +56,7 @@ export class Attempt {
   run(): Promise<void> {
     const agents = new AgentStarter(this.#around.request.agentFlags);
     for (const member of this.#members) {
-      if (member.child.env.MUSTER_SOCKET && "agent" in COMMANDS)
-        this.#try(member, () => this.#startAgent(member, agents));
+      if (member.child.env.MUSTER_SOCKET) this.#try(member, () => this.#startAgent(member, agents));
       else this.#try(member, () => this.#startChild(member));
       if (member.fault) break;
     }

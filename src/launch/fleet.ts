@@ -1,30 +1,40 @@
 import { join } from "node:path";
+import type { MusterError } from "../errors.ts";
 import type { Fault } from "./blame.ts";
 import { LOOPBACK } from "./endpoints.ts";
 import type { Offer } from "./offer.ts";
+import type { Placement } from "./placement.ts";
 import type { Generation } from "./plan.ts";
 
-export type Agreement = Pick<Generation, "offers" | "launcher" | "rendezvous">;
+export type Agreement = Pick<Generation, "offers" | "launcher" | "rendezvous" | "master">;
 
-/** The launchers of one generation of a job, as one of them sees them. */
+/** Told this launcher's position, and the address at which the others reach it. */
+export type OfferMaker = (launcher: number, address: string) => Offer;
+
+/** The launchers of a job, as one of them sees them. Each generation begins with `agree` and ends with `conclude`. */
 export interface Fleet {
-  /** Meets the others. `offer` is told this launcher's position and the address at which they reach it. */
-  agree(offer: (launcher: number, address: string) => Offer): Promise<Agreement>;
-  /** Resolves when another launcher calls for a stop, or is lost. */
-  readonly alarm: Promise<void>;
-  raiseAlarm(): void;
-  /** Once this node's children have ended: waits for the other nodes', and gives the job's first failure. */
-  conclude(fault: Fault | undefined): Promise<Fault | undefined>;
-  close(): Promise<void>;
+  /** `directory` is the generation's private one. */
+  agree(offer: OfferMaker, directory: string): Promise<Agreement>;
+  /** Resolves when a launcher calls for this generation to stop, or is lost. */
+  alarm(): Promise<void>;
+  raiseAlarm(fault: Fault): void;
+  /**
+   * Once this node's children have ended: waits for the other nodes', and gives the job's first failure. `childrenOf`
+   * names a launcher's children, in case that one is lost.
+   */
+  conclude(ownFault: () => Fault | undefined, childrenOf: (launcher: number) => string): Promise<Fault | undefined>;
+  /** The others hear of `error`, if this launcher leaves because of one. */
+  close(error?: MusterError): Promise<void>;
 }
 
-/** `directory` is the generation's private one. */
-export function loneFleet(directory: string): Fleet {
+export function loneFleet({ master }: Placement): Fleet {
   return {
-    agree: async (offer) => ({ offers: [offer(0, LOOPBACK)], launcher: 0, rendezvous: join(directory, "meet") }),
-    alarm: new Promise(() => {}),
+    async agree(offer, directory) {
+      return { offers: [offer(0, LOOPBACK)], launcher: 0, rendezvous: join(directory, "meet"), master };
+    },
+    alarm: () => new Promise(() => {}),
     raiseAlarm() {},
-    conclude: async (fault) => fault,
+    conclude: async (ownFault) => ownFault(),
     async close() {},
   };
 }

@@ -2,16 +2,17 @@
 import { mkdirSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
+import { type MusterError, toMusterError } from "../errors.ts";
 import { Console } from "../native/supervise.ts";
 import type { Environment } from "../parse.ts";
 import { Attempt } from "./attempt.ts";
 import { describeFault, type Fault, signalStatus } from "./blame.ts";
 import { completeVariables } from "./child.ts";
-import type { Fleet } from "./fleet.ts";
+import type { Fleet, OfferMaker } from "./fleet.ts";
 import { endingSignals, NOTICE_SIGNALS, TERMINAL_SIGNALS } from "./front.ts";
 import { Logs, planBackups, writeBackups } from "./logs.ts";
 import { fixedPorts, makeOffer } from "./offer.ts";
-import { describeChildren, makePlan } from "./plan.ts";
+import { describeChildren, makePlan, type Plan } from "./plan.ts";
 import { freePorts } from "./ports.ts";
 import { Reaper, within } from "./reaper.ts";
 import type { Request } from "./request.ts";
@@ -27,7 +28,7 @@ export interface Duty {
   request: Request;
   env: Environment;
   front: number;
-  openFleet(directory: string): Fleet;
+  fleet: Fleet;
   warn(message: string): void;
 }
 
@@ -58,6 +59,7 @@ export class Keeper {
     } else if (!this.#signal) {
       this.#signal = { name, at: performance.now() };
       this.#signalled.resolve(undefined);
+      this.#duty.fleet.raiseAlarm(this.#signalFault() as Fault);
     } else if (performance.now() - this.#signal.at > REPEAT_MS) {
       this.#hurry.resolve();
     }
@@ -70,8 +72,9 @@ export class Keeper {
 
   /** Resolves to the launcher's exit status. */
   async run(): Promise<number> {
-    const { request, warn } = this.#duty;
+    const { request, fleet, warn } = this.#duty;
     const { logDirectory, overwrite } = request.output;
+    let error: MusterError | undefined;
     try {
       createRunDirectory(this.#directory);
       this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite);
@@ -83,8 +86,12 @@ export class Keeper {
         if (fault.final || restarts === request.maxRestarts) return fault.status;
         warn(`restarting the job (${restarts + 1} of ${request.maxRestarts})`);
       }
+    } catch (cause) {
+      error = toMusterError(cause);
+      throw error;
     } finally {
       this.#attempt?.freeze();
+      await fleet.close(error);
       await this.#cleanUp();
     }
   }
@@ -104,26 +111,20 @@ export class Keeper {
   async #runGeneration(restarts: number): Promise<Fault | undefined> {
     const directory = join(this.#directory, `${restarts}`);
     mkdirSync(directory);
-    const fleet = this.#duty.openFleet(directory);
-    try {
-      const attempt = await this.#prepare(fleet, directory, restarts);
-      return attempt ? await this.#supervise(attempt, fleet) : this.#signalFault();
-    } finally {
-      await fleet.close();
-      removeRunDirectory(directory);
-    }
+    const { request, env, fleet } = this.#duty;
+    const offer: OfferMaker = (launcher, address) =>
+      makeOffer(request, launcher, request.placement?.address ?? address, freePorts(env, fixedPorts(request)));
+    const agreement = await Promise.race([this.#signalled.promise, fleet.agree(offer, directory)]);
+    if (!agreement) return this.#signalFault();
+    const plan = makePlan(request, { ...agreement, restarts, directory });
+    this.#attempt = this.#prepare(plan, directory);
+    const fault = await this.#supervise(this.#attempt, plan);
+    removeRunDirectory(directory);
+    return fault;
   }
 
-  /** Undefined if a signal came first. */
-  async #prepare(fleet: Fleet, directory: string, restarts: number): Promise<Attempt | undefined> {
+  #prepare(plan: Plan, directory: string): Attempt {
     const { request, env, warn } = this.#duty;
-    const freePort = freePorts(env, fixedPorts(request));
-    const agreement = await Promise.race([
-      this.#signalled.promise,
-      fleet.agree((launcher, address) => makeOffer(request, launcher, request.placement?.address ?? address, freePort)),
-    ]);
-    if (!agreement) return undefined;
-    const plan = makePlan(request, { ...agreement, restarts, directory });
     const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
     const inherited = completeVariables(
       plan.children,
@@ -138,14 +139,14 @@ export class Keeper {
     // A job of one process has nobody to take turns with, so its prompts need not wait for a newline.
     this.#console ??= new Console(plan.peers.length > 1);
     const around = { request, host: hostname(), reaper: this.#reaper, console: this.#console, logs: this.#logs, warn };
-    this.#attempt = new Attempt(plan.children, inherited, around);
-    return this.#attempt;
+    return new Attempt(plan.children, inherited, around);
   }
 
-  async #supervise(attempt: Attempt, fleet: Fleet): Promise<Fault | undefined> {
-    await Promise.race([attempt.run(), fleet.alarm, this.#signalled.promise]);
+  async #supervise(attempt: Attempt, plan: Plan): Promise<Fault | undefined> {
+    const { fleet } = this.#duty;
+    await Promise.race([attempt.run(), fleet.alarm(), this.#signalled.promise]);
     attempt.freeze();
-    if (attempt.fault || this.#signal) fleet.raiseAlarm();
+    if (attempt.fault) fleet.raiseAlarm(attempt.fault);
     // A failure that came before the signal is still the job's first. One that came after may be the signal's work.
     const ownFault = (): Fault | undefined => {
       const [fault, signal] = [attempt.fault, this.#signalFault()];
@@ -160,7 +161,9 @@ export class Keeper {
         outOfTime = true;
       });
     await attempt.drain(() => outOfTime);
-    const fault = await Promise.race([fleet.conclude(ownFault()), patience.then(ownFault)]);
+    // Output that could not be written is a failure that shows only now.
+    if (attempt.fault) fleet.raiseAlarm(attempt.fault);
+    const fault = await Promise.race([fleet.conclude(ownFault, plan.childrenOf), patience.then(ownFault)]);
     return fault && this.#signal ? { ...fault, final: true } : fault;
   }
 }

@@ -43,3 +43,10 @@ export function makeOffer({ shape }: Request, node: number, address: string, fre
   });
   return { address, places, torchPort: freePort(), paddlePort: shape.glooPort ?? freePort(), nonce: randomLetters(12) };
 }
+
+export function havePortClash(offers: readonly Offer[]): boolean {
+  const taken = offers.flatMap(({ address, places, torchPort, paddlePort }) =>
+    [...places.map(({ port }) => port), torchPort, paddlePort].map((port) => `${address} ${port}`),
+  );
+  return new Set(taken).size < taken.length;
+}

@@ -1,12 +1,13 @@
 /** How many launchers a job has, which of them this is, and where they meet. */
 import { hostname, networkInterfaces } from "node:os";
 import { badValue, quote, usageError } from "../errors.ts";
-import type { Seat } from "../identity/types.ts";
+import type { Role } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
 import { LIMITS } from "../limits.ts";
 import { parseChoice, parseInteger, readVariable, type Setting } from "../parse.ts";
 import { LOOPBACK, parseAddress } from "./endpoints.ts";
 import type { Options } from "./options.ts";
+import { launcherRole } from "./scheduler.ts";
 import type { Shape } from "./shape.ts";
 
 export interface Master {
@@ -22,8 +23,8 @@ export interface Placement {
   master?: Master;
   /** This node's address, if the user or a list gives it. */
   address?: string;
-  /** Whether a scheduler's identity says who the launchers are, and so where they can meet. */
-  scheduled: boolean;
+  /** This launcher's identity, where a scheduler's tasks are the launchers. */
+  scheduler?: Role;
   sortByAddress: boolean;
 }
 
@@ -100,8 +101,8 @@ function readPlatformList(options: Options): { master: Master; count: number } |
   return { master, count: new Set(addresses.map(({ host }) => host)).size };
 }
 
-/** `schedulerSeat` gives this launcher's place among a scheduler's tasks. Undefined means that nothing runs here. */
-export function readPlacement(options: Options, shape: Shape, schedulerSeat: () => Seat): Placement | undefined {
+/** Undefined means that nothing runs here. */
+export function readPlacement(options: Options, shape: Shape): Placement | undefined {
   let master = readMasterFlags(options);
   let nodes = readNodeCount(options);
   const host = options.get("host", "local-addr");
@@ -119,7 +120,7 @@ export function readPlacement(options: Options, shape: Shape, schedulerSeat: () 
     if (own === undefined) return undefined;
     const flagged = options.flags.host ?? options.flags["local-addr"];
     const address = hosts.length === 1 && hosts[0] === LOOPBACK && flagged ? host?.text.trim() : hosts[own];
-    return { count: hosts.length, rank: own, master, address, scheduled: false, sortByAddress };
+    return { count: hosts.length, rank: own, master, address, sortByAddress };
   }
 
   const alone = shape.kind === "ipu" || shape.kind === "bare";
@@ -135,19 +136,19 @@ export function readPlacement(options: Options, shape: Shape, schedulerSeat: () 
   if (byPaddle && rank?.name !== "--node-rank" && rank?.name !== "PADDLE_RANK") rank = paddleRank;
 
   const spelledOut = alone || nodes?.count === 1 || (nodes && rank && master);
-  const seat = spelledOut ? { rank: 0, size: 1 } : schedulerSeat();
-  const count = nodes?.count ?? seat.size;
-  const scheduled = count > 1 && seat.size === count;
+  const role = spelledOut ? undefined : launcherRole(options.env, options.flags, nodes?.count);
+  const count = nodes?.count ?? role?.size ?? 1;
+  const scheduler = role?.size === count ? role : undefined;
   if (master?.port === 0 && count > 1)
     throw usageError(`${master.origin} needs a port that the other nodes can know, not 0`);
   // A platform's POD_IP must not take a one-host job off loopback.
   const useHost = host && (count > 1 || options.flags.host !== undefined || host.name !== "POD_IP");
   return {
     count,
-    rank: rank ? parseInteger(rank, 0, count - 1) : scheduled || count === 1 ? seat.rank : undefined,
+    rank: rank ? parseInteger(rank, 0, count - 1) : count === 1 ? 0 : scheduler?.rank,
     master: master?.port === 0 ? undefined : master,
     address: useHost ? parseAddress(host).host : undefined,
-    scheduled,
+    scheduler,
     sortByAddress,
   };
 }

@@ -7,6 +7,7 @@ import type { Child, Variables } from "./child.ts";
 import { formatEndpoint } from "./endpoints.ts";
 import type { Offer } from "./offer.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
+import type { Master } from "./placement.ts";
 import type { Request } from "./request.ts";
 import type { Member, Roster } from "./roster.ts";
 
@@ -19,6 +20,8 @@ export interface Generation {
   directory: string;
   /** Where the ranks meet, unless the user says. */
   rendezvous: string;
+  /** The user's master, if it is an address of the first launcher. */
+  master: Master | undefined;
 }
 
 export interface Plan {
@@ -27,6 +30,8 @@ export interface Plan {
   children: Child[];
   /** Every process of the job, a line each. */
   peers: string[];
+  /** Names a launcher's children, for a message. */
+  childrenOf(launcher: number): string;
 }
 
 const LOG_NAMES: Record<RoleName, string> = {
@@ -60,7 +65,7 @@ function torchVariables(member: Member, roster: Roster, request: Request, genera
   const { worker } = roster.members;
   const first = roster.nodes[worker[0]?.node ?? 0] as Offer;
   // The master is an address of the first launcher, which may not have the first worker.
-  const master = first === generation.offers[0] ? request.placement?.master : undefined;
+  const master = first === generation.offers[0] ? generation.master : undefined;
   const portIsTaken = master !== undefined && first.places.some(({ port }) => port === master.port);
   return {
     RANK: `${member.rank}`,
@@ -139,7 +144,12 @@ export function makePlan(request: Request, generation: Generation): Plan {
       awaited: !endsWithWorkers || member.role === "worker",
     }),
   );
-  return { job, nodeName, children, peers: everyone.map((member) => `${nameOf(member)} ${member.endpoint}`) };
+  const childrenOf = (launcher: number): string => {
+    const names = everyone.filter(({ node }) => nodes[node] === offers[launcher]).map(nameOf);
+    return names.length > 2 ? `${names[0]} to ${names.at(-1)}` : names.join(" and ");
+  };
+  const peers = everyone.map((member) => `${nameOf(member)} ${member.endpoint}`);
+  return { job, nodeName, children, peers, childrenOf };
 }
 
 /** For people: each child as a shell would start it. */

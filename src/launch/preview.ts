@@ -25,7 +25,7 @@ export function previewChildren(request: Request, placement: Placement, env: Env
   const runDirectory = runDirectoryOf(process.pid, env);
   const directory = join(runDirectory, "0");
   const rendezvous = count === 1 ? join(directory, "meet") : `http://${formatEndpoint(addressOf(0), freePort())}`;
-  const { children } = makePlan(request, { offers, launcher, restarts: 0, directory, rendezvous });
+  const { children } = makePlan(request, { offers, launcher, restarts: 0, directory, rendezvous, master });
   planBackups(children, env, request.output.logDirectory, directory);
   completeVariables(children, env, pathWithMuster(runDirectory, env), request.shape.kind === "bare");
   return children;

@@ -5,7 +5,7 @@ import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from ".
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
 const UNKILLABLE_MS = 5000;
 const KILL_ROUND_MS = 50;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Resolves when `event` does, or after the time. */
 export async function within(milliseconds: number, event: Promise<unknown>): Promise<void> {

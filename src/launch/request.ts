@@ -2,7 +2,6 @@
 import { resolve } from "node:path";
 import { badValue, usageError } from "../errors.ts";
 import { withoutRunVariables } from "../identity/launcher-mark.ts";
-import type { Seat } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
 import { type Flags, parseChoice, parseDuration, parseInteger, readVariable, type Setting } from "../parse.ts";
 import { parseRendezvous } from "../rendezvous/venue-url.ts";
@@ -140,7 +139,7 @@ function readMeeting(options: Options): Pick<Request, "job" | "rendezvous"> {
   return { job: job?.text, rendezvous: location?.kind === "file" ? location.directory : setting?.text };
 }
 
-export function readRequest(options: Options, { words, ipuFlags }: CommandWords, schedulerSeat: () => Seat): Request {
+export function readRequest(options: Options, { words, ipuFlags }: CommandWords): Request {
   const argv = ipuFlags
     ? poprunCommand(options.get("devices"), ipuFlags, words, options.env)
     : readCommand(options, words);
@@ -149,7 +148,7 @@ export function readRequest(options: Options, { words, ipuFlags }: CommandWords,
   const request: Request = {
     argv,
     shape,
-    placement: readPlacement(options, shape, schedulerSeat),
+    placement: readPlacement(options, shape),
     ...readMeeting(options),
     ...readForwarded(options),
     graceSeconds: grace ? parseDuration(grace) : 3,

@@ -1,0 +1,155 @@
+/** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
+import { ERROR_KINDS, MusterError, toMusterError } from "../errors.ts";
+import { Mail } from "../group/mail.ts";
+import { digest } from "../identity/values.ts";
+import { readSetting } from "../parse.ts";
+import type { Card } from "../rendezvous/formation/protocol.ts";
+import { listeningAddress } from "../rendezvous/http/addresses.ts";
+import type { StoreServer } from "../rendezvous/http/server.ts";
+import { readPortRange } from "../rendezvous/ports.ts";
+import { readToken } from "../rendezvous/token.ts";
+import { Alarm } from "./alarm.ts";
+import { type Fault, firstCause, isConsequence } from "./blame.ts";
+import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
+import type { Agreement, Fleet, OfferMaker } from "./fleet.ts";
+import { inNodeTerms, type Meeting, type MeetingRequest, meet } from "./meeting.ts";
+import { havePortClash, type Offer } from "./offer.ts";
+import { within } from "./reaper.ts";
+
+/** Launchers on one host may pick the same free ports. A clash that stays is one of ports that the user fixed. */
+const OFFER_ROUNDS = 4;
+/** How long a launcher that leaves a half-formed meeting takes to tell the others. */
+const LEAVING_MS = 1000;
+
+/** An address that another host has too, such as a container bridge's, leads nowhere. */
+function addressOf(own: Card, cards: readonly Card[], restricted: boolean): string {
+  const elsewhere = cards.filter(({ stackId }) => stackId !== own.stackId);
+  if (elsewhere.length === 0 && !restricted) return LOOPBACK;
+  const theirs = new Set(elsewhere.flatMap(({ addresses }) => addresses));
+  return own.addresses.find((address) => !theirs.has(address)) ?? own.addresses[0] ?? LOOPBACK;
+}
+
+function rethrowInNodeTerms(cause: unknown): never {
+  const { kind, message } = toMusterError(cause);
+  throw new MusterError(kind, inNodeTerms(message));
+}
+
+export class LinkedFleet implements Fleet {
+  readonly #wish: MeetingRequest;
+  readonly #leaving = new AbortController();
+  #joining: Promise<Meeting & { mail: Mail }> | undefined;
+  #meeting: Meeting | undefined;
+  #store: StoreServer | undefined;
+  #alarm: Alarm | undefined;
+  #generation = 0;
+  #brokenAt: number | undefined;
+
+  constructor(wish: MeetingRequest) {
+    this.#wish = wish;
+  }
+
+  async #join(): Promise<Meeting & { mail: Mail }> {
+    this.#meeting = await meet(this.#wish, this.#leaving.signal);
+    const { group } = this.#meeting.world;
+    group.watchers.add(() => {
+      this.#brokenAt ??= performance.now();
+      this.#alarm?.ringHere();
+    });
+    return { ...this.#meeting, mail: new Mail(group) };
+  }
+
+  /** The first launcher serves the ranks' store: the master's port must be left to the framework. */
+  async #serveRanks(host: string): Promise<string> {
+    const { serveStore } = await import("../rendezvous/http/server.ts");
+    const { first, last } = readPortRange(this.#wish.env) ?? { first: 0, last: 0 };
+    const [address, token] = [listeningAddress(host), readToken(this.#wish.env)];
+    for (let port = last; !this.#store; port--) {
+      try {
+        this.#store = serveStore(address, port, undefined, token);
+      } catch (cause) {
+        if (port === first) throw cause;
+      }
+    }
+    return `http://${formatEndpoint(host, this.#store.port)}`;
+  }
+
+  /** What the launchers must have in common. It names their collective, so a difference is a mismatch that shows it. */
+  #terms(): string {
+    const { request, placement } = this.#wish;
+    const { kind, nodes, slots } = request.shape;
+    const lists = nodes ? `, endpoints ${digest(JSON.stringify([nodes.hosts, slots]))}` : "";
+    const order = placement.sortByAddress ? ", --sort-ip" : "";
+    const rendezvous = request.rendezvous ? ", --rendezvous" : "";
+    return `run (${kind}, --max-restarts ${request.maxRestarts}${order}${rendezvous}${lists})`;
+  }
+
+  async agree(makeOffer: OfferMaker): Promise<Agreement> {
+    const { request, placement, env, flags } = this.#wish;
+    this.#joining ??= this.#join();
+    const { world, venue, hosted, mail } = await this.#joining.catch(rethrowInNodeTerms);
+    const { rank, table, station } = world.group;
+    this.#alarm = new Alarm(world.group, mail, this.#generation++);
+
+    const restricted = flags.hostname ?? readSetting(flags, "interface", env, "MUSTER_INTERFACE", "GLOO_SOCKET_IFNAME");
+    const address = placement.address ?? addressOf(station.card, table.cards, restricted !== undefined);
+    // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
+    const given = request.rendezvous ?? (venue.kind === "file" ? venue.directory : undefined);
+    const provenHost = hosted && venue.kind === "http" && !restricted ? venue.host : undefined;
+    const store = rank === 0 && !given ? await this.#serveRanks(provenHost ?? address) : undefined;
+
+    for (let round = 1; ; round++) {
+      const item = { offer: makeOffer(rank, address), store, hosted };
+      const items = await world.allgather(this.#terms(), item).catch(rethrowInNodeTerms);
+      const offers: Offer[] = items.map(({ offer }) => offer);
+      if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
+      const master = items[0]?.hosted ? placement.master : undefined;
+      return { offers, launcher: rank, rendezvous: given ?? (items[0]?.store as string), master };
+    }
+  }
+
+  alarm(): Promise<void> {
+    return this.#brokenAt === undefined ? (this.#alarm as Alarm).rung : Promise.resolve();
+  }
+
+  raiseAlarm(fault: Fault): void {
+    this.#alarm?.raise(fault);
+  }
+
+  async conclude(
+    ownFault: () => Fault | undefined,
+    childrenOf: (launcher: number) => string,
+  ): Promise<Fault | undefined> {
+    const { world } = this.#meeting as Meeting;
+    try {
+      // Hosts' clocks differ, but all leave this first exchange together, so the faults' ages can be compared.
+      await world.allgather("the end of the job", null);
+      const [fault, now] = [ownFault(), performance.now()];
+      const faults = await world.allgather("the job's failures", fault ? { ...fault, at: fault.at - now } : null);
+      const reported = faults.filter((each) => each !== null);
+      const first = firstCause(reported);
+      return first && { ...first, final: reported.some(({ final }) => final) };
+    } catch (cause) {
+      const at = this.#brokenAt ?? performance.now();
+      const known = [ownFault(), this.#alarm?.cause].filter((fault) => fault !== undefined);
+      const earlier = firstCause(known.filter((fault) => fault.at < at && !isConsequence(fault)));
+      if (earlier) return { ...earlier, final: true };
+      const { kind, message, ranks } = toMusterError(cause);
+      const [lost] = ranks;
+      const account =
+        kind === "peer_lost" && lost !== undefined
+          ? `lost the launcher of ${childrenOf(lost)}: ${inNodeTerms(message)}`
+          : inNodeTerms(message);
+      return { account, status: ERROR_KINDS[kind].status, at, final: true };
+    }
+  }
+
+  async close(error?: MusterError): Promise<void> {
+    this.#leaving.abort();
+    if (this.#joining) await within(LEAVING_MS, Promise.allSettled([this.#joining]));
+    const world = this.#meeting?.world;
+    if (error && world && !world.group.heardFailure) {
+      world.group.fail(new MusterError(error.kind, `${world.group.name(world.group.rank)}: ${error.message}`));
+    }
+    await Promise.all([world?.leave(), this.#store?.stop()]);
+  }
+}

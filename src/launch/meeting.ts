@@ -1,0 +1,109 @@
+/** Where a job's launchers meet, and how they come to form a world. */
+import { MusterError, usageError } from "../errors.ts";
+import { type JoinedWorld, joinWorld } from "../group/join.ts";
+import { resolveRole } from "../identity/role.ts";
+import { digest } from "../identity/values.ts";
+import { ownWorld } from "../identity/worlds.ts";
+import { deviceAddresses } from "../native/device.ts";
+import { type Environment, type Flags, parseDuration, readSetting } from "../parse.ts";
+import { formatSeconds } from "../rank-lists.ts";
+import { chooseVenue } from "../rendezvous/choose-venue.ts";
+import { ANY_RANK } from "../rendezvous/formation/protocol.ts";
+import { openStore } from "../rendezvous/open-store.ts";
+import type { Store } from "../rendezvous/store.ts";
+import { readToken } from "../rendezvous/token.ts";
+import type { Venue } from "../rendezvous/venue.ts";
+import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
+import type { Master, Placement } from "./placement.ts";
+import { freePorts } from "./ports.ts";
+import { LONGEST_TIMER_MS } from "./reaper.ts";
+import type { Request } from "./request.ts";
+
+const DEFAULT_SECONDS = 30 * 60;
+const NOTE_MS = 10_000;
+
+export interface MeetingRequest {
+  request: Request;
+  placement: Placement;
+  env: Environment;
+  flags: Flags;
+  warn(message: string): void;
+}
+
+export interface Meeting {
+  world: JoinedWorld;
+  venue: Venue;
+  /** On the first launcher: whether the venue's store was its own, which shows that the venue's host is this one. */
+  hosted: boolean;
+}
+
+/** A world's messages speak of ranks, which here are launchers. */
+export function inNodeTerms(message: string): string {
+  return message.replace(/\brank(s? \d)/g, "node$1");
+}
+
+function venueAt({ host, port, origin }: Master, job = "default"): Venue {
+  return { kind: "http", job, origin, host, ports: [port], configured: true, paddle: false };
+}
+
+function chooseMeetingPlace({ request, placement, env, warn }: MeetingRequest): { venue: Venue; rank?: number } {
+  const { count, rank, master, scheduler } = placement;
+  const { job, rendezvous, shape } = request;
+  if (master) return { venue: venueAt(master, job), rank };
+  if (scheduler) {
+    return { venue: chooseVenue({ ...scheduler, gloo: undefined }, ownWorld(scheduler), env, { rendezvous }), rank };
+  }
+  if (rank !== undefined && (shape.nodes || rendezvous || job)) {
+    const name = job ?? (shape.nodes && `nodes-${digest(JSON.stringify([shape.nodes.hosts, shape.slots[0]]))}`);
+    const role = resolveRole({}, { rank: `${rank}`, size: `${count}`, job: name });
+    const first = shape.nodes && { host: shape.nodes.hosts[0], origin: `the first host of ${shape.nodes.origin}` };
+    return { venue: chooseVenue({ ...role, storeHosts: { worker: first } }, "worker", env, { rendezvous }), rank };
+  }
+  if (rendezvous) throw usageError("launchers that meet at a rendezvous each need their --node-rank");
+  if (rank) throw usageError(`node ${rank} of ${count} needs --master HOST:PORT, an address of node 0`);
+  const own = {
+    origin: "--master",
+    host: placement.address ?? deviceAddresses()[0] ?? LOOPBACK,
+    port: freePorts(env)(),
+  };
+  warn(`waiting for the other nodes; run the same there, with --master ${formatEndpoint(own.host, own.port)}`);
+  return { venue: venueAt(own, job), rank: 0 };
+}
+
+/** Waits until the store is up, which shows whether this process is the one that serves it. */
+async function servesStore(store: Store, seconds: number, signal: AbortSignal, note: (text: string) => void) {
+  const limit = AbortSignal.timeout(Math.min(seconds * 1000, LONGEST_TIMER_MS));
+  const timer = setTimeout(() => note(`still waiting for node 0 to open ${store.describe()}`), NOTE_MS);
+  try {
+    await store.watch("launchers/probe", "never written", AbortSignal.any([signal, limit]));
+    return store.hosted;
+  } catch (cause) {
+    const message = `timed out after ${formatSeconds(seconds)} waiting for node 0 to open ${store.describe()}`;
+    await store.close(AbortSignal.abort());
+    throw limit.aborted ? new MusterError("timeout", message, [0]) : cause;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** A launcher without a rank is the first if it gets to bind the master's port; the rest are ranked by arrival. */
+export async function meet(meeting: MeetingRequest, signal: AbortSignal): Promise<Meeting> {
+  const { placement, env, flags, warn } = meeting;
+  const { venue, rank } = chooseMeetingPlace(meeting);
+  const setting = readSetting(flags, "timeout", env, "MUSTER_TIMEOUT");
+  const timeout = setting ? parseDuration(setting) : DEFAULT_SECONDS;
+  const hostRank = venue.kind === "http" ? (venue.hostRank ?? 0) : 0;
+  const host = rank === undefined ? "if-local" : rank === hostRank ? "yes" : "no";
+  const store = await openStore(venue, { token: readToken(env), host });
+  const hosted = venue.kind === "http" && host !== "no" && (await servesStore(store, timeout, signal, warn));
+  const world = await joinWorld({
+    name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
+    seat: { rank: rank ?? (hosted ? 0 : ANY_RANK), size: placement.count },
+    store,
+    env,
+    flags,
+    caller: { timeout, signal, note: (message) => warn(inNodeTerms(message)) },
+    advice: venue.advice,
+  });
+  return { world, venue, hosted };
+}
