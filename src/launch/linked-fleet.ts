@@ -145,6 +145,7 @@ export class LinkedFleet implements Fleet {
 
   async close(error?: MusterError): Promise<void> {
     this.#leaving.abort();
+    this.#alarm = undefined;
     if (this.#joining) await within(LEAVING_MS, Promise.allSettled([this.#joining]));
     const world = this.#meeting?.world;
     if (error && world && !world.group.heardFailure) {
