@@ -64,7 +64,7 @@ static int become_child(void *argument) {
   sigset_t none;
   sigemptyset(&none);
   if ((request->keeper ? setsid() : setpgid(0, 0)) >= 0 &&
-      prctl(PR_SET_PDEATHSIG, request->keeper ? SIGTERM : SIGKILL) == 0 && getppid() == request->parent &&
+      prctl(PR_SET_PDEATHSIG, request->keeper ? SIGALRM : SIGKILL) == 0 && getppid() == request->parent &&
       redirect(request->stdio) && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
     execvpe(request->path, request->argv, request->envp);
   request->error = errno;

@@ -1,23 +1,25 @@
 /** One generation of this node's children: starts them with their agents, watches them and stops them. */
 import { closeSync } from "node:fs";
 import { toMusterError } from "../errors.ts";
-import { type Console, ERRNO, type Exit, NULL_DEVICE, SystemCallError, spawn } from "../native/supervise.ts";
+import { ERRNO, SystemCallError } from "../native/errno.ts";
+import { type Console, type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
 import type { Environment } from "../parse.ts";
 import { AgentStarter } from "./agents.ts";
-import { type Fault, firstCause, isConsequence, signalName } from "./blame.ts";
+import { culpritWait, type Fault, firstCause, signalName } from "./blame.ts";
 import type { Child } from "./child.ts";
 import type { Logs } from "./logs.ts";
 import { descendants, type Reaper, sendSignal, within } from "./reaper.ts";
 import type { Request } from "./request.ts";
-
-/** How long a victim's exit waits for the culprit's, which may still be cleaning up. */
-const CULPRIT_WAIT_MS = 1000;
 
 /** Usually only agents are left at the end, and waiting for them is cheaper than listing every process. */
 const AGENT_EXIT_MS = 100;
 
 /** As a shell reports a program that is missing, or cannot be run. */
 const STATUS_OF_ERRNO: Record<number, number> = { [ERRNO.ENOENT]: 127, [ERRNO.EACCES]: 126 };
+const LIMIT_OF_ERRNO: Record<number, string> = {
+  [ERRNO.EAGAIN]: " (the limit on processes, ulimit -u)",
+  [ERRNO.EMFILE]: " (the limit on descriptors, ulimit -n)",
+};
 
 export interface Surroundings {
   request: Request;
@@ -69,8 +71,9 @@ export class Attempt {
     try {
       start();
     } catch (cause) {
-      const status = cause instanceof SystemCallError ? (STATUS_OF_ERRNO[cause.errno] ?? 1) : 1;
-      this.#fail(member, `could not start: ${toMusterError(cause).message}`, { status }, true);
+      const errno = cause instanceof SystemCallError ? cause.errno : 0;
+      const what = `could not start: ${toMusterError(cause).message}${LIMIT_OF_ERRNO[errno] ?? ""}`;
+      this.#fail(member, what, { status: STATUS_OF_ERRNO[errno] ?? 1 }, true);
     }
   }
 
@@ -121,7 +124,8 @@ export class Attempt {
     const account = `${member.child.name} on ${this.#around.host} ${what}`;
     // A shell reports a command that was killed as 128 plus the signal.
     member.fault = { account, status, at: performance.now(), killed: signal !== undefined || status > 128, final };
-    if (isConsequence(member.fault)) setTimeout(this.#over.resolve, CULPRIT_WAIT_MS);
+    const wait = culpritWait(member.fault, this.#around.request.graceSeconds);
+    if (wait > 0) setTimeout(this.#over.resolve, wait);
     else this.#over.resolve();
   }
 

@@ -23,6 +23,15 @@ export function isConsequence(fault: Fault): boolean {
   return fault.status === ERROR_KINDS.peer_lost.status;
 }
 
+/**
+ * The milliseconds until a fault should stop the job. A victim's waits for the culprit's, which may still be cleaning
+ * up: a third of the grace, from 1 to 10 seconds.
+ */
+export function culpritWait(fault: Fault, graceSeconds: number): number {
+  if (!isConsequence(fault)) return 0;
+  return fault.at + 1000 * Math.min(Math.max(graceSeconds / 3, 1), 10) - performance.now();
+}
+
 export function firstCause(faults: readonly Fault[]): Fault | undefined {
   const inOrder = faults.toSorted((a, b) => a.at - b.at);
   const causes = inOrder.filter((fault) => !isConsequence(fault));

@@ -6,7 +6,7 @@ import { type MusterError, toMusterError } from "../errors.ts";
 import { Console } from "../native/supervise.ts";
 import type { Environment } from "../parse.ts";
 import { Attempt } from "./attempt.ts";
-import { describeFault, type Fault, signalStatus } from "./blame.ts";
+import { culpritWait, describeFault, type Fault, signalStatus } from "./blame.ts";
 import { completeVariables } from "./child.ts";
 import type { Fleet, OfferMaker } from "./fleet.ts";
 import { endingSignals, NOTICE_SIGNALS, TERMINAL_SIGNALS } from "./front.ts";
@@ -46,17 +46,21 @@ export class Keeper {
   constructor(duty: Duty) {
     this.#duty = duty;
     this.#directory = runDirectoryOf(duty.front, duty.env);
+    // A signal of its own, because it comes as the front's main thread dies, while the front still shows as the parent.
+    process.on("SIGALRM", () => this.#onFrontKilled());
     for (const name of endingSignals()) process.on(name, () => this.#onEndingSignal(name));
     for (const name of NOTICE_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "process"));
     for (const name of TERMINAL_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "group"));
     process.on("SIGTSTP", () => this.#attempt?.signalChildren("SIGSTOP", "group"));
   }
 
+  #onFrontKilled(): void {
+    this.#attempt?.freeze();
+    void this.#cleanUp().finally(() => process.exit(signalStatus("SIGKILL")));
+  }
+
   #onEndingSignal(name: NodeJS.Signals): void {
-    if (process.ppid !== this.#duty.front) {
-      this.#attempt?.freeze();
-      void this.#cleanUp().finally(() => process.exit(signalStatus("SIGKILL")));
-    } else if (!this.#signal) {
+    if (!this.#signal) {
       this.#signal = { name, at: performance.now() };
       this.#signalled.resolve(undefined);
       this.#duty.fleet.raiseAlarm(this.#signalFault() as Fault);
@@ -143,10 +147,17 @@ export class Keeper {
   }
 
   async #supervise(attempt: Attempt, plan: Plan): Promise<Fault | undefined> {
-    const { fleet } = this.#duty;
+    const { fleet, request } = this.#duty;
     await Promise.race([attempt.run(), fleet.alarm(), this.#signalled.promise]);
     attempt.freeze();
-    if (attempt.fault) fleet.raiseAlarm(attempt.fault);
+    let alarmTimer: Timer | undefined;
+    const raiseAlarm = (): void => {
+      const { fault } = attempt;
+      clearTimeout(alarmTimer);
+      if (fault)
+        alarmTimer = setTimeout(() => fleet.raiseAlarm(fault), Math.max(0, culpritWait(fault, request.graceSeconds)));
+    };
+    raiseAlarm();
     // A failure that came before the signal is still the job's first. One that came after may be the signal's work.
     const ownFault = (): Fault | undefined => {
       const [fault, signal] = [attempt.fault, this.#signalFault()];
@@ -162,8 +173,9 @@ export class Keeper {
       });
     await attempt.drain(() => outOfTime);
     // Output that could not be written is a failure that shows only now.
-    if (attempt.fault) fleet.raiseAlarm(attempt.fault);
+    raiseAlarm();
     const fault = await Promise.race([fleet.conclude(ownFault, plan.childrenOf), patience.then(ownFault)]);
+    clearTimeout(alarmTimer);
     return fault && this.#signal ? { ...fault, final: true } : fault;
   }
 }

@@ -1,16 +1,15 @@
 /** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
+import { type AddressQuestion, addressForPeers, probeAddresses } from "../agent/address.ts";
 import { ERROR_KINDS, MusterError, toMusterError } from "../errors.ts";
 import { Mail } from "../group/mail.ts";
 import { digest } from "../identity/values.ts";
-import { readSetting } from "../parse.ts";
-import type { Card } from "../rendezvous/formation/protocol.ts";
 import { listeningAddress } from "../rendezvous/http/addresses.ts";
 import type { StoreServer } from "../rendezvous/http/server.ts";
 import { readPortRange } from "../rendezvous/ports.ts";
 import { readToken } from "../rendezvous/token.ts";
 import { Alarm } from "./alarm.ts";
 import { type Fault, firstCause, isConsequence } from "./blame.ts";
-import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
+import { formatEndpoint } from "./endpoints.ts";
 import type { Agreement, Fleet, OfferMaker } from "./fleet.ts";
 import { inNodeTerms, type Meeting, type MeetingRequest, meet } from "./meeting.ts";
 import { havePortClash, type Offer } from "./offer.ts";
@@ -21,23 +20,21 @@ const OFFER_ROUNDS = 4;
 /** How long a launcher that leaves a half-formed meeting takes to tell the others. */
 const LEAVING_MS = 1000;
 
-/** An address that another host has too, such as a container bridge's, leads nowhere. */
-function addressOf(own: Card, cards: readonly Card[], restricted: boolean): string {
-  const elsewhere = cards.filter(({ stackId }) => stackId !== own.stackId);
-  if (elsewhere.length === 0 && !restricted) return LOOPBACK;
-  const theirs = new Set(elsewhere.flatMap(({ addresses }) => addresses));
-  return own.addresses.find((address) => !theirs.has(address)) ?? own.addresses[0] ?? LOOPBACK;
-}
-
 function rethrowInNodeTerms(cause: unknown): never {
   const { kind, message } = toMusterError(cause);
   throw new MusterError(kind, inNodeTerms(message));
 }
 
+interface Joined extends Meeting {
+  mail: Mail;
+  /** This node's, as the others reach it. */
+  address: string;
+}
+
 export class LinkedFleet implements Fleet {
   readonly #wish: MeetingRequest;
   readonly #leaving = new AbortController();
-  #joining: Promise<Meeting & { mail: Mail }> | undefined;
+  #joining: Promise<Joined> | undefined;
   #meeting: Meeting | undefined;
   #store: StoreServer | undefined;
   #alarm: Alarm | undefined;
@@ -48,14 +45,21 @@ export class LinkedFleet implements Fleet {
     this.#wish = wish;
   }
 
-  async #join(): Promise<Meeting & { mail: Mail }> {
+  async #join(): Promise<Joined> {
     this.#meeting = await meet(this.#wish, this.#leaving.signal);
-    const { group } = this.#meeting.world;
+    const { world } = this.#meeting;
+    const { group } = world;
     group.watchers.add(() => {
       this.#brokenAt ??= performance.now();
       this.#alarm?.ringHere();
     });
-    return { ...this.#meeting, mail: new Mail(group) };
+    const { responder } = group.station;
+    group.station.responder = (question: AddressQuestion) =>
+      question.topic === "address" ? probeAddresses(group, question) : responder(question as never);
+    // Past this, every launcher can be asked for an address.
+    await world.allgather(this.#terms(), null);
+    const address = this.#wish.placement.address ?? (await addressForPeers(group));
+    return { ...this.#meeting, mail: new Mail(group), address };
   }
 
   /** The first launcher serves the ranks' store: the master's port must be left to the framework. */
@@ -84,22 +88,20 @@ export class LinkedFleet implements Fleet {
   }
 
   async agree(makeOffer: OfferMaker): Promise<Agreement> {
-    const { request, placement, env, flags } = this.#wish;
+    const { request, placement } = this.#wish;
     this.#joining ??= this.#join();
-    const { world, venue, hosted, mail } = await this.#joining.catch(rethrowInNodeTerms);
-    const { rank, table, station } = world.group;
+    const { world, venue, hosted, mail, address } = await this.#joining.catch(rethrowInNodeTerms);
+    const { rank, station } = world.group;
     this.#alarm = new Alarm(world.group, mail, this.#generation++);
 
-    const restricted = flags.hostname ?? readSetting(flags, "interface", env, "MUSTER_INTERFACE", "GLOO_SOCKET_IFNAME");
-    const address = placement.address ?? addressOf(station.card, table.cards, restricted !== undefined);
     // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
     const given = request.rendezvous ?? (venue.kind === "file" ? venue.directory : undefined);
-    const provenHost = hosted && venue.kind === "http" && !restricted ? venue.host : undefined;
+    const provenHost = hosted && venue.kind === "http" && !station.restrictedTo ? venue.host : undefined;
     const store = rank === 0 && !given ? await this.#serveRanks(provenHost ?? address) : undefined;
 
     for (let round = 1; ; round++) {
       const item = { offer: makeOffer(rank, address), store, hosted };
-      const items = await world.allgather(this.#terms(), item).catch(rethrowInNodeTerms);
+      const items = await world.allgather("the launchers' offers", item).catch(rethrowInNodeTerms);
       const offers: Offer[] = items.map(({ offer }) => offer);
       if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
       const master = items[0]?.hosted ? placement.master : undefined;

@@ -9,8 +9,8 @@ import { type Environment, type Flags, parseDuration, readSetting } from "../par
 import { formatSeconds } from "../rank-lists.ts";
 import { chooseVenue } from "../rendezvous/choose-venue.ts";
 import { ANY_RANK } from "../rendezvous/formation/protocol.ts";
+import { HttpStore } from "../rendezvous/http/http-store.ts";
 import { openStore } from "../rendezvous/open-store.ts";
-import type { Store } from "../rendezvous/store.ts";
 import { readToken } from "../rendezvous/token.ts";
 import type { Venue } from "../rendezvous/venue.ts";
 import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
@@ -71,7 +71,7 @@ function chooseMeetingPlace({ request, placement, env, warn }: MeetingRequest): 
 }
 
 /** Waits until the store is up, which shows whether this process is the one that serves it. */
-async function servesStore(store: Store, seconds: number, signal: AbortSignal, note: (text: string) => void) {
+async function servesStore(store: HttpStore, seconds: number, signal: AbortSignal, note: (text: string) => void) {
   const limit = AbortSignal.timeout(Math.min(seconds * 1000, LONGEST_TIMER_MS));
   const timer = setTimeout(() => note(`still waiting for node 0 to open ${store.describe()}`), NOTE_MS);
   try {
@@ -95,7 +95,7 @@ export async function meet(meeting: MeetingRequest, signal: AbortSignal): Promis
   const hostRank = venue.kind === "http" ? (venue.hostRank ?? 0) : 0;
   const host = rank === undefined ? "if-local" : rank === hostRank ? "yes" : "no";
   const store = await openStore(venue, { token: readToken(env), host });
-  const hosted = venue.kind === "http" && host !== "no" && (await servesStore(store, timeout, signal, warn));
+  const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, warn));
   const world = await joinWorld({
     name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
     seat: { rank: rank ?? (hosted ? 0 : ANY_RANK), size: placement.count },

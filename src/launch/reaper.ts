@@ -1,6 +1,7 @@
 /** Reaps this process's children, adopted ones included, and ends whatever descends from it. */
-import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from "../native/supervise.ts";
+import { canSeeProcesses, type ProcessInfo, processInfo } from "../processes.ts";
 
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
 const UNKILLABLE_MS = 5000;
@@ -23,31 +24,12 @@ export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   }
 }
 
-/** The fields of /proc/PID/stat from the state on: parent at 1, group at 2, start time at 19. */
-export function processFields(pid: number | string): string[] {
-  try {
-    const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
-    return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
-  } catch {
-    return [];
-  }
-}
-
-export interface Descendant {
-  pid: number;
-  group: number;
-}
-
-export function descendants(): Descendant[] {
-  // The numbers in a /proc of another pid namespace would name strangers.
-  if (readlinkSync("/proc/self") !== String(process.pid)) return [];
-  const all = readdirSync("/proc")
-    .filter((name) => /^\d+$/.test(name))
-    .map((name) => {
-      const [, parent, group] = processFields(name);
-      return { pid: Number(name), parent: Number(parent), group: Number(group) };
-    });
-  const byParent = Map.groupBy(all, ({ parent }) => parent);
+export function descendants(): ProcessInfo[] {
+  const names = canSeeProcesses() ? readdirSync("/proc").filter((name) => /^\d+$/.test(name)) : [];
+  const byParent = Map.groupBy(
+    names.flatMap((name) => processInfo(Number(name)) ?? []),
+    ({ parent }) => parent,
+  );
   const found = [...(byParent.get(process.pid) ?? [])];
   for (const { pid } of found) found.push(...(byParent.get(pid) ?? []));
   return found;

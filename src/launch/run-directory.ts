@@ -1,16 +1,16 @@
 /** A launcher's private directory: its agents' sockets, a one-host job's rendezvous, and a link named `muster`. */
-import { mkdirSync, realpathSync, rmSync, statSync, symlinkSync } from "node:fs";
+import { mkdirSync, realpathSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { systemError } from "../errors.ts";
 import type { Environment } from "../parse.ts";
+import { nameProcess, processTag } from "../processes.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
-import { processFields } from "./reaper.ts";
 
 const DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin";
 
 /** The name tells a later run whether the launcher is still alive, or the directory is to be swept. */
 export function runDirectoryOf(pid: number, env: Environment): string {
-  return join(runtimeDirectory(env), `run-${pid}-${processFields(pid)[19] ?? 0}-${statSync("/proc/self/ns/pid").ino}`);
+  return join(runtimeDirectory(env), `run-${processTag(nameProcess(pid))}`);
 }
 
 export function createRunDirectory(directory: string): void {

@@ -1,12 +1,11 @@
 /** Bindings for ffi/supervise.c. */
 import type { Pointer } from "bun:ffi";
 import { readFileSync } from "node:fs";
-import { MusterError } from "../errors.ts";
 import type { Environment } from "../parse.ts";
+import { checked, ERRNO, SystemCallError } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
 const native = bind({
-  muster_error_text: { args: ["i32"], returns: "cstring" },
   muster_adopt_orphans: { returns: "i32" },
   muster_spawn: { args: ["ptr", "ptr", "i32", "i32", "ptr", "i32"], returns: "i32" },
   muster_ended_child: { returns: "i32" },
@@ -23,29 +22,9 @@ const native = bind({
   muster_relay_destroy: { args: ["ptr", "ptr", "i32", "ptr"] },
 });
 
-export const ERRNO = { ENOENT: 2, EAGAIN: 11, EACCES: 13, EMFILE: 24, EPIPE: 32, EADDRINUSE: 98 } as const;
 const SIGHUP = 1;
 const SIGNALLED = 256;
 const TAIL_BYTES = 3000;
-
-const LIMIT_HINTS: Record<number, string> = {
-  [ERRNO.EAGAIN]: " (the limit on processes, ulimit -u)",
-  [ERRNO.EMFILE]: " (the limit on descriptors, ulimit -n)",
-};
-
-export class SystemCallError extends MusterError {
-  readonly errno: number;
-
-  constructor(action: string, errno: number) {
-    super("system", `${action}: ${native.muster_error_text(errno)}${LIMIT_HINTS[errno] ?? ""}`);
-    this.errno = errno;
-  }
-}
-
-function checked(action: string, result: number): number {
-  if (result < 0) throw new SystemCallError(action, -result);
-  return result;
-}
 
 /** From now on, a descendant whose parent dies becomes this process's child, not init's. */
 export function adoptOrphans(): void {
@@ -75,7 +54,7 @@ export interface Program {
 }
 
 /**
- * A child leads a process group, and gets SIGKILL when this process dies. A keeper leads a session, and gets SIGTERM.
+ * A child leads a process group, and gets SIGKILL when this process dies. A keeper leads a session, and gets SIGALRM.
  */
 export function spawn({ path, argv, env, stdio }: Program, kind: "child" | "keeper" = "child"): number {
   const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));

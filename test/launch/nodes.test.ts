@@ -137,7 +137,7 @@ describe.concurrent("failure", () => {
   test("a culprit is blamed even if its victim on another node ends first", async () => {
     const culprit = "muster abort broken; until [ -s victim ] && ! kill -0 $(cat victim); do sleep 0.01; done; exit 9";
     const script = `muster barrier; [ $RANK = 1 ] && { ${culprit}; }; echo $$ >victim; muster barrier`;
-    for (const { status, stderr } of await results(nodes(ranked(2), script, { cwd: scratch() }))) {
+    for (const { status, stderr } of await results(nodes(ranked(2, "--grace 30"), script, { cwd: scratch() }))) {
       expect(stderr).toContain(`muster: rank 1 on ${HOST} exited with status 9`);
       expect(status).toBe(9);
     }
