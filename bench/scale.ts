@@ -1,0 +1,118 @@
+/**
+ * Forms a world of many ranks in one process, through the real formation code and a real `muster store`. Only the links
+ * between ranks are simulated: a question is handed over in memory, and counted at the size that it has as JSON.
+ */
+import { Leader } from "../src/rendezvous/formation/leader.ts";
+import { Member } from "../src/rendezvous/formation/member.ts";
+import {
+  type Card,
+  type Courier,
+  type Formation,
+  type Question,
+  randomHex,
+} from "../src/rendezvous/formation/protocol.ts";
+import { openStore } from "../src/rendezvous/open-store.ts";
+import type { Store } from "../src/rendezvous/store.ts";
+import { MUSTER } from "../test/support/muster.ts";
+import { figure, table } from "./report.ts";
+
+const RANKS_PER_HOST = 8;
+
+interface Load {
+  storeRequests: number;
+  questions: number;
+  bytes: number;
+}
+
+/** The table is one object for all ranks here, so it is measured once. */
+const tableBytes = new WeakMap<object, number>();
+
+function wireBytes(message: object): number {
+  if (!("table" in message)) return JSON.stringify(message).length;
+  const { table, ...rest } = message as { table: object };
+  if (!tableBytes.has(table)) tableBytes.set(table, JSON.stringify(table).length);
+  return (tableBytes.get(table) ?? 0) + JSON.stringify(rest).length;
+}
+
+function counting(store: Store, load: Load): Store {
+  return new Proxy(store, {
+    get(target, name: keyof Store) {
+      const member = target[name];
+      if (typeof member !== "function") return member;
+      if (name !== "describe" && name !== "close") load.storeRequests++;
+      return member.bind(target);
+    },
+  });
+}
+
+export async function formSimulated(size: number, port: number): Promise<{ seconds: number; busiest: Load }> {
+  const ranks = new Map<string, { load: Load; formation: Formation }>();
+  const venue = {
+    kind: "http",
+    host: "127.0.0.1",
+    ports: [port],
+    configured: true,
+    paddle: false,
+    job: `scale-${size}`,
+    origin: "",
+  } as const;
+  const began = performance.now();
+  const outcomes = Array.from({ length: size }, async (_, rank) => {
+    const host = `node-${Math.floor(rank / RANKS_PER_HOST)}`;
+    const card: Card = {
+      instance: randomHex(16),
+      host,
+      hostId: host,
+      stackId: host,
+      sharesMemory: true,
+      port: 40_000,
+      addresses: ["127.0.0.1"],
+    };
+    const load = { storeRequests: 0, questions: 0, bytes: 0 };
+    const courier: Courier = {
+      card,
+      useSecret() {},
+      async ask<Answer>(to: Card, question: object): Promise<Answer> {
+        const peer = ranks.get(to.instance) as { load: Load; formation: Formation };
+        const reply = await peer.formation.answer(question as Question);
+        for (const side of [load, peer.load]) {
+          side.questions++;
+          side.bytes += wireBytes(question) + wireBytes(reply);
+        }
+        return reply as Answer;
+      },
+    };
+    const store = counting(await openStore({ ...venue, ports: [port] }, { token: undefined, host: "no" }), load);
+    const plan = { world: "worker", rank, size, terms: { algorithm: "auto", liveness: 30 }, courier, store };
+    const formation = rank === 0 ? new Leader(plan) : new Member(plan);
+    ranks.set(card.instance, { load, formation });
+    const outcome = await formation.outcome;
+    if (outcome.rank !== rank || outcome.table.cards[rank] !== card) throw new Error(`rank ${rank} got a wrong table`);
+  });
+  await Promise.all(outcomes);
+  const most = (key: keyof Load): number => [...ranks.values()].reduce((max, { load }) => Math.max(max, load[key]), 0);
+  return {
+    seconds: (performance.now() - began) / 1000,
+    busiest: { storeRequests: most("storeRequests"), questions: most("questions"), bytes: most("bytes") },
+  };
+}
+
+export async function scale(): Promise<string> {
+  const server = Bun.spawn([MUSTER, "store", "127.0.0.1:0"], { stderr: "inherit" });
+  try {
+    const { value } = await server.stdout.getReader().read();
+    const port = Number(new URL(new TextDecoder().decode(value).trim()).port);
+    const rows: string[][] = [];
+    for (const size of [1000, 10_000]) {
+      const { seconds, busiest } = await formSimulated(size, port);
+      rows.push([size, seconds, busiest.storeRequests, busiest.questions, busiest.bytes / 1e6].map(figure));
+    }
+    return table(
+      "Forming simulated ranks (goal: 10,000 in under 10 s)",
+      ["ranks", "seconds", "most store requests of a rank", "most questions at a rank", "most MB at a rank"],
+      rows,
+    );
+  } finally {
+    server.kill();
+  }
+}
