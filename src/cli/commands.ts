@@ -31,6 +31,7 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   join: method("join"),
   leave: method("leave"),
   agent: async () => (await import("./agent.ts")).agentCommand,
+  client: async () => (await import("./client.ts")).clientCommand,
   store: async () => (await import("./store.ts")).store,
   cluster: async () => (await import("./cluster.ts")).cluster,
 };
