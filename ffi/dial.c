@@ -92,7 +92,9 @@ void dial_peer(muster_world *world, int32_t rank, purpose purpose) {
   peer *peer = &world->peers[rank];
   if (peer->dialed[purpose]) return;
   peer->dialed[purpose] = true;
-  dial *dial = add_dial(world, peer->route, world->key, (int64_t)least(CONNECT_NS, (uint64_t)world->liveness));
+  /* Once the world has formed, a rank that does not answer may be paused, and has until the liveness limit. */
+  uint64_t patience = least(world->completed ? UINT64_MAX : CONNECT_NS, (uint64_t)world->liveness);
+  dial *dial = add_dial(world, peer->route, world->key, (int64_t)patience);
   if (!dial) {
     report_unreached(world, rank, ENOMEM);
     return;
