@@ -119,6 +119,8 @@ export class Leader implements Formation {
   #reject(error: MusterError): void {
     this.#failure ??= error;
     this.#failed.abort();
+    // The next generation's rank 0 may be starting already, and is no rival.
+    if (this.#failure.kind !== "mismatch") this.#publishing.abort();
     this.#gathered.resolve();
   }
 
@@ -194,7 +196,8 @@ export class Leader implements Formation {
     if (question.type === "report" && this.#state === "gathering" && !this.#failure && !this.#reported.has(instance)) {
       await this.#admit(question);
     }
-    if (this.#failure) {
+    // A newcomer may belong to the next generation, and only a mismatch is likely to be about it.
+    if (this.#failure && (this.#failure.kind === "mismatch" || this.#reported.has(instance))) {
       if (question.type !== "report" || question.rank !== 0) this.#told.add(instance);
       return { failure: this.#failure.toJSON() };
     }

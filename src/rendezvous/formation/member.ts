@@ -64,7 +64,7 @@ export class Member implements Formation {
   }
 
   #end(error: MusterError): void {
-    this.#failed.abort();
+    this.#failed.abort(error);
     this.#result.reject(error);
   }
 
@@ -150,6 +150,9 @@ export class Member implements Formation {
 
   async answer(question: Question): Promise<Reply> {
     const { courier } = this.#plan;
+    if (question.type === "table" && this.#failed.signal.aborted) {
+      return { unreached: [toMusterError(this.#failed.signal.reason).toJSON()] };
+    }
     if (question.type === "table" && !this.#stop.signal.aborted) {
       const unreached = await relayTable(courier, question.table, question.onward);
       this.#result.resolve({ table: question.table, rank: question.rank });
