@@ -60,6 +60,14 @@ int32_t muster_silence(int32_t descriptor) {
   return result;
 }
 
+int32_t muster_is_locked(const char *path) {
+  struct flock lock = {.l_type = F_WRLCK};
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  bool is_locked = file >= 0 && fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  close_quietly(file);
+  return is_locked;
+}
+
 int32_t muster_hung_up(int32_t descriptor) {
   struct pollfd socket = {.fd = descriptor};
   return poll(&socket, 1, 0) > 0;

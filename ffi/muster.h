@@ -205,6 +205,8 @@ MUSTER_API int32_t muster_copy(void *target, const void *source, uint64_t bytes)
 MUSTER_API int32_t muster_await_exit(int32_t pid);
 /* Points a standard descriptor at /dev/null. */
 MUSTER_API int32_t muster_silence(int32_t descriptor);
+/* Whether some process holds a lock on that file. It takes none itself. */
+MUSTER_API int32_t muster_is_locked(const char *path);
 /* Whether the other end of a Unix socket is closed altogether, and not only for writing. */
 MUSTER_API int32_t muster_hung_up(int32_t descriptor);
 

@@ -1,5 +1,5 @@
 /** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
-import { usageError } from "../errors.ts";
+import { toMusterError, usageError } from "../errors.ts";
 import { readSettings, type Settings } from "../group/settings.ts";
 import type { Role } from "../identity/types.ts";
 import { type Params, validate } from "../methods/parameters.ts";
@@ -97,6 +97,12 @@ export class Agent {
     await left.close();
   }
 
+  /** A caller that is killed while it still gives its input has missed a call all the same. */
+  #abandon({ method, params }: Request, cause: unknown): void {
+    const world = this.worlds.started(params.world);
+    if (world?.isStarted && toMusterError(cause).kind === "system") void world.fail(world.abandonment(method));
+  }
+
   /** Runs a method and hands its outcome to `deliver`, while the memory that it points into is still there. */
   async call<Reply>(
     name: MethodName,
@@ -108,11 +114,17 @@ export class Agent {
     const params: Params = validate(name, parametersOf(name), given);
     const lacking = method.required?.find((parameter) => params[parameter] === undefined);
     if (lacking) throw usageError(`${name} needs ${client.isShell ? `--${lacking}` : `the parameter ${lacking}`}`);
+    const { worlds } = this;
     const request = new Request(this, name, params, client);
     let outcome: Outcome;
     try {
-      if (method.order) request.takeTurn();
+      // A command takes its turn once it has its input, which may be the output of the collective before it.
+      if (method.order && !client.isShell) request.takeTurn();
       outcome = await HANDLERS[name](request);
+    } catch (cause) {
+      if (method.order === "collectives" && client.signal?.aborted && worlds === this.worlds)
+        this.#abandon(request, cause);
+      throw cause;
     } finally {
       request.releaseTurn();
       if (client.isShell && params.file !== undefined) this.files.forgetAll();

@@ -4,10 +4,13 @@
  */
 import { type Failure, MusterError, usageError } from "../errors.ts";
 import type { Group } from "../group/group.ts";
+import type { Membership } from "../group/membership.ts";
 import { type Card, Unreached, unreachedError } from "../rendezvous/formation/protocol.ts";
 import { relay } from "../rendezvous/formation/relay.ts";
 import { unlessAborted } from "../rendezvous/pacing.ts";
 import type { Store } from "../rendezvous/store.ts";
+
+const WATCH_MILLISECONDS = 250;
 
 export type InnerWorldName = "node" | "leaders";
 
@@ -32,6 +35,25 @@ function unreachedMember(group: Group, members: number[], rank: number, world: s
   const index = members.indexOf(rank);
   const { kind, message } = unreachedError(index, group.table.cards[rank] as Card, cause);
   return { kind, message: `in the world ${world}, ${message}`, ranks: [index] };
+}
+
+/**
+ * No other process can take a lost member's place, so forming must not wait for one. The delay
+ * leaves time for a better reason to arrive.
+ */
+export function watchForming(world: Membership, group: Group, members: number[]): void {
+  let lost: number | undefined;
+  const timer = setInterval(() => {
+    if (world.hasTable || world.failure || lost !== undefined) clearInterval(timer);
+    if (world.hasTable || world.failure) return;
+    if (lost === undefined) {
+      lost = group.lostRanks.find((rank) => members.includes(rank));
+      return;
+    }
+    const { kind, message } = group.lossOf(lost);
+    const error = new MusterError(kind, `the world ${world.name} cannot form: ${message}`, [members.indexOf(lost)]);
+    void world.fail(group.heardFailure ?? error);
+  }, WATCH_MILLISECONDS);
 }
 
 export function summon(group: Group, world: InnerWorldName, entry: string, ranks: number[]): Promise<Failure[]> {

@@ -1,8 +1,9 @@
 /** One call as its handler sees it, whichever socket it came in on. */
 import { usageError } from "../errors.ts";
+import { Queue, type Turn } from "../group/queue.ts";
 import type { Value } from "../group/values.ts";
 import type { Caller } from "../group/vigil.ts";
-import { type Call, Queue, type Turn, type World } from "../group/world.ts";
+import type { Call, World } from "../group/world.ts";
 import type { Seat } from "../identity/types.ts";
 import type { ParameterName, Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";

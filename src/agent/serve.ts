@@ -20,10 +20,10 @@ function watchOwner(owner: ProcessName, onEnd: () => void): void {
  * Returns false if another agent has the socket.
  */
 export function serve(
-  options: Omit<AgentOptions, "retire"> & { isProvided: boolean },
+  options: Omit<AgentOptions, "retire"> & { isProvided: boolean; isDetached: boolean },
   owner: ProcessName | undefined,
 ): boolean {
-  const { role, isProvided } = options;
+  const { role, isProvided, isDetached } = options;
   const retire = (): (() => never) => {
     unlist();
     return () => process.exit(0);
@@ -37,9 +37,10 @@ export function serve(
   if (!claimPath(options.socketPath)) return false;
   const unlist = listen(agent);
   const end = async (): Promise<void> => {
-    const exit = retire();
     await Promise.race([agent.worlds.close(), Bun.sleep(FAREWELL_MILLISECONDS)]);
-    exit();
+    // The dead socket tells the owner's next command not to start a new agent, which would be out of step.
+    if (!(isDetached && owner && isRunning(owner))) unlist();
+    process.exit(0);
   };
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, end);
   // Schedulers send these to every process of a job, to ask for a checkpoint.

@@ -1,15 +1,23 @@
 /** A rank's worlds, each made on first use, and how each finds its peers. */
 import { Activity } from "../group/activity.ts";
 import type { Group } from "../group/group.ts";
+import type { WorldPlan } from "../group/membership.ts";
 import type { Settings } from "../group/settings.ts";
-import { World, type WorldPlan } from "../group/world.ts";
+import { World } from "../group/world.ts";
 import type { Role, RoleWorld, Seat, WorldName } from "../identity/types.ts";
 import { ownWorld, requireWholeJob, seatIn } from "../identity/worlds.ts";
 import { openStore } from "../rendezvous/open-store.ts";
 import type { StoreOptions } from "../rendezvous/store.ts";
 import type { Venue } from "../rendezvous/venue.ts";
 import { type AddressQuestion, probeAddresses } from "./address.ts";
-import { type InnerQuestion, type InnerWorldName, innerMembers, Summons, summon } from "./inner-worlds.ts";
+import {
+  type InnerQuestion,
+  type InnerWorldName,
+  innerMembers,
+  Summons,
+  summon,
+  watchForming,
+} from "./inner-worlds.ts";
 
 export interface Situation {
   role: Role;
@@ -67,7 +75,7 @@ export class Worlds {
     return world;
   }
 
-  started(name: WorldName): World | undefined {
+  started(name: WorldName = ownWorld(this.#situation.role)): World | undefined {
     return this.#worlds.get(name);
   }
 
@@ -110,6 +118,7 @@ export class Worlds {
     const prepare = async (): Promise<WorldPlan> => {
       const { group } = await parent.form();
       const members = innerMembers(group, name);
+      watchForming(world, group, members);
       return {
         rank: members.indexOf(group.rank),
         size: members.length,
@@ -119,7 +128,8 @@ export class Worlds {
         hostOf: (rank) => group.table.cards[members[rank] ?? 0]?.host,
       };
     };
-    return this.#answering(new World(name, this.#activity, prepare, parent));
+    const world = new World(name, this.#activity, prepare, parent);
+    return this.#answering(world);
   }
 
   #answering(world: World): World {

@@ -23,7 +23,7 @@ function run({ env, flags }: Invocation): Promise<number> {
     named === undefined && owner
       ? join(runtimeDirectory(env), socketName(owner, agentKey(role, env, flags)))
       : resolve(named ?? "");
-  if (!serve({ role, env, flags, socketPath, isProvided }, owner)) {
+  if (!serve({ role, env, flags, socketPath, isProvided, isDetached: handedOver !== undefined }, owner)) {
     // Two commands of one rank started an agent at once. The other's will do for both.
     if (handedOver) return Promise.resolve(0);
     throw usageError(`an agent is already serving ${socketPath}; muster leave ends it`);

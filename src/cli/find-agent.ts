@@ -46,23 +46,22 @@ async function startAgent(
     const reason = (await child.stderr.text()).replace(/^muster: /, "").trim();
     throw new MusterError(kind ?? "system", reason || `the agent ended at once, with status ${status}`);
   }
+  const link = await openExisting(path);
+  if (!link) throw deadAgent(role, path);
+  return link;
+}
+
+/** A socket appears a moment before it is listened on. Its agent holds the lock from before that until it ends. */
+async function openExisting(path: string): Promise<AgentLink | undefined> {
   for (const deadline = Date.now() + RIVAL_MILLISECONDS; ; await Bun.sleep(5)) {
     try {
       return await AgentLink.open(path);
     } catch (cause) {
+      const { isLocked } = await import("../native/lifetime.ts");
+      if (!isLocked(`${path}.lock`)) return undefined;
       if (Date.now() > deadline) throw systemError(`cannot reach the agent at ${path}`, cause);
     }
   }
-}
-
-/** A socket appears a moment before it is listened on. */
-async function openExisting(path: string): Promise<AgentLink | undefined> {
-  for (const pause of [0, 10, 100]) {
-    if (pause > 0) await Bun.sleep(pause);
-    const link = await AgentLink.open(path).catch(() => undefined);
-    if (link || !existsSync(path)) return link;
-  }
-  return undefined;
 }
 
 /** A new agent would be a call out of step with its peers, or wait for a world that has long since formed. */

@@ -20,6 +20,17 @@ function toDoing({ world, description, at }: Episode): Doing {
 export class Activity {
   readonly #current = new Set<Episode>();
   #last: Episode | undefined;
+  #firstFailure: { world: string; message: string } | undefined;
+
+  noteFailure(world: string, message: string): void {
+    this.#firstFailure ??= { world, message };
+  }
+
+  /** A rank that leaves this world after another has failed is probably a victim, and no culprit. */
+  failureOutside(world: string): string {
+    const first = this.#firstFailure;
+    return first && first.world !== world ? `, after the world ${first.world} had failed: ${first.message}` : "";
+  }
 
   /** Returns the function that ends it. */
   begin(world: string, description: string): () => void {

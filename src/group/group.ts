@@ -25,6 +25,8 @@ export class Group {
   heardFailure: MusterError | undefined;
   /** Called when a rank is lost or a failure is heard of. */
   readonly watchers = new Set<() => void>();
+  /** What to add to the report of a loss. */
+  backstory: () => string = () => "";
   readonly #losses = new Map<number, Loss>();
   #finish: ((status: Status) => void) | undefined;
   #releaseTimer: Timer | undefined;
@@ -71,7 +73,8 @@ export class Group {
   }
 
   lossOf(rank: number): MusterError {
-    return lossError(rank, this.#losses.get(rank), this.table, this.station);
+    const { kind, message, ranks } = lossError(rank, this.#losses.get(rank), this.table, this.station);
+    return new MusterError(kind, message + this.backstory(), ranks);
   }
 
   /** Tells every rank, and returns the first cause, which may be another that was on its way. */

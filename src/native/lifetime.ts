@@ -1,9 +1,10 @@
-import { bind } from "./load.ts";
+import { bind, cString } from "./load.ts";
 import { listenForSignals } from "./signal-socket.ts";
 
 const native = bind({
   muster_await_exit: { args: ["i32"], returns: "i32" },
   muster_silence: { args: ["i32"], returns: "i32" },
+  muster_is_locked: { args: ["ptr"], returns: "i32" },
   muster_hung_up: { args: ["i32"], returns: "i32" },
 });
 
@@ -17,6 +18,10 @@ export function onExit(pid: number, callback: () => void): boolean {
 /** Lets a reader of standard output see its end, though this process goes on. */
 export function closeStandardOutput(): void {
   native.muster_silence(1);
+}
+
+export function isLocked(path: string): boolean {
+  return native.muster_is_locked(cString(path)) !== 0;
 }
 
 export function hasHungUp(descriptor: number): boolean {

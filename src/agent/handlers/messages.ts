@@ -1,6 +1,6 @@
 /** send, recv and sendrecv. They are no collectives: they wait for one rank, and hold up nothing. */
 import { usageError } from "../../errors.ts";
-import type { Formed } from "../../group/world.ts";
+import type { Formed } from "../../group/membership.ts";
 import type { Seat } from "../../identity/types.ts";
 import type { Absence } from "../../rendezvous/formation/protocol.ts";
 import type { Outcome, Request } from "../request.ts";
