@@ -123,7 +123,7 @@ int link_read(link_t *link, size_t limit) {
   union {
     struct cmsghdr header;
     char room[CMSG_SPACE(sizeof(int))];
-  } control;
+  } control = {0};
   struct iovec room = {make_room(&link->in, limit), limit};
   struct msghdr message = {.msg_iov = &room, .msg_iovlen = 1};
   if (!room.iov_base) return ENOMEM;

@@ -201,6 +201,12 @@ void muster_consume(muster_world *world, int32_t rank, uint32_t tag) {
 }
 
 void mail_destroy(muster_world *world, peer *peer) {
-  while (!TAILQ_EMPTY(&peer->inbox)) discard(world, peer, TAILQ_FIRST(&peer->inbox));
-  while (!TAILQ_EMPTY(&peer->outbox)) finish_sending(world, peer, TAILQ_FIRST(&peer->outbox), ECANCELED);
+  for (letter *letter = TAILQ_FIRST(&peer->inbox), *next; letter; letter = next) {
+    next = TAILQ_NEXT(letter, chain);
+    discard(world, peer, letter);
+  }
+  for (letter *letter = TAILQ_FIRST(&peer->outbox), *next; letter; letter = next) {
+    next = TAILQ_NEXT(letter, chain);
+    finish_sending(world, peer, letter, ECANCELED);
+  }
 }
