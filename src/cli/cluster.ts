@@ -54,7 +54,7 @@ function table({ nodeRank, nodes }: Layout): string {
 }
 
 export const cluster: Command = {
-  summary: "print Paddle's cluster layout: each trainer's rank, endpoint and device",
+  summary: "Print Paddle's cluster layout: each trainer's rank, endpoint and device",
   details:
     "The layout comes from PaddleCloud's variables where they are set, else from the flags. Nothing is contacted.",
   example: "muster cluster --cluster_node_ips 10.0.0.1,10.0.0.2 --node_ip 10.0.0.2 --selected_devices 0,1",

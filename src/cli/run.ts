@@ -33,7 +33,7 @@ async function launch({ flags, operands, env }: Invocation, front?: number): Pro
 }
 
 export const run: Command = {
-  summary: "start ranks on this node and supervise them",
+  summary: "Start ranks on this node and supervise them",
   operands: "[--] COMMAND…",
   details:
     "The first rank to fail stops the whole job, and its status is the launcher's. Inside a scheduler's task, or with " +

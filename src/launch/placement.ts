@@ -67,13 +67,25 @@ function readNodeCount(options: Options): { name: string; count: number } | unde
   return { name: setting.name, count };
 }
 
+/** An interface that has only just come up is missing from the runtime's list, but its address can be bound. */
+function canBind(host: string): boolean {
+  if (!/^[\d.]+$|:/.test(host) || host.startsWith("127.")) return false;
+  try {
+    Bun.listen({ hostname: host, port: 0, socket: { data() {} } }).stop(true);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 /** The position of this node among listed hosts, or -1. It looks up no name. */
 function findSelf(hosts: readonly string[]): number {
   const own = Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));
   const name = hostname();
-  return hosts.findIndex(
-    (host) => own.includes(host) || `${name}.`.startsWith(`${host}.`) || host.startsWith(`${name}.`),
-  );
+  const isOwn = (host: string): boolean =>
+    own.includes(host) || `${name}.`.startsWith(`${host}.`) || host.startsWith(`${name}.`);
+  const position = hosts.findIndex(isOwn);
+  return position >= 0 ? position : hosts.findIndex(canBind);
 }
 
 /** Undefined if a heter job has nothing for this node. */
