@@ -32,7 +32,7 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
   const { numerals, shape, outline, isPlain } = await request.inputs.numbers();
   let kept: Shape = shape;
   if (request.method === "reduce_scatter") {
-    if (typeof shape === "object" && "entries" in shape)
+    if (typeof shape === "object" && !Array.isArray(shape))
       throw usageError("reduce-scatter cuts a list into slices, but was given an object");
     const items = [shape].flat();
     kept = items.slice(...shareOf(items.length, seat));
