@@ -1,7 +1,7 @@
 /** The soak: a few lanes each run one job after another, until enough collectives and faults have been checked. */
 import assert from "node:assert/strict";
 import { mkdtempSync, readdirSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { musterProcesses } from "../failures/processes.ts";
@@ -73,7 +73,7 @@ async function runFault(random, job, allowed) {
   const fault = random.weighted(choices.map((each) => [each.weight, each]));
   const victim = random.pick(job.members);
   const took = await step(job, `${fault.name}, rank ${victim.rank}`, fault.run(random, job, victim));
-  seconds[fault.bound]?.push(took);
+  seconds[fault.bound]?.push({ took, what: `${fault.name}; ${job}; load ${loadavg()[0].toFixed(1)}` });
   faultCounts.set(fault.name, (faultCounts.get(fault.name) ?? 0) + 1);
   done.faults++;
   return fault.leaves;
@@ -137,8 +137,9 @@ function memoryFloors() {
 }
 
 function describeTimes(times) {
-  const sorted = times.toSorted((a, b) => a - b).map((time) => `${time.toFixed(3)} s`);
-  return `worst ${sorted.at(-1)}, median ${sorted[sorted.length >> 1]}, of ${sorted.length}`;
+  const sorted = times.toSorted((a, b) => a.took - b.took);
+  const at = (share) => `${sorted[Math.ceil(share * sorted.length) - 1].took.toFixed(2)} s`;
+  return `of ${sorted.length}, median ${at(0.5)}, 99% ${at(0.99)}, worst ${at(1)} (${sorted.at(-1).what})`;
 }
 
 function report() {
@@ -154,6 +155,7 @@ function report() {
 }
 
 console.log(`seed ${wanted.seed}`);
+setInterval(() => console.log(`so far ${done.collectives} collectives and ${done.faults} faults`), 60_000);
 try {
   await Promise.all(Array.from({ length: LANES }, (_, lane) => runLane(lane)));
   await checkLeftovers();
