@@ -1,10 +1,11 @@
 import python from "../clients/muster.py" with { type: "text" };
+import typescript from "../clients/muster.ts" with { type: "text" };
 import { usageError } from "../errors.ts";
 import { parseChoice } from "../parse.ts";
 import type { Command } from "./command.ts";
 import { print } from "./output.ts";
 
-const CLIENTS = { python };
+const CLIENTS = { python, typescript };
 const LANGUAGES = Object.keys(CLIENTS) as (keyof typeof CLIENTS)[];
 
 export const clientCommand: Command = {

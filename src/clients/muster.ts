@@ -1,0 +1,493 @@
+/**
+ * A client for muster: one file, for Node 20 and Bun, with no dependencies.
+ *
+ *     import { connect } from "./muster.ts";
+ *
+ *     const job = await connect();
+ *     const metrics = await job.allreduce({ loss: 0.25, seen: 128n });
+ *     await job.allreduce(gradient, { op: "mean" });
+ *
+ * A value is a Buffer, a bigint, anything that JSON can hold, or a typed array. A typed array is reduced or broadcast
+ * in place; other calls put theirs into `out`.
+ */
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, ftruncateSync, mkdtempSync, openSync, readSync, rmSync, writeSync } from "node:fs";
+import { createConnection, type Socket } from "node:net";
+import { tmpdir } from "node:os";
+import { isAbsolute } from "node:path";
+
+/** Any failure of muster. */
+export abstract class MusterError extends Error {
+  abstract readonly kind: "system" | "usage" | "timeout" | "peer_lost" | "mismatch";
+  /** The ranks at fault. */
+  readonly ranks: number[];
+
+  constructor(message: string, ranks: number[] = []) {
+    super(message);
+    this.name = new.target.name;
+    this.ranks = ranks;
+  }
+}
+
+/** A path, an address or a limit of the system was in the way. */
+export class SystemError extends MusterError {
+  readonly kind = "system";
+}
+
+/** An argument or a setting is wrong. */
+export class UsageError extends MusterError {
+  readonly kind = "usage";
+}
+
+/** Some ranks did not arrive in time. */
+export class TimeoutError extends MusterError {
+  readonly kind = "timeout";
+}
+
+/** A rank died, left or aborted. */
+export class PeerLostError extends MusterError {
+  readonly kind = "peer_lost";
+}
+
+/** The ranks did not make the same call. */
+export class MismatchError extends MusterError {
+  readonly kind = "mismatch";
+}
+
+/** In the order of their exit statuses, from 1. */
+const ERRORS = {
+  system: SystemError,
+  usage: UsageError,
+  timeout: TimeoutError,
+  peer_lost: PeerLostError,
+  mismatch: MismatchError,
+};
+
+export type TypedArray =
+  Int8Array | Uint8Array | Int32Array | Uint32Array | BigInt64Array | BigUint64Array | Float32Array | Float64Array;
+
+export interface Options {
+  world?: "worker" | "server" | "all" | "node" | "leaders";
+  /** Seconds, or a text such as "5m" or "none". */
+  timeout?: number | string;
+  op?: "sum" | "min" | "max" | "product" | "mean" | "all" | "any";
+  dtype?: string;
+  root?: number;
+  tag?: number;
+  out?: TypedArray;
+}
+
+type With<Names extends keyof Options = never> = Pick<Options, Names | "timeout">;
+/** The sum of 1 and 1 is a number, but no 1. */
+type Reduced<Value> = Value extends number
+  ? number
+  : Value extends bigint
+    ? bigint
+    : Value extends boolean
+      ? boolean | number
+      : Value;
+type Params = Record<string, unknown>;
+
+/** Waits until the world, by default that of this process's role, has formed, and returns a client of it. */
+export async function connect({ world, timeout, path }: With<"world"> & { path?: string } = {}): Promise<Client> {
+  const link = await Link.open(path ?? (await findAgent({ world, timeout })));
+  await link.call("join", { world, timeout });
+  return new Client(link, world, (await link.call("role", { world })) as { rank: number; size: number });
+}
+
+/** Only muster can tell whether $MUSTER_SOCKET is still ours: the children of a nested launcher all inherit one. */
+async function findAgent(options: With<"world">): Promise<string> {
+  const flags = Object.entries({ owner: process.pid, ...options }).filter(([, value]) => value !== undefined);
+  const join = spawn("muster", ["join", ...flags.map(([name, value]) => `--${name}=${value}`)], {
+    stdio: ["ignore", "pipe", "pipe"],
+  });
+  let [path, said] = ["", ""];
+  join.stdout.setEncoding("utf8").on("data", (text) => (path += text));
+  join.stderr.setEncoding("utf8").on("data", (text) => (said += text));
+  const passOnNotes = (): void => {
+    if (said) process.stderr.write(said);
+    said = "";
+  };
+  const timer = setInterval(passOnNotes, 1000);
+  let status: number;
+  try {
+    [status] = await once(join, "close");
+  } catch (cause) {
+    if (process.env.MUSTER_SOCKET) return process.env.MUSTER_SOCKET;
+    throw new UsageError(`cannot start muster from the PATH (${reasonOf(cause)}), and MUSTER_SOCKET is not set`);
+  } finally {
+    clearInterval(timer);
+  }
+  if (status !== 0) {
+    const Kind = Object.values(ERRORS)[status - 1] ?? SystemError;
+    throw new Kind(said.replace(/^muster: /, "").trim() || `muster join ended with ${status ?? join.signalCode}`);
+  }
+  passOnNotes();
+  return path.slice(0, -1);
+}
+
+export type { Client };
+
+/** This rank in one world. Its collectives run in the order of the calls, and an idle client keeps no process alive. */
+class Client {
+  readonly rank: number;
+  readonly size: number;
+  readonly #link: Link;
+  readonly #world: string | undefined;
+  readonly #files = new StagingFiles();
+
+  constructor(link: Link, world: string | undefined, seat: { rank: number; size: number }) {
+    this.#link = link;
+    this.#world = world;
+    this.rank = seat.rank;
+    this.size = seat.size;
+  }
+
+  /** Resolves when every rank has arrived. */
+  async barrier(name?: string, options: With = {}): Promise<void> {
+    await this.call("barrier", { name, ...options });
+  }
+
+  /** Combines every rank's numbers. */
+  allreduce<Value>(value: Value, options: With<"op" | "dtype"> = {}): Promise<Reduced<Value>> {
+    return this.#reduce("allreduce", value, options);
+  }
+
+  /** Like `allreduce`, but ranks other than `root` get null. */
+  reduce<Value>(value: Value, options: With<"op" | "dtype" | "root"> = {}): Promise<Reduced<Value> | null> {
+    return this.#reduce("reduce", value, options);
+  }
+
+  /** Like `allreduce`, but gives only this rank's slice. */
+  reduceScatter<Values extends TypedArray | unknown[]>(
+    values: Values,
+    options: With<"op" | "dtype"> = {},
+  ): Promise<Values> {
+    return this.#reduce("reduce_scatter", values, options);
+  }
+
+  /** Gives the value of `root`. If that is a typed array, every rank passes one of its size, to be filled. */
+  async broadcast<Value>(value?: Value, options: With<"root"> = {}): Promise<Value> {
+    const isRoot = this.#isRoot(options);
+    if (!isTypedArray(value)) return this.#move("broadcast", isRoot ? value : null, options);
+    const result = await this.#callWithArray<TypedArray>("broadcast", value, options);
+    if (result === value) return value;
+    throw new MismatchError(`the root broadcast ${result.byteLength} bytes, but this array has ${value.byteLength}`);
+  }
+
+  /** Gives every rank's value, in rank order. Typed arrays go end to end into `out`. */
+  allgather<Out extends TypedArray>(value: Out, options: With & { out: Out }): Promise<Out>;
+  allgather<Value>(value: Value, options?: With): Promise<Value[]>;
+  allgather(value: unknown, options: With<"out"> = {}): Promise<unknown> {
+    return this.#move("allgather", value, options);
+  }
+
+  /** Like `allgather`, but ranks other than `root` get null. */
+  gather<Out extends TypedArray>(value: Out, options: With<"root"> & { out: Out | undefined }): Promise<Out | null>;
+  gather<Value>(value: Value, options?: With<"root">): Promise<Value[] | null>;
+  gather(value: unknown, options: With<"root" | "out"> = {}): Promise<unknown> {
+    return this.#move("gather", value, this.#isRoot(options) ? options : { ...options, out: undefined });
+  }
+
+  /** Rank i gets item i of the root's list, or in `out` slice i of its typed array. */
+  scatter<Out extends TypedArray>(values: Out | undefined, options: With<"root"> & { out: Out }): Promise<Out>;
+  scatter<Value>(values?: readonly Value[], options?: With<"root">): Promise<Value>;
+  scatter(values?: unknown, { out, ...options }: With<"root" | "out"> = {}): Promise<unknown> {
+    if (this.#isRoot(options)) return this.#move("scatter", values, { ...options, out });
+    return out ? this.#callWithArray("scatter", out, options) : this.call("scatter", options);
+  }
+
+  /** Rank i gets item i of every rank's list, or in `out` slice i of every rank's typed array. */
+  alltoall<Out extends TypedArray>(values: Out, options: With & { out: Out }): Promise<Out>;
+  alltoall<Value>(values: readonly Value[], options?: With): Promise<Value[]>;
+  alltoall(values: unknown, options: With<"out"> = {}): Promise<unknown> {
+    return this.#move("alltoall", values, options);
+  }
+
+  /** Resolves once the agent of `rank` has the value. */
+  async send(rank: number, value: unknown, options: With<"tag"> = {}): Promise<void> {
+    await this.#move("send", value, { to: rank, ...options });
+  }
+
+  /** Gives the next value that `rank` sent with this tag. A typed array goes into `out`. */
+  recv<Out extends TypedArray>(rank: number, options: With<"tag"> & { out: Out }): Promise<Out>;
+  recv<Value = unknown>(rank: number, options?: With<"tag">): Promise<Value>;
+  recv(rank: number, { out, ...options }: With<"tag" | "out"> = {}): Promise<unknown> {
+    const params = { from: rank, ...options };
+    return out ? this.#callWithArray("recv", out, params) : this.call("recv", params);
+  }
+
+  /** Gives this rank's share of the items. */
+  async shard<Item>(items: Iterable<Item>): Promise<Item[]> {
+    const listed = Array.from(items);
+    const share = await this.call<number[]>("shard", { items: listed.map((_, index) => index) });
+    return share.map((index) => listed[index] as Item);
+  }
+
+  /** Fails the world, so that every rank's calls throw a PeerLostError with this message. */
+  async abort(message?: string): Promise<void> {
+    await this.call("abort", { message });
+  }
+
+  /** Calls any JSON-RPC method, such as `role`, `status`, `address`, `port` or `leave`. */
+  async call<Result = unknown>(method: string, params: object = {}): Promise<Result> {
+    const all: Params = { world: this.#world, ...params };
+    for (const name of ["file", "out"]) {
+      const path = all[name];
+      // The agent has another working directory.
+      if (typeof path === "string" && !isAbsolute(path)) all[name] = `${process.cwd()}/${path}`;
+    }
+    return (await this.#link.call(method, all)) as Result;
+  }
+
+  /** Hangs up, which abandons the calls that still wait. The rank stays in the job. */
+  close(): void {
+    this.#link.close();
+    this.#files.close();
+  }
+
+  #isRoot({ root = 0 }: Options): boolean {
+    return root === this.rank;
+  }
+
+  async #reduce<Result>(method: string, value: unknown, options: Options): Promise<Result> {
+    if (isTypedArray(value)) return this.#callWithArray(method, value, options);
+    return withTypesOf(value, await this.call(method, { value, ...options })) as Result;
+  }
+
+  async #move<Result>(method: string, value: unknown, options: Options & { to?: number }): Promise<Result> {
+    if (isTypedArray(value)) return this.#callWithArray(method, value, options);
+    if (options.out) throw new UsageError(`out is for typed arrays, but ${method} was given none`);
+    return this.call(method, { value: value ?? null, ...options });
+  }
+
+  /** Names a copy of `array` as the call's file. Gives the part of it, or of `out`, that has the result. */
+  async #callWithArray<Result>(method: string, array: TypedArray, { out, ...options }: Options): Promise<Result> {
+    const dtype = dtypeOf(array);
+    const other = out ? dtypeOf(out) : (options.dtype ?? dtype);
+    if (other !== dtype)
+      throw new UsageError(`${out ? "out holds" : "dtype is"} ${other}, but the value holds ${dtype}`);
+    const staged: number[] = [];
+    const stage = (each: TypedArray): string => {
+      staged.unshift(this.#files.take(each));
+      return `/proc/${process.pid}/fd/${staged[0]}`;
+    };
+    try {
+      const params = { ...options, dtype, count: array.length, file: stage(array), out: out && stage(out) };
+      const result = await this.call<{ bytes: number; offset?: number } | null>(method, params);
+      return (result && collect(out ?? array, staged[0] as number, result.offset ?? 0, result.bytes)) as Result;
+    } finally {
+      this.#files.release(staged);
+    }
+  }
+}
+
+/** The connection to the agent, on which replies come in any order. */
+class Link {
+  readonly #socket: Socket;
+  readonly #waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
+  #ending: MusterError | undefined;
+  #lastId = 0;
+  #received = "";
+
+  static async open(path: string): Promise<Link> {
+    const O_PATH = 0o10000000;
+    let handle: number | undefined;
+    try {
+      // By way of a descriptor, since a socket's address has room for only 107 bytes.
+      handle = openSync(path, O_PATH);
+      const socket = createConnection(`/proc/self/fd/${handle}`);
+      await once(socket, "connect");
+      return new Link(socket, path);
+    } catch (cause) {
+      throw new SystemError(`cannot reach the agent at ${path}: ${reasonOf(cause)}`);
+    } finally {
+      if (handle !== undefined) closeSync(handle);
+    }
+  }
+
+  constructor(socket: Socket, path: string) {
+    const lost = (): void => this.#end(new PeerLostError(`this rank's agent, at ${path}, has ended`));
+    this.#socket = socket.setEncoding("utf8").on("error", lost).on("close", lost);
+    socket.on("data", (text: string) => this.#receive(text));
+  }
+
+  call(method: string, params: Params): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      if (this.#ending) throw this.#ending;
+      const id = ++this.#lastId;
+      const line = `${toJson({ jsonrpc: "2.0", id, method, params })}\n`;
+      // The agent would refuse it with a reply that has no id.
+      if (Buffer.byteLength(line) > LONGEST_LINE_BYTES) {
+        throw new UsageError(`a message may have ${LONGEST_LINE_BYTES} bytes; pass large data in a typed array`);
+      }
+      this.#waiting.set(id, { resolve, reject });
+      this.#socket.ref().write(line);
+    });
+  }
+
+  close(): void {
+    this.#end(new UsageError("the client is closed"));
+  }
+
+  #receive(text: string): void {
+    const lines = text.split("\n");
+    lines[0] = this.#received + lines[0];
+    this.#received = lines.pop() ?? "";
+    for (const line of lines) {
+      const { id, result, error } = fromJson(line) as Reply;
+      const failure = error && new (ERRORS[error.data.kind] ?? SystemError)(error.message, error.data.ranks);
+      // There is no telling which call the agent could not read.
+      if (failure && id === null) this.#end(failure);
+      else if (failure) this.#waiting.get(id)?.reject(failure);
+      else this.#waiting.get(id)?.resolve(result);
+      this.#waiting.delete(id);
+    }
+    if (this.#waiting.size === 0) this.#socket.unref();
+  }
+
+  #end(reason: MusterError): void {
+    this.#ending ??= reason;
+    this.#socket.destroy();
+    for (const { reject } of this.#waiting.values()) reject(this.#ending);
+    this.#waiting.clear();
+  }
+}
+
+const LONGEST_LINE_BYTES = 2 ** 26;
+const DEEPEST_JSON = 128;
+
+interface Reply {
+  id: number;
+  result?: unknown;
+  error?: { message: string; data: { kind: keyof typeof ERRORS; ranks: number[] } };
+}
+
+/** Node cannot map memory, so typed arrays are copied through nameless files, which are used again and again. */
+class StagingFiles {
+  readonly #idle: number[] = [];
+  #isClosed = false;
+
+  /** The descriptor of a file that holds just this array. */
+  take(array: TypedArray): number {
+    let reason = "";
+    // A container's /dev/shm may be tiny.
+    for (const directory of ["/dev/shm", tmpdir()]) {
+      let file = reason ? undefined : this.#idle.pop();
+      try {
+        file ??= namelessFile(directory);
+        ftruncateSync(file, array.byteLength);
+        copyAll(writeSync, file, array, 0);
+        return file;
+      } catch (cause) {
+        if (file !== undefined) closeSync(file);
+        reason = `cannot write ${array.byteLength} bytes in ${directory}: ${reasonOf(cause)}`;
+      }
+    }
+    throw new SystemError(reason);
+  }
+
+  release(files: number[]): void {
+    this.#idle.push(...files);
+    if (this.#isClosed) this.close();
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const file of this.#idle.splice(0)) closeSync(file);
+  }
+}
+
+function namelessFile(directory: string): number {
+  const own = mkdtempSync(`${directory}/muster-client-`);
+  try {
+    return openSync(`${own}/array`, "w+");
+  } finally {
+    rmSync(own, { recursive: true });
+  }
+}
+
+type Copy = (file: number, array: TypedArray, offset: number, length: number, position: number) => number;
+
+function copyAll(copy: Copy, file: number, array: TypedArray, position: number): void {
+  for (let done = 0; done < array.byteLength; ) {
+    done += copy(file, array, done, Math.min(array.byteLength - done, 2 ** 30), position + done);
+  }
+}
+
+/** The part of `target` that a call has filled, read back from its file. */
+function collect(target: TypedArray, file: number, offset: number, bytes: number): TypedArray {
+  const width = target.BYTES_PER_ELEMENT;
+  if (bytes > target.byteLength || bytes % width !== 0) {
+    throw new MismatchError(
+      `the result has ${bytes} bytes, which do not fit ${target.length} ${dtypeOf(target)} elements`,
+    );
+  }
+  const part = bytes === target.byteLength ? target : target.subarray(offset / width, (offset + bytes) / width);
+  copyAll(readSync, file, part, offset);
+  return part;
+}
+
+function isTypedArray(value: unknown): value is TypedArray {
+  return ArrayBuffer.isView(value) && !Buffer.isBuffer(value);
+}
+
+/** The agent refuses a type that it lacks, such as int16. */
+function dtypeOf(array: TypedArray): string {
+  if (!ArrayBuffer.isView(array) || array instanceof DataView) throw new UsageError("expected a typed array");
+  return array[Symbol.toStringTag].replace(/Big|Clamped|Array/g, "").toLowerCase();
+}
+
+function reasonOf(cause: unknown): string {
+  return (cause as { code?: string }).code ?? String(cause);
+}
+
+/** Unlike JSON.stringify, it keeps bigints, NaN and the infinities. Undefined is what JSON leaves out. */
+function toJson(value: unknown, depth = 0): string | undefined {
+  if (typeof value === "bigint") return String(value);
+  if (typeof value === "number") {
+    if (!Number.isFinite(value)) return `"${value}"`;
+    if (Object.is(value, -0)) return "-0.0";
+    // Bare digits would pass for an exact integer.
+    return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
+  }
+  if (typeof value !== "object" || value === null) return JSON.stringify(value);
+  if (depth >= DEEPEST_JSON) throw new UsageError(`the value is circular, or nested more than ${DEEPEST_JSON} deep`);
+  if (Buffer.isBuffer(value)) return `{"base64":"${value.toString("base64")}"}`;
+  if ("toJSON" in value && typeof value.toJSON === "function") return toJson(value.toJSON(), depth + 1);
+  if (Array.isArray(value) || isTypedArray(value)) {
+    return `[${Array.from(value as unknown[], (item) => toJson(item, depth + 1) ?? "null").join(",")}]`;
+  }
+  const entries = Object.entries(value).flatMap(([key, item]) => {
+    const text = toJson(item, depth + 1);
+    return text === undefined ? [] : `${JSON.stringify(key)}:${text}`;
+  });
+  return `{${entries.join(",")}}`;
+}
+
+/** Node 20 cannot show a reviver a number's text, so long integers go by as strings with a mark that no text has. */
+function fromJson(line: string): unknown {
+  if (!/\d{16}|"base64"/.test(line)) return JSON.parse(line);
+  const mark = `${Math.random()}${Math.random()}:`;
+  let inString = false;
+  const marked = line.replace(/\\.|"|-?\d[\d.eE+-]*/g, (token) => {
+    if (token === '"') inString = !inString;
+    return !inString && /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${mark}${token}"` : token;
+  });
+  return JSON.parse(marked, (_, value) => {
+    if (typeof value === "string" && value.startsWith(mark)) return BigInt(value.slice(mark.length));
+    const isBytes = typeof value?.base64 === "string" && Object.keys(value).length === 1;
+    return isBytes ? Buffer.from(value.base64, "base64") : value;
+  });
+}
+
+/** A reduction gives a bigint for a bigint, and its only strings are NaN and the infinities. */
+function withTypesOf(given: unknown, result: unknown): unknown {
+  if (typeof result === "string") return Number(result);
+  if (typeof given === "bigint" && Number.isInteger(result)) return BigInt(result as number);
+  if (typeof result !== "object" || result === null) return result;
+  const parts = Object(given) as Params;
+  if (Array.isArray(result)) return result.map((item, index) => withTypesOf(parts[index], item));
+  return Object.fromEntries(Object.entries(result).map(([key, item]) => [key, withTypesOf(parts[key], item)]));
+}
