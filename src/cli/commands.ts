@@ -11,7 +11,7 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   role: async () => (await import("./role.ts")).roleCommand,
   shard: async () => (await import("./shard.ts")).shardCommand,
   barrier: method("barrier"),
-  broadcast: method("broadcast"),
+  broadcast: async () => (await import("./broadcast.ts")).broadcastCommand,
   allreduce: method("allreduce"),
   reduce: method("reduce"),
   "reduce-scatter": method("reduce_scatter"),

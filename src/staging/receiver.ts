@@ -1,0 +1,35 @@
+import { Span } from "../native/memory.ts";
+import { type Batch, bytesOf } from "./batches.ts";
+import type { Pulse } from "./digest.ts";
+import type { Entry } from "./source.ts";
+
+/** What a rank has of one file. `similar` has the right size, and may be the same. */
+export type Holding = "lacking" | "similar";
+
+/** Where a rank puts what it receives. For each page, the methods are called in this order. */
+export interface Receiver {
+  readonly top: string;
+  /** Makes everything but the page's files, and says what there is of those. */
+  prepare(page: readonly Entry[]): Promise<Map<Entry, Holding>>;
+  /** Of a similar file; undefined if it cannot be read. */
+  digest?(entry: Entry, pulse: Pulse): Promise<bigint | undefined>;
+  /** A similar file has turned out to be the same. Resolves to false if it must be written after all. */
+  keep?(entry: Entry): Promise<boolean>;
+  /** Takes only the pieces of the files that this rank lacks. */
+  write(batch: Batch, buffer: Buffer): Promise<void> | void;
+  /** No rank will write before this entry again, or with none, at all. */
+  settle?(before: Entry | undefined): Promise<void>;
+  /** After a failure. */
+  discard?(): Promise<void>;
+}
+
+/** Fills memory that a client has mapped, where a new file would leave it with the old contents. */
+export function receiveInPlace(top: string, room: Span): Receiver {
+  return {
+    top,
+    prepare: async (page) => new Map(page.map((entry) => [entry, "lacking"])),
+    write({ pieces }, buffer) {
+      for (const piece of pieces) room.slice(piece.offset).fill(Span.of(bytesOf(piece, buffer)));
+    },
+  };
+}

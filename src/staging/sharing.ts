@@ -1,0 +1,87 @@
+/**
+ * Which ranks have the same destination, so that only one of them reads and writes it. No number identifies a file
+ * across hosts, so each rank tries to make the same marker there, and whoever finds it made leaves the work to its
+ * maker. If sharing goes unnoticed, several ranks write the same files, which is only slower.
+ */
+import { mkdir, readFile, realpath, rm, stat, writeFile } from "node:fs/promises";
+import { errorCode, MusterError } from "../errors.ts";
+import { broadcastJson } from "../group/values.ts";
+import type { Call } from "../group/world.ts";
+import { attempt, parentOf, raw, scratchName, show, unlessMissing } from "./files.ts";
+
+/** What the root tells the others of its source. */
+export interface Origin {
+  isDirectory: boolean;
+  mode: number;
+  /** With no symbolic link in it. */
+  path: string;
+  /** Its host, device and inode. */
+  identity: string;
+  /** Fresh for each broadcast. */
+  nonce: string;
+}
+
+export function hostOf({ group }: Call, rank: number): string | undefined {
+  return group.table.cards[rank]?.hostId;
+}
+
+export async function identify(call: Call, path: string): Promise<string | undefined> {
+  const found = await stat(raw(path), { bigint: true }).catch(unlessMissing);
+  return found && `${hostOf(call, call.rank)} ${found.dev} ${found.ino}`;
+}
+
+/** Follows the symbolic links in as much of a path as exists. */
+export async function resolve(path: string): Promise<string> {
+  const real = await realpath(raw(path || "/"), "latin1").catch(unlessMissing);
+  if (real !== undefined) return real;
+  const parent = parentOf(path);
+  const name = path.slice(parent.length);
+  const above = await resolve(parent);
+  if (name === "/..") return parentOf(above) || "/";
+  return name === "/" || name === "/." ? above : above.replace(/\/$/, "") + name;
+}
+
+function markerOf(top: string, { isDirectory, nonce }: Origin): string {
+  const [directory, name] = isDirectory ? [top, ""] : [parentOf(top), top.slice(parentOf(top).length)];
+  return `${directory}/${scratchName(
+    Bun.hash(nonce + name)
+      .toString(16)
+      .padStart(16, "0"),
+  )}`;
+}
+
+/** Makes the directories that lead to this rank's destination. Resolves to its real path, unless it is the source. */
+export function openDestination(call: Call, root: number, origin: Origin, path: string): Promise<string | undefined> {
+  return attempt("write", path, async () => {
+    if ((await identify(call, path)) === origin.identity) return undefined;
+    const top = await resolve(path);
+    if (hostOf(call, call.rank) === hostOf(call, root) && top.startsWith(`${origin.path}/`)) {
+      throw new MusterError("system", `cannot copy ${show(origin.path)} into itself, as ${show(top)}`);
+    }
+    await mkdir(raw(`${parentOf(top)}/`), { recursive: true });
+    // If something else is there, the copying says so.
+    if (origin.isDirectory) await mkdir(raw(top), origin.mode | 0o700).catch(() => {});
+    return top;
+  });
+}
+
+/** A collective. Resolves to whether it falls to this rank to write `top`. `source` is the root's own path. */
+export async function electWriter(
+  call: Call,
+  root: number,
+  origin: Origin,
+  top: string | undefined,
+  source: string | undefined,
+): Promise<boolean> {
+  const marker = top === undefined ? undefined : raw(markerOf(top, origin));
+  const refusal = marker && (await writeFile(marker, `${call.rank}`, { flag: "wx" }).catch(errorCode));
+  try {
+    await call.step({ collective: "barrier" });
+    // The root writes nothing into its source, but it can see there who has the same path.
+    const seen = source && (await readFile(raw(markerOf(origin.path, origin)), "latin1").catch(() => undefined));
+    const sharer = await broadcastJson(call, root, seen ?? "");
+    return marker !== undefined && refusal !== "EEXIST" && sharer !== `${call.rank}`;
+  } finally {
+    if (marker && refusal !== "EEXIST") await rm(marker, { force: true }).catch(() => {});
+  }
+}
