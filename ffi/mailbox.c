@@ -72,6 +72,8 @@ void mail_pump(muster_world *world, int32_t rank) {
   link_flush(world, link);
 }
 
+static bool take_offer(muster_world *world, int32_t rank, uint64_t id, const char *payload);
+
 int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, uint32_t form, const void *data, uint64_t bytes) {
   letter *letter = malloc(sizeof *letter);
   if (!letter) return -ENOMEM;
@@ -81,6 +83,10 @@ int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, uint32_t fo
   TAILQ_INSERT_TAIL(&world->peers[rank].outbox, letter, chain);
   watch_rank(world, rank);
   mail_pump(world, rank);
+  if (rank == world->rank && !take_offer(world, rank, (uint64_t)id, (char *)&(letter_offer){bytes, tag, form})) {
+    finish_sending(world, &world->peers[rank], letter, ENOMEM);
+    id = -ENOMEM;
+  }
   pthread_mutex_unlock(&world->lock);
   return id;
 }
@@ -92,12 +98,25 @@ void muster_cancel_send(muster_world *world, int32_t rank, int32_t id) {
   pthread_mutex_unlock(&world->lock);
 }
 
+/* A rank has no link to itself, so what it sends itself is copied as soon as there is room. */
+static void take_own(muster_world *world, peer *self, letter *incoming) {
+  letter *outgoing = find_outgoing(self, (uint64_t)incoming->id);
+  if (!outgoing) return;
+  bool copied = muster_copy(incoming->data, outgoing->data, incoming->bytes) == 0;
+  finish_sending(world, self, outgoing, copied ? 0 : EFAULT);
+  if (!copied) return;
+  incoming->state = COMPLETE;
+  TAILQ_REMOVE(&self->pending, incoming, pending_chain);
+  post_event(world, MUSTER_EVENT_MAIL, world->rank, 0, NULL, 0);
+}
+
 static bool grant(muster_world *world, peer *peer, letter *letter) {
   letter->data = malloc(letter->bytes + 1);
   if (!letter->data) return false;
   letter->state = GRANTED;
   world->mailbox_room -= room_for(letter);
   if (peer->control) link_send(world, peer->control, FRAME_GRANT, (uint64_t)letter->id, NULL, 0);
+  if (peer == &world->peers[world->rank]) take_own(world, peer, letter);
   return true;
 }
 
@@ -183,8 +202,8 @@ const void *muster_peek(muster_world *world, int32_t rank, uint32_t tag, uint64_
 static void grant_what_fits(muster_world *world) {
   world->mailbox_overflowed = false;
   for (peer *peer = world->peers; peer < world->peers + world->size; peer++) {
-    letter *letter;
-    TAILQ_FOREACH(letter, &peer->pending, pending_chain) {
+    for (letter *letter = TAILQ_FIRST(&peer->pending), *next; letter; letter = next) {
+      next = TAILQ_NEXT(letter, pending_chain);
       if (letter->state != OFFERED || grant_if_room(world, peer, letter)) continue;
       world->mailbox_overflowed = true;
       break;

@@ -1,10 +1,8 @@
 /** send, recv and sendrecv. They are no collectives: they wait for one rank, and hold up nothing. */
-import { usageError } from "../../errors.ts";
 import type { Formed } from "../../group/membership.ts";
-import type { Seat } from "../../identity/types.ts";
 import type { Absence } from "../../rendezvous/formation/protocol.ts";
-import type { Outcome, Request } from "../request.ts";
-import { openSink, ownValue } from "./transfer.ts";
+import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+import { checkSources, openSink, ownValue } from "./transfer.ts";
 
 /** A large letter goes into its file in pieces, between which the agent answers other calls. */
 const COPY_BYTES = 2 ** 24;
@@ -15,12 +13,6 @@ function describe(action: string, rank: number, tag: number): string {
 
 function absenceOf(rank: number): (formed: Formed) => Promise<Absence> {
   return async ({ survey }) => survey.describe(await survey.of([rank]));
-}
-
-function otherRank(request: Request, seat: Seat, name: "to" | "from"): number {
-  const rank = request.rankIn(seat, name);
-  if (rank === seat.rank) throw usageError(`rank ${rank} cannot ${name === "to" ? "send to" : "receive from"} itself`);
-  return rank;
 }
 
 async function sendTo(request: Request, rank: number): Promise<Outcome> {
@@ -46,6 +38,7 @@ async function sendTo(request: Request, rank: number): Promise<Outcome> {
 
 async function receiveFrom(request: Request, rank: number): Promise<Outcome> {
   const { tag = 0, file, out } = request.params;
+  checkSources(request, { needsInput: false });
   const sink = openSink(request, true);
   const attendance = { absence: absenceOf(rank), harmless: true };
   const turn = request.takeTurn();
@@ -67,18 +60,28 @@ async function receiveFrom(request: Request, rank: number): Promise<Outcome> {
 }
 
 export async function send(request: Request): Promise<Outcome> {
-  return sendTo(request, otherRank(request, await request.seat(), "to"));
+  return sendTo(request, request.rankIn(await request.seat(), "to"));
 }
 
 export async function recv(request: Request): Promise<Outcome> {
-  return receiveFrom(request, otherRank(request, await request.seat(), "from"));
+  return receiveFrom(request, request.rankIn(await request.seat(), "from"));
+}
+
+/** From a rank to itself. Its file is what it sends, and so already holds what it would receive. */
+async function keep(request: Request): Promise<Outcome> {
+  const value = await ownValue(request);
+  await request.world.attend("sendrecv", request.caller, {}, () => undefined);
+  const { file, out } = request.params;
+  if (out === undefined) return file === undefined ? { value } : jsonOutcome({ bytes: value.data.length }, "");
+  const sink = openSink(request, false);
+  sink.destination(value.data.length).fill(value.data);
+  return sink.finish(undefined);
 }
 
 export async function sendrecv(request: Request): Promise<Outcome> {
   const seat = await request.seat();
   const [from, to] = [request.rankIn(seat, "from"), request.rankIn(seat, "to")];
-  if (from === to)
-    throw usageError(`${request.spell("from")} and ${request.spell("to")} are both ${from}; expected two ranks`);
+  if (seat.rank === from && from === to) return keep(request);
   if (seat.rank === from) return sendTo(request, to);
   if (seat.rank === to) return receiveFrom(request, from);
   // The other two cannot reach each other until every rank has joined.
