@@ -7,6 +7,7 @@ export const LIMITS = {
   rpcLineBytes: 64 * MIB,
   jsonResultBytes: 256 * MIB,
   jsonDepth: 128,
+  inlineValues: 2 * MIB,
   rpcCallsInFlight: 4096,
   storeValueBytes: 16 * MIB,
   storeTotalBytes: 256 * MIB,

@@ -54,7 +54,7 @@ const SECONDS_PER_UNIT: Record<string, number> = { ms: 0.001, s: 1, sec: 1, m: 6
 export function parseDuration({ name, text }: Setting): number {
   const word = text.trim().toLowerCase();
   if (/^(none|inf|infinity)$/.test(word)) return Number.POSITIVE_INFINITY;
-  const match = /^\+?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|s|sec|m|min|h|d)?$/.exec(word);
+  const match = /^\+?((?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?) *(ms|s|sec|m|min|h|d)?$/.exec(word);
   if (!match) throw badValue(name, text, "seconds, a time such as 90s or 5m, or none");
   return Number(match[1]) * (SECONDS_PER_UNIT[match[2] ?? "s"] ?? 1);
 }

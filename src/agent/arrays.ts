@@ -1,4 +1,5 @@
 /** The part of a caller's file that a call works on. */
+import { fstatSync, type Stats, statSync } from "node:fs";
 import { quote, usageError } from "../errors.ts";
 import { ERRNO } from "../native/errno.ts";
 import { lockRange, type Span } from "../native/memory.ts";
@@ -21,8 +22,14 @@ export interface FileArray {
 }
 
 /** The bytes that `offset` and `count` pick out of a file. */
-export function selectRange(request: Request, path: string, whole: Span, dtype = request.params.dtype): Span {
-  const { offset = 0, count } = request.params;
+export function selectRange(
+  request: Request,
+  path: string,
+  whole: Span,
+  dtype = request.params.dtype,
+  start = 0,
+): Span {
+  const { offset = start, count } = request.params;
   const elementBytes = dtype ? DTYPE_BYTES[dtype] : 1;
   const length = count === undefined ? whole.length - offset : count * elementBytes;
   if (offset > whole.length || offset + length > whole.length) {
@@ -40,31 +47,57 @@ export function selectRange(request: Request, path: string, whole: Span, dtype =
   return whole.slice(offset, offset + length);
 }
 
+export function npyHeaderOf(path: string, whole: Span): ArrayFormat & { dataOffset: number } {
+  return readNpyHeader(whole.slice(0, Math.min(whole.length, LONGEST_HEADER_BYTES)).bytes(), quote(path));
+}
+
+/** A range of it is flat. Its offset counts from the start of the file, as for a client that has mapped it. */
 function openNpy(request: Request, path: string, whole: Span): FileArray {
-  const { dataOffset, ...format } = readNpyHeader(
-    whole.slice(0, Math.min(whole.length, LONGEST_HEADER_BYTES)).bytes(),
-    quote(path),
-  );
-  const { dtype = format.dtype } = request.params;
+  const { dataOffset, ...format } = npyHeaderOf(path, whole);
+  const { dtype = format.dtype, offset, count } = request.params;
   if (dtype !== format.dtype)
     throw usageError(`${request.spell("dtype")} is ${dtype}, but ${quote(path)} holds ${format.dtype}`);
   const end = dataOffset + elementCount(format.shape) * DTYPE_BYTES[dtype];
   if (end > whole.length) throw usageError(`${quote(path)} has ${whole.length} bytes, but its header describes ${end}`);
-  return { data: whole.slice(dataOffset, end), dtype, format };
+  if (offset === undefined && count === undefined) return { data: whole.slice(dataOffset, end), dtype, format };
+  if (offset !== undefined && (offset < dataOffset || (offset - dataOffset) % DTYPE_BYTES[dtype] !== 0)) {
+    const elements = `${quote(path)} has them from byte ${dataOffset}`;
+    throw usageError(`${request.spell("offset")} is ${offset}; expected the start of an element, and ${elements}`);
+  }
+  const data = selectRange(request, path, whole.slice(0, end), dtype, dataOffset);
+  return { data, dtype, format: { dtype, shape: [data.length / DTYPE_BYTES[dtype]], fortranOrder: false } };
 }
 
-/**
- * Maps the caller's `file`. With `elements`, a .npy file stands for the array in it; without, it is bytes like any
- * other. So it is too when the caller picks out a range, as a client that has mapped it does.
- */
-export function openArray(request: Request, { writable = false, elements = true } = {}): FileArray {
-  const { file = "", dtype, offset, count } = request.params;
-  const whole = request.agent.files.map(request.spell("file"), file, writable, request.arena);
-  if (elements && offset === undefined && count === undefined) {
-    const looksLikeNpy = (): boolean => hasNpyMagic(whole.slice(0, Math.min(whole.length, 8)).bytes());
-    if (isNpyPath(file) || (dtype === undefined && looksLikeNpy())) return openNpy(request, file, whole);
+/** A client of the socket may have mapped the file that it names for a result, and a file with no name has no other way. */
+export function isFilledInPlace(request: Request, { nlink, size }: Stats): boolean {
+  return nlink === 0 || (!request.client.isShell && size > 0);
+}
+
+function isOverwritten(request: Request, { backing }: Span): boolean {
+  const { out } = request.params;
+  if (out === undefined || !backing) return false;
+  try {
+    const [input, output] = [fstatSync(backing.descriptor), statSync(out)];
+    return input.ino === output.ino && input.dev === output.dev && isFilledInPlace(request, output);
+  } catch {
+    return false;
   }
-  return { data: selectRange(request, file, whole), dtype };
+}
+
+/** Maps the caller's `file`. With `elements`, a .npy file stands for the array in it; without, it is just bytes. */
+export function openArray(request: Request, { writable = false, elements = true } = {}): FileArray {
+  const { file = "", dtype } = request.params;
+  const whole = request.agent.files.map(request.spell("file"), file, writable, request.arena);
+  const looksLikeNpy = (): boolean => hasNpyMagic(whole.slice(0, Math.min(whole.length, 8)).bytes());
+  const array =
+    elements && (isNpyPath(file) || (dtype === undefined && looksLikeNpy()))
+      ? openNpy(request, file, whole)
+      : { data: selectRange(request, file, whole), dtype };
+  if (!isOverwritten(request, whole)) return array;
+  // The result would land on input that has yet to be read.
+  const data = request.arena.allocate(array.data.length);
+  data.fill(array.data);
+  return { ...array, data };
 }
 
 /** Runs `work` while no other rank may write to the same bytes, which would spoil the result for both. */

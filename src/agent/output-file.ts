@@ -5,17 +5,8 @@ import { MusterError, quote, systemError, usageError } from "../errors.ts";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { randomHex } from "../rendezvous/formation/protocol.ts";
 import { DTYPE_BYTES } from "../values/dtypes.ts";
-import {
-  type ArrayFormat,
-  checkNpyType,
-  elementCount,
-  hasNpyMagic,
-  isNpyPath,
-  LONGEST_HEADER_BYTES,
-  readNpyHeader,
-  writeNpyHeader,
-} from "../values/npy.ts";
-import { selectRange } from "./arrays.ts";
+import { type ArrayFormat, checkNpyType, elementCount, isNpyPath, writeNpyHeader } from "../values/npy.ts";
+import { isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";
 import { fileError } from "./mapped-files.ts";
 import { jsonOutcome, type Outcome, type Request } from "./request.ts";
 
@@ -26,14 +17,14 @@ export type FormatFor = (bytes: number) => ArrayFormat | undefined;
 export function stackOf(row: ArrayFormat | undefined): FormatFor {
   return (bytes) => {
     const rowBytes = row ? elementCount(row.shape) * DTYPE_BYTES[row.dtype] : 0;
+    if (row && rowBytes > 0 && bytes % rowBytes !== 0) {
+      throw usageError(`the result has ${bytes} bytes, which is no whole number of ${row.dtype} elements`);
+    }
     return row && { ...row, shape: [rowBytes === 0 ? 0 : bytes / rowBytes, ...row.shape] };
   };
 }
 
-/**
- * A client of the socket may have the file mapped, so one that exists is filled in place. Otherwise the result goes to
- * a draft beside it, which takes its name only when it is whole.
- */
+/** Unless the file is filled in place, the result goes to a draft beside it, which takes its name when it is whole. */
 export class OutputFile {
   readonly #request: Request;
   readonly #parameter: "file" | "out";
@@ -51,8 +42,9 @@ export class OutputFile {
     try {
       const existing = statSync(this.#path, { throwIfNoEntry: false });
       if (existing && !existing.isFile()) throw usageError(`${name} is ${quote(this.#path)}; expected a regular file`);
-      if (this.#hasRange || (existing && (existing.nlink === 0 || (!request.client.isShell && existing.size > 0)))) {
-        this.#inPlace = request.agent.files.map(name, this.#path, true, request.arena);
+      if (this.#hasRange || (existing && isFilledInPlace(request, existing))) {
+        const whole = request.agent.files.map(name, this.#path, true, request.arena);
+        this.#inPlace = this.#hasRange ? selectRange(request, this.#path, whole) : whole;
       } else {
         this.#openDraft(existing);
       }
@@ -82,28 +74,35 @@ export class OutputFile {
 
   /** Refuses early what the file's name rules out. */
   expect(format: ArrayFormat | undefined): this {
-    if (format && isNpyPath(this.#path)) checkNpyType(format.dtype, quote(this.#path));
+    if (!isNpyPath(this.#path) || this.#hasRange) return this;
+    if (!format) throw usageError(`${quote(this.#path)} needs a ${this.#request.spell("dtype")}, as a .npy file`);
+    checkNpyType(format.dtype, quote(this.#path));
     return this;
   }
 
-  #placeFor(whole: Span, bytes: number, asArray: boolean): Span | undefined {
-    if (this.#hasRange) return selectRange(this.#request, this.#path, whole);
-    const start = asArray ? whole.slice(0, Math.min(whole.length, LONGEST_HEADER_BYTES)).bytes() : undefined;
-    if (start && hasNpyMagic(start)) {
-      const room = whole.slice(readNpyHeader(start, quote(this.#path)).dataOffset);
-      return room.length === bytes ? room : undefined;
+  /** The elements of a .npy file that holds an array of this very format. */
+  #elementsOf(whole: Span, format: ArrayFormat): Span | undefined {
+    try {
+      const { dataOffset, ...held } = npyHeaderOf(this.#path, whole);
+      return Bun.deepEquals(held, format) && dataOffset <= whole.length ? whole.slice(dataOffset) : undefined;
+    } catch {
+      return undefined;
     }
-    return start || (whole.length === 0 && bytes > 0) ? undefined : whole;
+  }
+
+  #placeFor(whole: Span, bytes: number, format: ArrayFormat | undefined): Span | undefined {
+    if (this.#hasRange) return whole;
+    if (format) return this.#elementsOf(whole, format);
+    return whole.length === 0 && bytes > 0 ? undefined : whole;
   }
 
   /** The room for a result of so many bytes. */
   room(bytes: number, format?: ArrayFormat): Span {
     const header = format && isNpyPath(this.#path) ? writeNpyHeader(format) : Buffer.alloc(0);
     this.#bytes = bytes;
-    const place = this.#inPlace && this.#placeFor(this.#inPlace, bytes, header.length > 0);
+    const place = this.#inPlace && this.#placeFor(this.#inPlace, bytes, header.length > 0 ? format : undefined);
     if (place && place.length < bytes) {
-      const message = `${quote(this.#path)} has room for ${place.length} bytes, but the result has ${bytes}`;
-      throw new MusterError("mismatch", message);
+      throw usageError(`${quote(this.#path)} has room for ${place.length} bytes, but the result has ${bytes}`);
     }
     if (place) return place.slice(0, bytes);
 

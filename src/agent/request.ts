@@ -15,8 +15,14 @@ import type { Agent } from "./agent.ts";
 export interface Inputs {
   readonly given: boolean;
   one(): Promise<Value> | Value;
-  many(): Promise<Value[]> | Value[];
+  /** One for each of so many ranks. */
+  many(count: number): Promise<Value[]> | Value[];
   numbers(): Promise<Operands> | Operands;
+}
+
+export function checkCount(method: MethodName, given: number, ranks: number): void {
+  if (given === ranks) return;
+  throw usageError(`${method} was given ${given} value${given === 1 ? "" : "s"}; expected ${ranks}, one for each rank`);
 }
 
 export type Outcome =

@@ -7,7 +7,7 @@ import { answer, tooLongReply } from "./rpc.ts";
 
 const JSON_TYPE = { "Content-Type": "application/json" };
 
-async function readBody(request: Request): Promise<string | undefined> {
+async function readBody(request: Request): Promise<Buffer | undefined> {
   if (Number(request.headers.get("Content-Length")) > LIMITS.rpcLineBytes) return undefined;
   const chunks: Uint8Array[] = [];
   let length = 0;
@@ -16,16 +16,16 @@ async function readBody(request: Request): Promise<string | undefined> {
     if (length > LIMITS.rpcLineBytes) return undefined;
     chunks.push(chunk);
   }
-  return Buffer.concat(chunks).toString();
+  return Buffer.concat(chunks);
 }
 
 export function httpApp(agent: Agent): Hono {
   const app = new Hono();
   app.post("/", async (context) => {
-    const text = await readBody(context.req.raw);
-    if (text === undefined) return context.body(`${tooLongReply()}\n`, 413, JSON_TYPE);
+    const body = await readBody(context.req.raw);
+    if (body === undefined) return context.body(`${tooLongReply()}\n`, 413, JSON_TYPE);
     const arena = new Arena();
-    const reply = await answer(agent, text, context.req.raw.signal, arena);
+    const reply = await answer(agent, body, context.req.raw.signal, arena);
     setImmediate(() => arena.release());
     return reply === undefined ? context.body(null, 204) : context.body(`${reply}\n`, 200, JSON_TYPE);
   });

@@ -1,13 +1,13 @@
 /** JSON-RPC on the agent's socket, one message a line. */
-import { isUtf8 } from "node:buffer";
-import { usageError } from "../errors.ts";
 import { LIMITS } from "../limits.ts";
 import { Arena } from "../native/memory.ts";
 import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
-import { answer, errorReply, PARSE_ERROR, tooLongReply } from "./rpc.ts";
+import { answer, tooLongReply } from "./rpc.ts";
 
 const NEWLINE = 10;
+const SPACE = 32;
+const HTTP_REQUEST = /^[A-Z]+ \S+ HTTP\/1\.[01]\r$/;
 
 export class RpcLines {
   #pieces: Buffer[] = [];
@@ -15,6 +15,8 @@ export class RpcLines {
   #inFlight = 0;
   #isPaused = false;
   #hasEnded = false;
+  #isFirstLine = true;
+  #speaksHttp = false;
 
   constructor(
     readonly agent: Agent,
@@ -55,16 +57,23 @@ export class RpcLines {
     const line = this.#pieces.length === 1 ? (this.#pieces[0] as Buffer) : Buffer.concat(this.#pieces);
     this.#pieces = [];
     this.#length = 0;
-    const text = line.toString();
-    if (text.trim() !== "") void this.#serve(text, !text.includes("\uFFFD") || isUtf8(line));
+    if (this.#isFirstLine && line.length < 256 && HTTP_REQUEST.test(line.toString())) this.#redirect();
+    this.#isFirstLine = false;
+    if (!this.#speaksHttp && line.some((byte) => byte > SPACE)) void this.#serve(line);
   }
 
-  async #serve(text: string, isText: boolean): Promise<void> {
+  /** curl on the wrong socket. Its body must not run as a call that nobody then waits for. */
+  #redirect(): void {
+    const hint = `this socket takes one JSON-RPC message a line; HTTP is served at ${this.agent.socketPath}.http\n`;
+    const head = `HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: ${Buffer.byteLength(hint)}\r\n\r\n`;
+    this.#speaksHttp = true;
+    void this.connection.write(Buffer.from(head + hint));
+  }
+
+  async #serve(line: Buffer): Promise<void> {
     const arena = new Arena();
     this.#inFlight++;
-    const reply = isText
-      ? await answer(this.agent, text, this.connection.signal, arena)
-      : errorReply(null, usageError('the message is not UTF-8; send bytes as {"base64": …}'), PARSE_ERROR);
+    const reply = await answer(this.agent, line, this.connection.signal, arena);
     const written = reply === undefined ? undefined : this.connection.write(Buffer.from(`${reply}\n`));
     arena.release();
     if (written) await written;

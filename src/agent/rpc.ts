@@ -1,8 +1,9 @@
 /** JSON-RPC 2.0: from the text of a message to the text of its reply. */
+import { isUtf8 } from "node:buffer";
 import { ERROR_KINDS, type MusterError, quote, toMusterError, usageError } from "../errors.ts";
 import { LIMITS } from "../limits.ts";
 import { openRpcDocument, rpcMethodNames } from "../methods/openrpc.ts";
-import type { Params } from "../methods/parameters.ts";
+import { type Params, validate } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import type { Arena } from "../native/memory.ts";
 import { didYouMean } from "../suggest.ts";
@@ -10,19 +11,15 @@ import { isObject, isRawNumber, parseJson } from "../values/json.ts";
 import { fromJson } from "../values/operands.ts";
 import type { Agent } from "./agent.ts";
 import { outcomeToJson, valueFromJson } from "./json-values.ts";
-import type { Inputs } from "./request.ts";
+import { checkCount, type Inputs } from "./request.ts";
 
-export const PARSE_ERROR = -32700;
-export const INVALID_REQUEST = -32600;
+const PARSE_ERROR = -32700;
+const INVALID_REQUEST = -32600;
 const METHOD_NOT_FOUND = -32601;
 
 const RPC_METHODS = rpcMethodNames();
 
-export function errorReply(
-  id: unknown,
-  { kind, message, ranks }: MusterError,
-  code: number = ERROR_KINDS[kind].code,
-): string {
+function errorReply(id: unknown, { kind, message, ranks }: MusterError, code: number = ERROR_KINDS[kind].code): string {
   return JSON.stringify({ jsonrpc: "2.0", id, error: { code, message, data: { kind, ranks } } });
 }
 
@@ -36,10 +33,11 @@ function inputs(params: Params, method: MethodName): Inputs {
     given: "value" in params || params.items !== undefined,
     one: () => valueFromJson(params.value),
     numbers: () => fromJson(params.value, "value"),
-    many() {
+    many(count) {
       if (params.items && "value" in params) throw usageError(`${method} takes value or items, but not both`);
       const list = params.items ?? params.value;
       if (!Array.isArray(list)) throw usageError(`value is no array; ${method} expects one with an item for each rank`);
+      checkCount(method, list.length, count);
       return list.map(valueFromJson);
     },
   };
@@ -69,20 +67,23 @@ async function answerOne(
   const wantsReply = "id" in message;
   const reply = (result: string): string | undefined =>
     wantsReply ? `{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${result}}` : undefined;
-  if (name === "rpc.discover") return reply(JSON.stringify(openRpcDocument()));
-  if (!RPC_METHODS.includes(name)) {
+  if (name !== "rpc.discover" && !RPC_METHODS.includes(name)) {
     const error = usageError(
       `unknown method ${quote(name)}${didYouMean(name, RPC_METHODS) || "; rpc.discover lists them"}`,
     );
     return wantsReply ? errorReply(id, error, METHOD_NOT_FOUND) : undefined;
   }
   // Nobody could be told that such a call had failed, or be given what it received.
-  if (!wantsReply && (METHODS[name] as Method).order && name !== "send") return undefined;
+  if (!wantsReply && (name === "rpc.discover" || (METHODS[name] as Method).order) && name !== "send") return undefined;
   try {
     const given = message.params ?? [];
     const params = Array.isArray(given) && given.length === 0 ? {} : given;
     if (!isObject(params))
       throw usageError(`params is ${JSON.stringify(given).slice(0, 200)}; expected an object of named parameters`);
+    if (name === "rpc.discover") {
+      validate(name, [], params);
+      return reply(JSON.stringify(openRpcDocument()));
+    }
     return await agent.call(name, params, { isShell: false, signal, arena, inputs }, (outcome) =>
       reply(outcomeToJson(outcome)),
     );
@@ -94,10 +95,14 @@ async function answerOne(
 /** Calls take their turns before this first waits. Release the arena once the reply, if any, is on its way. */
 export async function answer(
   agent: Agent,
-  text: string,
+  bytes: Buffer,
   signal: AbortSignal,
   arena: Arena,
 ): Promise<string | undefined> {
+  const text = bytes.toString();
+  if (text.includes("\uFFFD") && !isUtf8(bytes)) {
+    return errorReply(null, usageError('the message is not UTF-8; send bytes as {"base64": …}'), PARSE_ERROR);
+  }
   let message: unknown;
   try {
     message = parseJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);

@@ -4,10 +4,11 @@ import type { Value } from "../group/values.ts";
 import { METHODS } from "../methods/table.ts";
 import { Arena, Span } from "../native/memory.ts";
 import { fromText } from "../values/operands.ts";
+import { nonBlankLines, withoutByteOrderMark } from "../values/text.ts";
 import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
 import { outcomeToJson } from "./json-values.ts";
-import type { Client, Inputs, Outcome } from "./request.ts";
+import { type Client, checkCount, type Inputs, type Outcome } from "./request.ts";
 import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
 
 const OUTPUT_BYTES = 2 ** 17;
@@ -75,11 +76,11 @@ export class ShellSession {
     return input.promise;
   }
 
-  async #streamText(encoding: BufferEncoding): Promise<string> {
+  async #streamText(): Promise<Buffer> {
     const data = await this.#stream();
     if (data.length > TEXT_INPUT_BYTES)
       throw usageError(`standard input has ${data.length} bytes; past ${TEXT_INPUT_BYTES}, use --file`);
-    return data.bytes().toString(encoding);
+    return data.bytes();
   }
 
   #inputs({ method, operands, streams }: ShellRequest): Inputs {
@@ -92,13 +93,13 @@ export class ShellSession {
           );
         return streams ? { form: "raw", data: await this.#stream() } : textValue(operands[0] ?? "");
       },
-      many: async () => {
-        if (!streams) return operands.map(textValue);
-        const lines = (await this.#streamText("latin1")).replace(/^\xEF\xBB\xBF/, "").split(/\r?\n/);
-        return lines.filter((line) => /[^ \t\r]/.test(line)).map(textValue);
+      many: async (count) => {
+        const texts = streams ? nonBlankLines(await this.#streamText()) : operands;
+        checkCount(method, texts.length, count);
+        return texts.map(textValue);
       },
       numbers: async () => {
-        if (streams) return fromText([await this.#streamText("utf8")], "standard input");
+        if (streams) return fromText([withoutByteOrderMark(await this.#streamText()).toString()], "standard input");
         return fromText(
           operands.map((operand) => Buffer.from(operand, "latin1").toString()),
           "a value",

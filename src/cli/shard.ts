@@ -3,6 +3,7 @@ import { systemError, usageError } from "../errors.ts";
 import { resolveRole } from "../identity/role.ts";
 import { shardOf } from "../identity/shard.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
+import { nonBlankLines } from "../values/text.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print, warn } from "./output.ts";
@@ -15,10 +16,7 @@ async function readLines(): Promise<string[]> {
   const input = await Bun.stdin.arrayBuffer().catch((cause: unknown) => {
     throw systemError("cannot read standard input", cause);
   });
-  const text = Buffer.from(input)
-    .toString(BYTES)
-    .replace(/^\xEF\xBB\xBF/, "");
-  return text.split(/\r?\n|\r$/).filter((line) => /[^ \t\r]/.test(line));
+  return nonBlankLines(Buffer.from(input));
 }
 
 function jsonValue(item: string): string | { base64: string } {

@@ -5,6 +5,7 @@ import { WORLD_NAMES } from "../identity/types.ts";
 import { parseChoice, parseDuration, parseInteger, type Setting } from "../parse.ts";
 import { didYouMean } from "../suggest.ts";
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
+import { isRawNumber } from "../values/json.ts";
 
 interface Parameter<Output> {
   schema: v.GenericSchema<unknown, Output>;
@@ -61,7 +62,12 @@ function text(placeholder: string, help: string, pattern = /^/, expected = "a st
 }
 
 function path(help: string): Parameter<string> {
-  return text("PATH", help, /^[^\0]+$/, "a path");
+  return {
+    ...text("PATH", help, /^[^\0]+$/, "a path"),
+    // The agent opens it, to which these would mean its own descriptors. A command rewrites them.
+    schema: v.pipe(v.string(), v.regex(/^(?!\/(proc\/(thread-)?self\/|dev\/(fd\/|std(in|out|err)$)))[^\0]+$/)),
+    expected: "a path; for one of your descriptors, /proc/PID/fd/N with your process id",
+  };
 }
 
 function json<Output>(
@@ -133,20 +139,20 @@ export const PARAMETERS = {
 export type ParameterName = keyof typeof PARAMETERS;
 export type Params = { [Name in ParameterName]?: v.InferOutput<(typeof PARAMETERS)[Name]["schema"]> };
 
-/** A null stands for a parameter that is left out, except as a value. */
+/** A null stands for a parameter that is left out, except as a value that nothing else takes the place of. */
 export function validate(method: string, allowed: readonly ParameterName[], given: Record<string, unknown>): Params {
   const params: Record<string, unknown> = {};
   for (const name in given) {
     if (!allowed.includes(name as ParameterName)) {
       throw usageError(
-        `${method} has no parameter ${quote(name)}${didYouMean(name, allowed) || `; it takes ${allowed.join(", ")}`}`,
+        `${method} has no parameter ${quote(name)}${didYouMean(name, allowed) || `; it takes ${allowed.join(", ") || "none"}`}`,
       );
     }
     const held = given[name];
-    if (name === "value") params.value = held;
+    if (name === "value" && (held !== null || (given.file ?? given.items ?? null) === null)) params.value = held;
     if (name === "value" || held === null || held === undefined) continue;
     const parameter = PARAMETERS[name as ParameterName];
-    const plain = typeof held === "object" && "rawJSON" in held ? Number(held.rawJSON) : held;
+    const plain = isRawNumber(held) ? Number(held.rawJSON) : held;
     const result = v.safeParse(parameter.schema as v.GenericSchema, plain);
     if (!result.success)
       throw usageError(`${name} is ${JSON.stringify(held).slice(0, 200)}; expected ${parameter.expected}`);

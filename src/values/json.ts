@@ -17,7 +17,7 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value) && !isRawJSON(value);
 }
 
-const [QUOTE, BACKSLASH, MINUS, CAPITAL_I, CAPITAL_N] = [0x22, 0x5c, 0x2d, 0x49, 0x4e];
+const [QUOTE, BACKSLASH, COMMA, MINUS, CAPITAL_I, CAPITAL_N] = [0x22, 0x5c, 0x2c, 0x2d, 0x49, 0x4e];
 
 /** Calls `visit` with the position and code of each character that is not in a string. */
 function outsideStrings(text: string, visit: (index: number, code: number) => void): void {
@@ -29,13 +29,17 @@ function outsideStrings(text: string, visit: (index: number, code: number) => vo
   }
 }
 
-function checkDepth(text: string): void {
+/** Before parsing, since a parsed value takes many times the memory of its text. */
+function checkLimits(text: string): void {
   let depth = 0;
+  let values = 0;
   outsideStrings(text, (_, code) => {
     // Brackets and braces differ in one bit.
+    const opens = (code | 0x20) === 0x7b;
     if ((code | 0x20) === 0x7d) depth--;
-    if ((code | 0x20) === 0x7b && ++depth > LIMITS.jsonDepth) {
-      throw new RangeError(`it is nested more than ${LIMITS.jsonDepth} deep`);
+    if (opens && ++depth > LIMITS.jsonDepth) throw new RangeError(`it is nested more than ${LIMITS.jsonDepth} deep`);
+    if ((opens || code === COMMA) && ++values > LIMITS.inlineValues) {
+      throw new RangeError(`it holds more than ${LIMITS.inlineValues} values; pass large data in a file`);
     }
   });
 }
@@ -63,7 +67,7 @@ const LOSSY_NUMBER = /[:,[\s]-?\d+[.eE]|^-?\d+[.eE]|-0|\d{16}/;
 
 /** Throws a SyntaxError or a RangeError that says what is wrong. */
 export function parseJson(text: string): unknown {
-  if (text.length > LIMITS.jsonDepth) checkDepth(text);
+  if (text.length > LIMITS.jsonDepth) checkLimits(text);
   const reviver = LOSSY_NUMBER.test(text) ? keepText : undefined;
   try {
     return JSON.parse(text, reviver);

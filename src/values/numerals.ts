@@ -1,5 +1,4 @@
 /** Numbers as text: reading them as people write them, and writing them so that they read back exactly. */
-import { badValue } from "../errors.ts";
 import { isRawNumber } from "./json.ts";
 
 export interface Numeral {
@@ -10,22 +9,32 @@ export interface Numeral {
   isBoolean?: boolean;
 }
 
-const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
 
-export function readNumeral(name: string, text: string): Numeral {
+export function readNumeral(text: string): Numeral | undefined {
   const float = Number(text);
-  // A very long one is out of every range, and slow to convert.
-  if (/^[+-]?\d+$/.test(text))
+  if (/^[+-]?\d+$/.test(text)) {
+    // A very long one is out of every range, and slow to convert.
     return { text, float, integer: BigInt(Math.abs(float) < 1e30 ? text : Math.sign(float) * 1e30) };
+  }
   if (DECIMAL.test(text)) return { text, float };
   if (/^[+-]?nan$/i.test(text)) return { text, float: Number.NaN };
   if (/^[+-]?inf(inity)?$/i.test(text)) return { text, float: text.startsWith("-") ? -Infinity : Infinity };
   if (/^(true|false)$/i.test(text)) return fromBoolean(text.toLowerCase() === "true");
-  if (/^[+-]?[\d.]+(,[+-]?[\d.]*)+$/.test(text)) {
+  // Typeset text has a minus sign of its own.
+  return /^\u2212[^\u2212]/.test(text) ? readNumeral(`-${text.slice(1)}`) : undefined;
+}
+
+/** What to write in place of text that is no numeral. */
+export function expectedInPlaceOf(text: string): string {
+  if (/^[+\u2212-]?[\d.]+,[\d.,+-]*$/.test(text)) {
     const why = "a comma could be a decimal point, a thousands separator or part of a list";
-    throw badValue(name, text, `a number without a comma (${why}): write 1.5 or 1500, or blanks between numbers`);
+    return `a number without a comma (${why}): write 1.5 or 1500, or blanks between numbers`;
   }
-  throw badValue(name, text, "a decimal number");
+  if (/\d[^\S ]\d/.test(text)) {
+    return "a number without a no-break space, which could separate thousands or two numbers";
+  }
+  return "a decimal number, such as 3, -0.5 or 1e-3";
 }
 
 function fromBoolean(value: boolean): Numeral {
@@ -38,8 +47,8 @@ export function toNumeral(leaf: unknown): Numeral | undefined {
   if (typeof leaf === "number") {
     return { text: String(leaf), float: leaf, integer: Number.isSafeInteger(leaf) ? BigInt(leaf) : wholeNumber(leaf) };
   }
-  if (isRawNumber(leaf)) return readNumeral("", leaf.rawJSON);
-  return leaf === "NaN" || leaf === "Infinity" || leaf === "-Infinity" ? readNumeral("", leaf) : undefined;
+  if (isRawNumber(leaf)) return readNumeral(leaf.rawJSON);
+  return leaf === "NaN" || leaf === "Infinity" || leaf === "-Infinity" ? readNumeral(leaf) : undefined;
 }
 
 /** JSON text that a float64 gives back unchanged still means its digits, not the nearest float. */

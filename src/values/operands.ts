@@ -1,7 +1,8 @@
 /** What an inline reduction works on: some numbers, and the shape to put the results back in. */
 import { badValue, quote, usageError } from "../errors.ts";
+import { LIMITS } from "../limits.ts";
 import { isObject, parseJson } from "./json.ts";
-import { type Numeral, readNumeral, toNumeral } from "./numerals.ts";
+import { expectedInPlaceOf, type Numeral, readNumeral, toNumeral } from "./numerals.ts";
 
 /** A leaf is the position of its number. An object's entries are in the caller's order, its numbers in the keys'. */
 export type Shape = number | Shape[] | { entries: [string, Shape][] };
@@ -57,6 +58,25 @@ export function fromJson(value: unknown, name: string): Operands {
   };
 }
 
+function readWords(text: string, name: string): Numeral[] {
+  const numerals: Numeral[] = [];
+  for (const { 0: spaced, index } of text.matchAll(/[^ \t-\r]+/g)) {
+    const word = spaced.trim();
+    if (word === "") continue;
+    const numeral = readNumeral(word);
+    if (!numeral) throw badValue(placeOf(text, index, name), word, expectedInPlaceOf(word));
+    if (numerals.push(numeral) > LIMITS.inlineValues) {
+      throw usageError(`${name} has more than ${LIMITS.inlineValues} numbers; pass large data with --file`);
+    }
+  }
+  return numerals;
+}
+
+function placeOf(text: string, index: number, name: string): string {
+  if (!/[\r\n]/.test(text.trim())) return name;
+  return `${name}, line ${text.slice(0, index).split(/\r\n?|\n/).length},`;
+}
+
 /** Arguments, or standard input: numbers between blanks and line ends, or one JSON array or object. */
 export function fromText(texts: readonly string[], name: string): Operands {
   const text = texts.join(" ").trim();
@@ -65,13 +85,14 @@ export function fromText(texts: readonly string[], name: string): Operands {
     try {
       parsed = parseJson(text);
     } catch (cause) {
+      if (cause instanceof RangeError) throw usageError(`${name} is too much for JSON: ${cause.message}`);
       throw badValue(name, text, `numbers, or one JSON array or object (${(cause as Error).message})`);
     }
     return fromJson(parsed, name);
   }
   // An empty argument is most often a variable that was never set.
   if (texts.some((each) => each.trim() === "")) throw badValue(name, "", "a number");
-  const numerals = text.split(/\s+/).map((word) => readNumeral(name, word));
+  const numerals = readWords(texts.join(" "), name);
   const shape = numerals.length === 1 ? 0 : [...numerals.keys()];
   return { numerals, shape, outline: countOf(numerals.length), isPlain: true };
 }

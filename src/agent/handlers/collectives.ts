@@ -1,5 +1,5 @@
 /** The collectives that move values without looking into them. */
-import { quote, usageError } from "../../errors.ts";
+import { MusterError } from "../../errors.ts";
 import {
   alltoallValues,
   broadcastJson,
@@ -13,7 +13,7 @@ import type { ArrayFormat } from "../../values/npy.ts";
 import { equalSlices, type FileArray, openArray, rowFormat } from "../arrays.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { broadcastFile } from "./broadcast-file.ts";
-import { checkSources, openSink, ownValue, requireOut } from "./transfer.ts";
+import { asMismatch, checkSources, openSink, ownValue, requireOut, rowOfOne } from "./transfer.ts";
 
 export async function barrier(request: Request): Promise<Outcome> {
   const { name } = request.params;
@@ -83,21 +83,24 @@ async function valuesForRanks(request: Request, { size }: Seat): Promise<{ value
     const row = rowFormat(request, array);
     return { values: equalSlices(request, array, size).map((data) => ({ form: "raw", data })), row };
   }
-  const values = await request.inputs.many();
-  if (values.length === size) return { values };
-  throw usageError(
-    `${request.method} was given ${values.length} values; expected one for each of the ${size} ranks of ${quote(request.world.name)}`,
-  );
+  return { values: await request.inputs.many(size) };
 }
 
 export async function scatter(request: Request): Promise<Outcome> {
   const seat = await request.seat();
   const root = request.rankIn(seat, "root");
   if (seat.rank === root) requireOut(request);
+  else checkSources(request, { needsInput: false });
   const sink = openSink(request, seat.rank !== root && !request.client.isShell);
   const { values, row } = seat.rank === root ? await valuesForRanks(request, seat) : { values: [], row: undefined };
+  const { dtype } = request.params;
+  if (seat.rank === root) sink.setRows(row);
   return request.collective(`scatter from root ${root}`, async (call) => {
-    sink.setRows((await broadcastJson(call, root, row ?? null)) ?? undefined);
+    const given = (await broadcastJson(call, root, row ?? rowOfOne(dtype) ?? null)) ?? undefined;
+    if (given && dtype && given.dtype !== dtype) {
+      throw new MusterError("mismatch", `called scatter of ${dtype}, but root ${root} gives ${given.dtype}`);
+    }
+    asMismatch(() => sink.setRows(given));
     return sink.finish({ value: await scatterValues(call, root, values, sink.destination, request.arena) });
   });
 }

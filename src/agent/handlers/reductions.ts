@@ -1,5 +1,5 @@
 /** allreduce, reduce and reduce_scatter, on inline numbers and on files. */
-import { MusterError, usageError } from "../../errors.ts";
+import { usageError } from "../../errors.ts";
 import { shareOf } from "../../identity/shard.ts";
 import type { Seat } from "../../identity/types.ts";
 import { Span } from "../../native/memory.ts";
@@ -8,7 +8,7 @@ import { encodingFor, type Result } from "../../values/encodings.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
 import { exclusively, openArray, rowFormat } from "../arrays.ts";
-import { OutputFile, stackOf } from "../output-file.ts";
+import { OutputFile } from "../output-file.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { checkSources } from "./transfer.ts";
 
@@ -74,19 +74,20 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
     throw usageError(`${request.spell("op")} is mean, which a file of ${dtype} cannot hold; use sum, or a float type`);
   }
   const count = data.length / DTYPE_BYTES[dtype];
-  let format: ArrayFormat | undefined = array.format ?? { dtype, shape: [count], fortranOrder: false };
+  let format: ArrayFormat = array.format ?? { dtype, shape: [count], fortranOrder: false };
   const dimensions =
     format.shape.length > 1 ? format.shape.join("x") + (format.fortranOrder ? " Fortran-order" : "") : count;
   let [start, end] = [0, keeps ? data.length : 0];
   if (request.method === "reduce_scatter") {
     const rows = format.shape[0] ?? 1;
     const [first, last] = shareOf(rows, seat);
-    [start, end] = rows === 0 ? [0, 0] : [(first * data.length) / rows, (last * data.length) / rows];
-    format = stackOf(rowFormat(request, { ...array, format }))(end - start);
+    const rowBytes = rows === 0 ? 0 : data.length / rows;
+    [start, end] = [first * rowBytes, last * rowBytes];
+    format = { ...format, shape: [last - first, ...(rowFormat(request, array)?.shape ?? [])] };
   }
 
   const file = keeps && out !== undefined ? new OutputFile(request, "out").expect(format) : undefined;
-  const output = file ? roomIn(file, end - start, format) : data.slice(start, end);
+  const output = file ? file.room(end - start, format) : data.slice(start, end);
   const step = {
     collective: "reduce",
     type: DTYPES.indexOf(dtype),
@@ -102,15 +103,6 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
   if (!keeps) return undefined;
   const place = request.method === "reduce_scatter" ? { offset: file ? 0 : (output.backing?.offset ?? 0) } : {};
   return file ? file.commit(place) : jsonOutcome({ bytes: output.length, ...place }, "");
-}
-
-/** A reduction knows its result's size beforehand, so too little room is the caller's own mistake. */
-function roomIn(file: OutputFile, bytes: number, format: ArrayFormat | undefined): Span {
-  try {
-    return file.room(bytes, format);
-  } catch (cause) {
-    throw cause instanceof MusterError && cause.kind === "mismatch" ? usageError(cause.message) : cause;
-  }
 }
 
 export async function reduce(request: Request): Promise<Outcome> {

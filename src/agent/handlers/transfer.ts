@@ -1,6 +1,7 @@
 /** What the calls that carry opaque values share: where a value comes from, and where a result goes. */
-import { usageError } from "../../errors.ts";
+import { MusterError, usageError } from "../../errors.ts";
 import type { Destination, Value } from "../../group/values.ts";
+import type { Dtype } from "../../values/dtypes.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { openArray } from "../arrays.ts";
 import { OutputFile, stackOf } from "../output-file.ts";
@@ -24,6 +25,20 @@ export function ownValue(request: Request): Promise<Value> | Value {
   return { form: "raw", data: openArray(request, { elements: false }).data };
 }
 
+/** For a fault that shows only once a call is under way. A usage error would leave this rank out of step. */
+export function asMismatch<Result>(work: () => Result): Result {
+  try {
+    return work();
+  } catch (cause) {
+    throw cause instanceof MusterError && cause.kind === "usage" ? new MusterError("mismatch", cause.message) : cause;
+  }
+}
+
+/** The rows of a flat array. */
+export function rowOfOne(dtype: Dtype | undefined): ArrayFormat | undefined {
+  return dtype && { dtype, shape: [], fortranOrder: false };
+}
+
 export interface Sink {
   destination: Destination;
   /** Says what the rows of a .npy result are. */
@@ -41,8 +56,8 @@ export function openSink(request: Request, receivesInFile: boolean): Sink {
   const output = new OutputFile(request, parameter);
   let formatFor = stackOf(undefined);
   return {
-    destination: (bytes) => output.room(bytes, formatFor(bytes)),
-    setRows(row = dtype && { dtype, shape: [], fortranOrder: false }) {
+    destination: (bytes) => asMismatch(() => output.room(bytes, formatFor(bytes))),
+    setRows(row = rowOfOne(dtype)) {
       output.expect(row);
       formatFor = stackOf(row);
     },
