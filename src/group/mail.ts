@@ -31,8 +31,8 @@ export interface Receipt {
 export class Mail {
   readonly #group: Group;
   readonly #waits = new Set<Wait>();
-  /** In the order of their calls. */
-  readonly #receivers = new Set<Receiver>();
+  /** For each rank and tag, in the order of their calls. Only the first looks, since a letter may come at any moment. */
+  readonly #receivers = new Map<string, Set<Receiver>>();
   readonly #sends = new Map<number, (errno: number) => void>();
   /** The keys whose first letter some recv is busy delivering. */
   readonly #lent = new Set<string | undefined>();
@@ -54,7 +54,9 @@ export class Mail {
   #drop(wait: Wait): void {
     clearTimeout(wait.grace);
     this.#waits.delete(wait);
-    this.#receivers.delete(wait as Receiver);
+    const line = this.#receivers.get(wait.key ?? "");
+    line?.delete(wait as Receiver);
+    if (line?.size === 0) this.#receivers.delete(wait.key ?? "");
   }
 
   #checkHope(wait: Wait): void {
@@ -97,12 +99,13 @@ export class Mail {
   }
 
   #poll(rank: number): void {
-    for (const receiver of this.#receivers) if (receiver.rank === rank) this.#look(receiver);
+    for (const key of this.#receivers.keys()) if (key.startsWith(`${rank} `)) this.#look(key);
   }
 
-  #look(receiver: Receiver): void {
+  #look(key: string): void {
     const { native } = this.#group.station;
-    if (this.#lent.has(receiver.key)) return;
+    const [receiver] = this.#receivers.get(key) ?? [];
+    if (!receiver || this.#lent.has(key)) return;
     try {
       const letter = native.isOpen ? native.peek(receiver.rank, receiver.tag) : undefined;
       if (letter) receiver.lend({ form: FORMS[letter.form] ?? "raw", data: letter.data });
@@ -126,15 +129,14 @@ export class Mail {
     };
     const receiver: Receiver = { rank, tag, key, reject, lend };
     this.#waits.add(receiver);
-    this.#receivers.add(receiver);
-    this.#look(receiver);
+    this.#receivers.set(key, (this.#receivers.get(key) ?? new Set<Receiver>()).add(receiver));
+    this.#look(key);
     const settle = (delivered: boolean): void => {
       this.#drop(receiver);
-      if (!isLent) return;
+      if (isLent && delivered) this.#group.station.native.consume(rank, tag);
+      if (isLent) this.#lent.delete(key);
       isLent = false;
-      if (delivered) this.#group.station.native.consume(rank, tag);
-      this.#lent.delete(key);
-      this.#poll(rank);
+      this.#look(key);
     };
     return { value: promise, settle };
   }
