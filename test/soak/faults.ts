@@ -22,7 +22,10 @@ function checkBlame(error, kind, culprits) {
     isRight,
     `expected ${kind} of rank ${culprits.join(" or ")}, but got ${data?.kind} ${data?.ranks}: ${message}`,
   );
-  assert(message.includes(`rank ${data.ranks[0]} `), `the message does not name rank ${data.ranks[0]}: ${message}`);
+  assert(
+    new RegExp(`rank ${data.ranks[0]}\\b`).test(message),
+    `the message does not name rank ${data.ranks[0]}: ${message}`,
+  );
 }
 
 /** Up to a few milliseconds, which is about as long as a few calls take. */
