@@ -1,0 +1,57 @@
+/*
+ * Runs the real plans of a whole world in one thread. Links buffer nothing: a send waits for its receive. Ranks take
+ * turns in a random order and each runs as far ahead as it can, which is what would expose a slot that is reused early.
+ */
+#ifndef MUSTER_TEST_SIMULATOR_H
+#define MUSTER_TEST_SIMULATOR_H
+
+#include "calls.h"
+#include "plan.h"
+
+typedef struct {
+  uint8_t *data;
+  uint64_t digest;
+  uint64_t heard_from;
+  bool vote;
+} simulated_slot;
+
+typedef struct {
+  /* The caller sets these. */
+  layout layout;
+  int32_t teams[2 * MAX_RANKS];
+  request request;
+  operands operands;
+  uint64_t element;
+  uint64_t digest;
+  bool offers_file;
+  bool can_attach;
+
+  /* What became of it. Sets of ranks are bits. */
+  bool ended;
+  bool met_mismatch;
+  uint64_t heard_from; /* the ranks that it knows to have begun */
+  uint64_t peers;      /* those it had a link to */
+  uint64_t kinds_run;  /* of step, as bits */
+  uint64_t piece;
+
+  step_list list;
+  uint32_t step_index;
+  bool more_pieces;
+  bool entered_step;
+  bool sent;
+  bool received;
+  uint8_t *outgoing; /* a copy of the source, where the step receives into it */
+  uint32_t meetings;
+  simulated_slot slots[2];
+  uint8_t *scratch;
+} simulated_rank;
+
+/* The simulator's stand-in for turning a sum into a mean. Doing it twice, or not at all, shows. */
+static inline void finish_bytes(uint8_t *data, uint64_t bytes) {
+  for (uint64_t at = 0; at < bytes; at++) data[at] += 0x35;
+}
+
+/* Runs until no rank can move, checking each step as it runs and each rank's output at the moment that it ends. */
+void simulate(simulated_rank *ranks, int32_t size, uint64_t *random);
+
+#endif
