@@ -3,7 +3,7 @@
  *
  * Meetings. Each member has two slots and uses them in turn. It fills one, stamps it with the meeting's number, and
  * waits for everyone's stamp. Two are enough: a member refills a slot only after the meeting in between, and everyone
- * who came to that meeting had finished reading the one before.
+ * who came to that meeting had finished with the one before.
  *
  * Parcels carry data from one member to one other. Each member has a few, so the board grows only linearly. A parcel's
  * ticket names its reader and its place in that pair's order; the reader clears the ticket when it is done.

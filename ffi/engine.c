@@ -14,9 +14,10 @@ int engine_init(engine *engine, muster_world *world, int32_t rank, const int32_t
   engine->kernels = sets[0];
   engine->member_of = malloc(4 * size * sizeof(int32_t));
   engine->parcels_sent = calloc(2 * size, sizeof(uint32_t));
+  engine->operands = calloc(size, sizeof(char *));
   /* Pages that no call touches cost nothing. */
   engine->scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES + STAGING_BYTES);
-  if (!engine->member_of || !engine->parcels_sent || !engine->scratch) return ENOMEM;
+  if (!engine->member_of || !engine->parcels_sent || !engine->operands || !engine->scratch) return ENOMEM;
   engine->parcels_received = engine->parcels_sent + size;
   engine->staging = engine->scratch + SCRATCH_BYTES;
 
@@ -34,6 +35,7 @@ void engine_destroy(engine *engine) {
   files_release(engine);
   free(engine->member_of);
   free(engine->parcels_sent);
+  free(engine->operands);
   free(engine->scratch);
   free(engine->list.steps);
 }
@@ -60,12 +62,28 @@ void engine_finish(const engine *engine, void *data, uint64_t bytes) {
   }
 }
 
+/* In the members' order, as in every fold on the board, so the bits do not depend on which way the data went. */
+void engine_fold_operands(const engine *engine, uint64_t offset, uint64_t bytes, bool finishes) {
+  /* The result is copied out while it is still in the first-level cache. */
+  const uint64_t width = 8 * KIB;
+  int32_t members = engine->layout.host.size;
+  for (uint64_t at = offset; at < offset + bytes; at += width) {
+    uint64_t block = least(width, offset + bytes - at);
+    char *result = engine->operands[0] + at;
+    for (int32_t member = 1; member < members; member++)
+      engine->fold(result, result, engine->operands[member] + at, block);
+    if (finishes) engine_finish(engine, result, block);
+    for (int32_t member = 1; member < members; member++) memcpy(engine->operands[member] + at, result, block);
+  }
+}
+
 void engine_enter(engine *engine) {
   muster_world *world = engine->world;
   uint64_t number = atomic_load_explicit(&world->entered, memory_order_relaxed) + 1;
   /* No peer can see anything of this call before the count: all that this rank publishes is released after it. */
   atomic_store_explicit(&world->entered, number, memory_order_release);
   engine->header.digest = engine->description_digest + number;
+  engine->request.earlier_pieces = engine->gathered_pieces;
   engine->request.files_shared = false;
   engine->list.count = 0;
   engine->step_index = 0;
@@ -90,10 +108,14 @@ static step_result exchange(engine *engine, const step *step) {
 static step_result run_step(engine *engine, const step *step) {
   switch (step->kind) {
   case STEP_COPY: memcpy(locate(engine, step->target), locate(engine, step->source), step->bytes); break;
+  case STEP_STREAM: copy_past_cache(locate(engine, step->target), locate(engine, step->source), step->bytes); break;
   case STEP_ZERO: memset(locate(engine, step->target), 0, step->bytes); break;
   case STEP_FINISH: engine_finish(engine, locate(engine, step->target), step->bytes); break;
   case STEP_FOLD_SLOTS: shm_fold_slots(engine, step); break;
-  case STEP_FOLD_FILES: files_fold(engine, step); break;
+  case STEP_FOLD_SHARE: shm_fold_share(engine, step); break;
+  case STEP_FOLD_FILES:
+    engine_fold_operands(engine, step->target.offset, step->bytes, engine->request.needs_finish);
+    break;
   case STEP_EXCHANGE: return exchange(engine, step);
   default: return shm_meet(engine, step);
   }
@@ -136,6 +158,8 @@ step_result engine_advance(engine *engine) {
   muster_world *world = engine->world;
   atomic_store_explicit(&world->completed, atomic_load_explicit(&world->entered, memory_order_relaxed),
                         memory_order_relaxed);
+  engine->gathered_pieces =
+      engine->request.collective == MUSTER_ALLGATHER ? engine->gathered_pieces + engine->piece : 0;
   engine->status = MUSTER_DONE;
   return STEP_DONE;
 }

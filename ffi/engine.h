@@ -45,9 +45,11 @@ typedef struct engine {
   uint32_t *parcels_sent;
   uint32_t *parcels_received;
   peer_files *files;
+  char **operands; /* where each member has its part of a fold that is written back to all */
   char *scratch;
   char *staging;
   uint32_t meetings;
+  uint64_t gathered_pieces;
   bool crowded; /* this host has more ranks than CPUs */
 
   request request;
@@ -90,6 +92,7 @@ void engine_drive(engine *engine, bool may_sleep);
 
 step_result engine_fail(engine *engine, int32_t status, int32_t rank, int error);
 step_result engine_mismatch(engine *engine, int32_t rank, const char *label, int32_t other, const char *other_label);
+void engine_fold_operands(const engine *engine, uint64_t offset, uint64_t bytes, bool finishes);
 void engine_finish(const engine *engine, void *data, uint64_t bytes);
 
 /* The transports. Each moves what it can of the step's one direction, and says whether that is complete. */
@@ -99,9 +102,10 @@ step_result shm_send(engine *engine, const step *step);
 step_result shm_receive(engine *engine, const step *step);
 step_result shm_meet(engine *engine, const step *step);
 void shm_fold_slots(engine *engine, const step *step);
+void shm_fold_share(engine *engine, const step *step);
 
+/* Points the operands at the members' files. */
 bool files_attach(engine *engine);
-void files_fold(engine *engine, const step *step);
 /* The rank whose file is mapped at this address; this rank if it is no other's. */
 int32_t files_owner(const engine *engine, const void *address);
 void files_release(engine *engine);
@@ -110,12 +114,17 @@ static inline slot *slot_of(const engine *engine, int32_t member, uint32_t meeti
   return &engine->board->desks[member].slots[meeting % 2];
 }
 
+static inline int32_t member_ahead(const engine *engine, int32_t places) {
+  int32_t member = engine->layout.host.index + places;
+  return member < engine->layout.host.size ? member : member - engine->layout.host.size;
+}
+
 static inline char *locate(const engine *engine, spot spot) {
   switch (spot.area) {
   case INPUT: return (char *)engine->input + spot.offset;
   case OUTPUT: return engine->output + spot.offset;
   case SCRATCH: return engine->scratch + spot.offset;
-  case DRAFT: return slot_of(engine, engine->layout.host.index, engine->meetings + 1)->data + spot.offset;
+  case DRAFT: return slot_of(engine, member_ahead(engine, spot.member), engine->meetings + 1)->data + spot.offset;
   default: return slot_of(engine, spot.member, engine->meetings)->data + spot.offset;
   }
 }

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -20,7 +19,6 @@ typedef struct {
 } mapping;
 
 struct peer_files {
-  char *operand; /* this call's data */
   int next_to_go;
   mapping kept[KEPT_FILES];
 };
@@ -77,27 +75,11 @@ bool files_attach(engine *engine) {
   for (int32_t member = 0; member < host->size; member++) {
     peer_files *files = &engine->files[member];
     const file_offer *offer = &engine->board->desks[member].offer;
-    files->operand = member == host->index ? engine->output : find_operand(files, offer, engine->request.bytes);
-    if (!files->operand) return false;
+    engine->operands[member] =
+        member == host->index ? engine->output : find_operand(files, offer, engine->request.bytes);
+    if (!engine->operands[member]) return false;
   }
   return true;
-}
-
-/* In the members' order, as over the slots, so the bits do not depend on which way the data went. */
-void files_fold(engine *engine, const step *step) {
-  const team *host = &engine->layout.host;
-  const peer_files *files = engine->files;
-  const uint64_t width = 8 * KIB;
-  for (uint64_t done = 0; done < step->bytes; done += width) {
-    uint64_t offset = step->target.offset + done;
-    uint64_t bytes = least(width, step->bytes - done);
-    char *result = files[0].operand + offset;
-    for (int32_t member = 1; member < host->size; member++) {
-      engine->fold(result, result, files[member].operand + offset, bytes);
-    }
-    if (engine->request.needs_finish) engine_finish(engine, result, bytes);
-    for (int32_t member = 1; member < host->size; member++) memcpy(files[member].operand + offset, result, bytes);
-  }
 }
 
 int32_t files_owner(const engine *engine, const void *address) {

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#define STREAM_BYTES (16 * KIB)
+
 static step *add_step(planner *planner) {
   step_list *list = planner->list;
   if (list->count == list->capacity) {
@@ -25,6 +27,10 @@ void add_local(planner *planner, step_kind kind, combiner combiner, spot target,
 
 void add_copy(planner *planner, spot target, spot source, uint64_t bytes) {
   add_local(planner, STEP_COPY, COPYING, target, source, bytes);
+}
+
+void add_publication(planner *planner, spot target, spot source, uint64_t bytes) {
+  add_local(planner, bytes >= STREAM_BYTES ? STEP_STREAM : STEP_COPY, COPYING, target, source, bytes);
 }
 
 void add_meeting(planner *planner, step_kind kind) {

@@ -39,6 +39,7 @@ typedef struct {
   int32_t root;
   uint64_t bytes;
   const uint64_t *offsets;
+  uint64_t earlier_pieces; /* of the all-gathers that came right before this one */
   bool in_place;
   bool needs_finish;
   bool files_shared; /* the outcome of the votes in piece 0; only later pieces depend on it */
@@ -48,7 +49,7 @@ typedef enum {
   INPUT,
   OUTPUT,
   SCRATCH,
-  DRAFT, /* this rank's slot for the next meeting */
+  DRAFT, /* the slot for the next meeting: this rank's own, or that of the member so many places on */
   SLOT   /* a member's slot at the last meeting */
 } area;
 
@@ -62,6 +63,7 @@ typedef enum { COPYING, FOLDING, MERGING } combiner;
 
 typedef enum {
   STEP_COPY,
+  STEP_STREAM, /* a copy that leaves nothing in this core's cache */
   STEP_ZERO,
   STEP_FINISH,       /* turn a sum into a mean, or a lone rank's values into truth values */
   STEP_EXCHANGE,     /* send `source` to one rank while receiving `target` from another; either may be NOBODY */
@@ -69,6 +71,7 @@ typedef enum {
   STEP_OFFER_FILE,   /* a meeting that votes on whether every member works in place on a file */
   STEP_ATTACH_FILES, /* if so, one that votes on whether every member could map them all */
   STEP_FOLD_SLOTS,   /* combine `target` with the other members' slots at `source`, in the members' order */
+  STEP_FOLD_SHARE,   /* the same, and the result also goes to that place in their slots */
   STEP_FOLD_FILES    /* the same across the members' files, finished and written to them all */
 } step_kind;
 

@@ -40,20 +40,25 @@ static void keep_own(planner *planner, range part) {
   add_copy(planner, at(OUTPUT, part.start), at(INPUT, part.start - own_block(planner).start), part.bytes);
 }
 
-/* One meeting for each piece: everyone puts up a window of its block, and takes everyone else's. */
+/*
+ * One meeting for each piece: everyone puts up a window of its block, and takes everyone else's. Each time that a slot
+ * comes round again it passes to another member, who has read it since, and so has its cache lines.
+ */
 static void plan_host_allgather(planner *planner, uint64_t width) {
   const team *world = &planner->layout->world;
   range own = block_window(planner, world->index, width, planner->piece);
+  int32_t shift = (int32_t)((planner->request->earlier_pieces + planner->piece) / 2 % (uint64_t)world->size);
+  spot draft = {DRAFT, shift, draft_for(own.bytes).offset};
   planner->opening = planner->piece == 0;
   if (world->size > 1) {
-    add_copy(planner, draft_for(own.bytes), at(INPUT, own.start - own_block(planner).start), own.bytes);
+    add_copy(planner, draft, at(INPUT, own.start - own_block(planner).start), own.bytes);
   }
   keep_own(planner, own);
   if (world->size > 1) add_meeting(planner, STEP_MEET);
   for (int32_t distance = 1; distance < world->size; distance++) {
     int32_t member = around(world, distance);
     range part = block_window(planner, member, width, planner->piece);
-    add_copy(planner, at(OUTPUT, part.start), slot_for(member, part.bytes), part.bytes);
+    add_copy(planner, at(OUTPUT, part.start), slot_for((member + shift) % world->size, part.bytes), part.bytes);
   }
 }
 

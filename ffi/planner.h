@@ -80,6 +80,8 @@ static inline bool is_flat(const planner *planner) {
 
 void add_local(planner *planner, step_kind kind, combiner combiner, spot target, spot source, uint64_t bytes);
 void add_copy(planner *planner, spot target, spot source, uint64_t bytes);
+/* A copy into the draft that the others only read. */
+void add_publication(planner *planner, spot target, spot source, uint64_t bytes);
 void add_meeting(planner *planner, step_kind kind);
 void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
                   uint64_t bytes, combiner combiner);

@@ -105,6 +105,20 @@ fold_kernel *find_fold(const kernel_set *set, int32_t type, int32_t op) {
   return set->fold[type][op];
 }
 
+void copy_past_cache(char *target, const char *source, size_t bytes) {
+  size_t done = 0;
+#ifdef __x86_64__
+  for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
+    for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i)) {
+      _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const __m128i *)(source + at)));
+    }
+  }
+  /* Such stores are not ordered with the one that publishes them. */
+  _mm_sfence();
+#endif
+  memcpy(target + done, source + done, bytes - done);
+}
+
 size_t type_bytes(int32_t type) {
   static const uint8_t sizes[MUSTER_TYPES] = {1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 1, sizeof(muster_number)};
   return sizes[type];

@@ -25,6 +25,12 @@ int usable_kernel_sets(const kernel_set *sets[KERNEL_SETS]);
 /* Null if the type has no such operator. A mean folds as a sum. */
 fold_kernel *find_fold(const kernel_set *set, int32_t type, int32_t op);
 
+/*
+ * A copy for another core to read. Writing past the cache spares taking each line back from that core first, which
+ * between cores that share no cache costs three times what the trip through memory does. The target is 16-byte aligned.
+ */
+void copy_past_cache(char *target, const char *source, size_t bytes);
+
 size_t type_bytes(int32_t type);
 
 #endif

@@ -78,6 +78,15 @@ void shm_fold_slots(engine *engine, const step *step) {
   }
 }
 
+void shm_fold_share(engine *engine, const step *step) {
+  const team *host = &engine->layout.host;
+  for (int32_t member = 0; member < host->size; member++) {
+    engine->operands[member] = slot_of(engine, member, engine->meetings)->data + step->source.offset;
+  }
+  engine->operands[host->index] = locate(engine, step->target);
+  engine_fold_operands(engine, 0, step->bytes, false);
+}
+
 static uint64_t ticket_for(int32_t reader, uint32_t serial) {
   return ((uint64_t)reader + 1) << 32 | serial;
 }
