@@ -1,0 +1,61 @@
+/** What takes more than ten seconds to show. */
+import { describe, expect, test } from "bun:test";
+import { track } from "../failures/processes.ts";
+import { attempt, command, expectErrors, formed, HOST, TRANSPORTS, untilDoing } from "../failures/support.ts";
+import { startAgents } from "../support/job.ts";
+
+const WAIT_SECONDS = 12;
+
+/** An agent that polled or spun would use many times this much. */
+async function expectThrift(pids) {
+  const processes = pids.map(track);
+  const before = processes.map((each) => each.cpuSeconds());
+  await Bun.sleep(WAIT_SECONDS * 1000);
+  for (const [index, each] of processes.entries())
+    expect(each.cpuSeconds() - before[index]).toBeLessThan(0.03 * WAIT_SECONDS);
+}
+
+describe.concurrent.each(TRANSPORTS)("over %s", (transport) => {
+  test("a long wait says whom it is for, and neither it nor an idle agent uses the CPU", async () => {
+    await using agents = await formed(3, transport);
+    const waiting = [command(agents[0], "barrier"), command(agents[1], "recv", "2")];
+    await Promise.all([untilDoing(agents[0], "barrier"), untilDoing(agents[1], "recv")]);
+    await expectThrift([...agents, ...waiting].map(({ pid }) => pid));
+    await Promise.all([
+      agents[2].call("send", { to: 1, value: "" }),
+      ...[1, 2].map((rank) => agents[rank].call("barrier")),
+    ]);
+    for (const { status, stderr } of await Promise.all(waiting.map(({ done }) => done))) {
+      expect(status).toBe(0);
+      expect(stderr).toMatch(/^muster: after 10 s, .* is still waiting for .*\n$/);
+      expect(stderr).toContain(`rank 2 on ${HOST}`);
+    }
+  });
+
+  test("a rank that is frozen for less than the liveness limit is waited for, on a new link too", async () => {
+    await using agents = await formed(4, transport);
+    const paused = track(agents[2].pid);
+    await paused.freeze();
+    const sent = attempt(agents[0], "send", { to: 2, value: "late" });
+    await Bun.sleep(WAIT_SECONDS * 1000);
+    paused.signal("SIGCONT");
+    expect(await sent).toEqual({ result: null });
+    expect(await agents.all("allreduce", { value: 1 })).toEqual([4, 4, 4, 4]);
+  });
+
+  test("one that stays frozen is silent, and not unreachable", async () => {
+    await using agents = await formed(4, transport, { MUSTER_LIVENESS: "16" });
+    await track(agents[2].pid).freeze();
+    await expectErrors([attempt(agents[0], "recv", { from: 2 })], "peer_lost", [2], "silent");
+  });
+});
+
+test.concurrent("waiting for a world to form uses no CPU to speak of", async () => {
+  await using agents = await startAgents(3);
+  await using leaderless = await startAgents(3);
+  const waiting = [agents[0], agents[1], leaderless[1]];
+  for (const agent of waiting) void attempt(agent, "join");
+  // Polling slows down as the wait grows.
+  await Bun.sleep(4000);
+  await expectThrift(waiting.map(({ pid }) => pid));
+});
