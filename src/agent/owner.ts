@@ -16,9 +16,9 @@ function programOf({ pid }: ProcessInfo): string {
   }
 }
 
-/** This process, then its parent, and so on up. */
-export function* lineage(): Generator<ProcessInfo> {
-  for (let info = processInfo(process.pid); info; info = processInfo(info.parent)) yield info;
+/** A process, then its parent, and so on up. */
+export function* lineage(pid = process.pid): Generator<ProcessInfo> {
+  for (let info = processInfo(pid); info; info = processInfo(info.parent)) yield info;
 }
 
 function startedWith({ pid }: ProcessInfo, assignments: string[]): boolean {

@@ -103,7 +103,7 @@ export async function findAgent(env: Environment, flags: Flags, intent: Intent):
   const directory = runtimeDirectory(env);
   const key = agentKey(role, env, flags);
   const given = readOwner(flags);
-  for (const candidate of given ? [given] : lineage()) {
+  for (const candidate of lineage(given?.pid)) {
     const path = `${directory}/${socketName(candidate, key)}`;
     if (!existsSync(path)) continue;
     const link = await openExisting(path);
