@@ -149,6 +149,8 @@ class Client:
         import numpy
 
         layout = numpy.broadcast_to(numpy.empty((), dtype), shape)
+        if layout.dtype.hasobject:
+            raise UsageError(f"dtype is {layout.dtype}; Python objects cannot be shared")
         return _mapped_bytes(layout.nbytes)[: layout.nbytes].view(layout.dtype).reshape(layout.shape)
 
     def barrier(self, name: str | None = None, *, timeout: float | str | None = None) -> None:

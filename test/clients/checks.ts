@@ -1,0 +1,102 @@
+/** Checks the TypeScript client, as each of three ranks, under Bun or Node. */
+import { deepStrictEqual as equal, ok, rejects } from "node:assert";
+import { readdirSync } from "node:fs";
+import { connect, MismatchError, MusterError, PeerLostError, TimeoutError, UsageError } from "./muster.ts";
+
+const job = await connect();
+const { rank } = job;
+const [next, previous] = [(rank + 1) % 3, (rank + 2) % 3];
+equal([rank, job.size], [Number(process.env.MUSTER_RANK), 3]);
+
+async function numbers() {
+  equal(await job.allreduce({ loss: 0.25, seen: [rank, 1n] }), { loss: 0.75, seen: [3, 3n] });
+  equal(await job.allreduce(2n ** 61n + BigInt(rank)), 3n * 2n ** 61n + 3n);
+  equal(await job.allreduce(2n ** 64n - 1n, { op: "max", dtype: "uint64" }), 2n ** 64n - 1n);
+  equal(await job.allreduce([2 ** 62, Infinity, -Infinity, NaN]), [3 * 2 ** 62, Infinity, -Infinity, NaN]);
+  equal(await job.allreduce(rank === 1, { op: "any" }), true);
+  equal(await job.reduce(rank, { op: "mean", root: 2 }), rank === 2 ? 1 : null);
+  equal(await job.reduceScatter([1n, 2n, 3n]), [BigInt(3 * rank + 3)]);
+}
+
+async function values() {
+  const odd = {
+    big: -(2n ** 63n),
+    text: 'é "9007199254740993" \\',
+    bytes: Buffer.of(255, 0),
+    half: 0.12345678901234566,
+  };
+  equal(await job.broadcast(rank === 1 ? odd : undefined, { root: 1 }), odd);
+  equal(await job.allgather(Buffer.of(rank)), [Buffer.of(0), Buffer.of(1), Buffer.of(2)]);
+  equal(
+    await job.gather(rank ? "é".repeat(300_000) : null),
+    rank ? null : [null, ...Array(2).fill("é".repeat(300_000))],
+  );
+  equal(await job.scatter(rank ? undefined : ["a", "b", "c"]), "abc"[rank]);
+  equal(await job.alltoall([0, 1, 2].map((to) => 10 * rank + to)), [rank, 10 + rank, 20 + rank]);
+  equal(await job.shard(new Set([job, next, previous])), [[job, next, previous][rank]]);
+  const waiting = job.recv(previous, { tag: 4 });
+  await job.barrier("a recv holds up nothing");
+  await job.send(next, { from: rank }, { tag: 4 });
+  equal(await waiting, { from: previous });
+}
+
+async function arrays() {
+  for (const Type of [Int8Array, Uint8Array, Int32Array, Uint32Array, Float32Array, Float64Array]) {
+    const whole = Type.of(9, rank, 1, 9);
+    await job.allreduce(whole.subarray(1, 3));
+    equal(whole, Type.of(9, 3, 3, 9));
+  }
+  equal(await job.allreduce(BigInt64Array.of(2n ** 61n + 1n)), BigInt64Array.of(3n * 2n ** 61n + 3n));
+  equal(await job.allreduce(new Float32Array(0)), new Float32Array(0));
+  const several = [1, 2, 3].map((each) => job.allreduce(new Float32Array(each * 100_000).fill(each)));
+  equal(
+    await Promise.all(several),
+    [1, 2, 3].map((each) => new Float32Array(each * 100_000).fill(3 * each)),
+  );
+  equal(await job.reduce(Int32Array.of(rank), { root: 1 }), rank === 1 ? Int32Array.of(3) : null);
+  equal(await job.reduceScatter(Int32Array.of(1, 2, 3)), Int32Array.of(3 * rank + 3));
+  equal(await job.broadcast(Int32Array.of(rank), { root: 2 }), Int32Array.of(2));
+  equal(await job.allgather(Int32Array.of(rank), { out: new Int32Array(5) }), Int32Array.of(0, 1, 2));
+  equal(await job.gather(Int32Array.of(rank), { out: new Int32Array(3) }), rank ? null : Int32Array.of(0, 1, 2));
+  equal(await job.scatter(Int32Array.of(5, 6, 7), { out: new Int32Array(1) }), Int32Array.of(5 + rank));
+  equal(await job.alltoall(new Int32Array(3).fill(rank), { out: new Int32Array(3) }), Int32Array.of(0, 1, 2));
+  await job.send(next, Float64Array.of(rank, 0.5));
+  equal(await job.recv(previous, { out: new Float64Array(2) }), Float64Array.of(previous, 0.5));
+
+  const descriptors = readdirSync("/proc/self/fd").length;
+  for (let step = 0; step < 20; step++) await job.allreduce(new Float32Array(step));
+  ok(readdirSync("/proc/self/fd").length <= descriptors);
+}
+
+async function failures() {
+  const circular = [];
+  circular.push(circular);
+  await rejects(job.allreduce(circular), UsageError);
+  await rejects(job.allreduce(1, { op: "median" }), { name: "UsageError", kind: "usage", message: /median/ });
+  await rejects(job.allreduce(new Int16Array(2)), { kind: "usage", message: /int16/ });
+  await rejects(job.allgather(new Int32Array(1), { out: new Float32Array(3) }), UsageError);
+  await rejects(
+    job.recv(previous, { timeout: 0.01 }),
+    (error) => error instanceof TimeoutError && error.ranks[0] === previous,
+  );
+  await rejects(connect({ world: "server" }), UsageError);
+  await rejects(connect({ path: "/nonexistent" }), (error) => error instanceof MusterError && error.kind === "system");
+
+  const node = await connect({ world: "node" });
+  await rejects(
+    node.barrier(`name ${rank}`).then(() => node.barrier()),
+    MismatchError,
+  );
+  node.close();
+  await rejects(node.barrier(), { message: /closed/ });
+
+  await job.barrier();
+  if (rank === 1) await job.abort("out of disk");
+  await rejects(
+    job.barrier(),
+    (error) => error instanceof PeerLostError && /out of disk/.test(error.message) && error.ranks[0] === 1,
+  );
+}
+
+for (const check of [numbers, values, arrays, failures]) await check();
+console.log(`${rank} passed`);
