@@ -1,0 +1,75 @@
+import { beforeAll, expect, test } from "bun:test";
+import { readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { clientDirectory, linesOfJob } from "../clients/support.ts";
+import { cleanEnv, ROOT, scratch, start, until } from "../support/muster.ts";
+import { createNetwork } from "./support/hosts.ts";
+import { HOST_LOCAL, succeed } from "./support/job.ts";
+import { installed } from "./support/programs.ts";
+import { startSlurm } from "./support/slurm.ts";
+
+const example = (name) => join(ROOT, "examples", name);
+const env = { PATH: `${dirname(installed("python", "bin/python3"))}:${cleanEnv().PATH}` };
+
+beforeAll(async () => {
+  env.PYTHONPATH = await clientDirectory();
+});
+
+test.each([
+  ["shared memory", {}],
+  ["the TCP ring", { MUSTER_TRANSPORT: "tcp", MUSTER_ALGORITHM: "ring" }],
+])("100 MB in a memfd, over %s", async (_, settings) => {
+  const lines = await linesOfJob(["-n", "3"], [example("memfd_allreduce.py")], { env: { ...env, ...settings } });
+  expect(lines).toEqual([0, 1, 2].map((rank) => `rank ${rank}: 100000000 bytes match numpy's sum`));
+});
+
+/** The same descent in one process, with no muster in it. */
+const PLAIN_TRAINING = `import numpy
+random = numpy.random.default_rng(0)
+x = random.normal(size=(1000, 8))
+y = x @ numpy.arange(8) + random.normal(size=1000)
+weights = numpy.zeros(8)
+for _ in range(50):
+    weights -= 0.1 * x.T @ (x @ weights - y) / 1000
+print("weights", *weights)`;
+
+test.each([
+  ["train.py", ["-n", "3"]],
+  ["parameter_server.py", ["--server-num", "2", "--trainer-num", "3"]],
+])("%s finds the weights that a single process does", async (name, flags) => {
+  const weightsIn = (line) => line.split(" ").slice(1).map(Number);
+  const [plain] = await succeed(start(["python3", "-c", PLAIN_TRAINING], { env }));
+  const lines = await linesOfJob(flags, [example(name)], { env });
+  expect(weightsIn(lines.at(-1))).toEqual(weightsIn(plain).map((weight) => expect.closeTo(weight, 12)));
+  expect(weightsIn(plain).map((weight) => Math.abs(Math.round(weight)))).toEqual([0, 1, 2, 3, 4, 5, 6, 7]);
+});
+
+test("curl", async () => {
+  const results = (await linesOfJob(["-n", "3"], [example("curl.sh")])).map((line) => JSON.parse(line).result);
+  const greetings = [0, 1, 2].map((rank) => `hello from ${rank}`);
+  expect(results).toEqual([...Array(3).fill(greetings), ...Array(3).fill({ ranks: 3, sum: 3 })]);
+});
+
+test("Go", async () => {
+  const cwd = scratch();
+  const settings = { GOCACHE: join(installed("runtimes", "."), "go-cache"), CGO_ENABLED: "0" };
+  await succeed(start(["go", "build", example("client.go")], { cwd, env: settings }));
+  const lines = await linesOfJob(["-n", "3"], ["./client"], { cwd });
+  expect(lines).toEqual([0, 1, 2].map((rank) => `rank ${rank} of 3: the total is ${3n * 2n ** 60n + 3n}`));
+}, 180_000);
+
+test("a Slurm job stages what only its first node can see, then runs a head and workers", async () => {
+  await using network = await createNetwork(["login", "node-1", "node-2"]);
+  const [login, ...nodes] = network.hosts;
+  const settings = { ...env, ...HOST_LOCAL, ...(await startSlurm(login, nodes)) };
+  await nodes[0].shell(`mkdir -p "/dev/shm/my texts/inner"; cd "/dev/shm/my texts"
+    for count in {1..20}; do seq "$count" >"inner/text $count"; done`);
+
+  const log = join(scratch(), "log");
+  const submit = ["sbatch", `--output=${log}`, "job.sbatch", "/dev/shm/my texts"];
+  await succeed(login.start(submit, { env: settings, cwd: example("slurm") }));
+  await until(async () => (await login.shell("squeue --noheader", { env: settings })) === "");
+  expect(readFileSync(log, "utf8")).toBe('{"files":20,"words":210}\n');
+  expect(await login.shell("scontrol show job", { env: settings })).toContain("ExitCode=0:0");
+  for (const node of nodes) expect(await node.shell("ls /dev/shm")).not.toContain("corpus");
+});
