@@ -1,11 +1,8 @@
-import { afterAll, beforeAll, expect, setDefaultTimeout, test } from "bun:test";
+import { afterAll, beforeAll, expect, test } from "bun:test";
 import { join } from "node:path";
 import { startHdfs } from "./support/hdfs.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { newJob, succeed } from "./support/job.ts";
-
-// Every call of hadoop starts a Java machine.
-setDefaultTimeout(180_000);
 
 let [network, alpha, beta, hdfs] = [];
 beforeAll(async () => {

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "bun:test";
+import { afterEach, beforeEach, expect, test } from "bun:test";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratch, until } from "../support/muster.ts";
@@ -11,12 +11,12 @@ import { startSlurm } from "./support/slurm.ts";
 const [A, B] = ["node-09", "node-10"];
 let [network, login, env] = [];
 
-beforeAll(async () => {
+beforeEach(async () => {
   network = await createNetwork(["login", A, B]);
   login = network.hosts[0];
   env = { ...HOST_LOCAL, ...(await startSlurm(login, network.hosts.slice(1))) };
 });
-afterAll(() => network?.close());
+afterEach(() => network?.close());
 
 const srun = (args, extra) => login.start(["srun", ...args], { env: { ...env, ...extra } });
 
