@@ -21,7 +21,7 @@ interface Outcome {
 function complaint({ status, errors }: Outcome): string {
   const lines = errors
     .split("\n")
-    .filter((line) => /^\S/.test(line) && !/\b(WARN|WARNING|INFO|DEPRECATED)\b/.test(line));
+    .filter((line) => /^\S/.test(line) && !/\b(WARN|WARNING|INFO|DEPRECATED|SLF4J|log4j)\b/.test(line));
   const line = lines.find((candidate) => /^-?\w+: /.test(candidate)) ?? lines[0];
   return line === undefined ? `exit status ${status}` : `exit status ${status}, ${quote(line)}`;
 }

@@ -36,6 +36,7 @@ test.each([
   ["is not there", undefined, "HADOOP_HOME"],
   ["finds no Java", "echo 'hadoop: line 9: /opt/java: No such file or directory' >&2; exit 1", "/opt/java"],
   ["cannot connect", "echo 'cat: Call From a to b:8020 failed: Connection refused' >&2; exit 1", "Connection refused"],
+  ["chatters first", "printf '%s\\n' 'SLF4J: No binding' 'cat: Permission denied' >&2; exit 1", "Permission denied"],
   ["fails silently", "exit 1", "exit status 1"],
 ])("a Hadoop that %s is reported", async (_, script, reason) => {
   const hadoop = join(scratch(), "hadoop");
