@@ -42,6 +42,7 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
+_KEPT_REQUESTS = 1024
 
 
 class Error(Exception):
@@ -139,6 +140,8 @@ class Client:
         self._path = path
         self._world = world
         self._idle: list[_Channel] = []
+        # By an array's id: the array, the arguments of its last all-reduce, and the request that they made.
+        self._repeats: dict[int, tuple[weakref.ref[Any], object, bytes]] = {}
         _clients.add(self)
         self.call("join", timeout=timeout)
         role = self.call("role")
@@ -161,7 +164,13 @@ class Client:
         self, value: _T, op: str = "sum", *, dtype: str | None = None, timeout: float | str | None = None
     ) -> _T:
         """Combines every rank's numbers by sum, min, max, product, mean, all or any."""
+        known = self._repeats.get(id(value))
+        if known and known[0]() is value and known[1] == (op, dtype, timeout, _layout(value)):
+            self._exchange(known[2])
+            return value
         result: _T = self._reduce("allreduce", value, op, dtype, None, timeout)
+        if result is value and _is_array(value):
+            self._remember(value, op, dtype, timeout)
         return result
 
     def reduce(
@@ -243,6 +252,25 @@ class Client:
     def close(self) -> None:
         """Frees the idle connections and their buffers. The rank stays in the job."""
         self._idle.clear()
+        self._repeats.clear()
+
+    def _remember(self, array: Any, op: str, dtype: str | None, timeout: float | str | None) -> None:
+        """A training loop all-reduces the same few arrays again and again, and locating one takes microseconds."""
+        place = _locate(array)
+        if not place:
+            return
+        if len(self._repeats) >= _KEPT_REQUESTS:
+            self._repeats.clear()
+        request = self._array_request(
+            "allreduce", array, place, _reduced_type(array.dtype, dtype), op=op, timeout=timeout
+        )
+        self._repeats[id(array)] = weakref.ref(array), (op, dtype, timeout, _layout(array)), request
+
+    def _array_request(self, method: str, array: NDArray[Any], place: _Place, dtype: str, **params: Any) -> bytes:
+        count = array.nbytes if dtype == "uint8" else array.size
+        return _cached_request(
+            method, file=place.path, offset=place.offset, count=count, dtype=dtype, world=self._world, **params
+        )
 
     def _reduce(
         self, method: str, value: Any, op: str, dtype: str | None, root: int | None, timeout: float | str | None
@@ -275,7 +303,6 @@ class Client:
         if writes and not array.flags.writeable:
             raise UsageError(f"{method} works in place, but the array is read-only")
         dtype = dtype or _moved_type(array.dtype)
-        count = array.size if dtype != "uint8" else array.nbytes
         channel = self._take_channel()
         place, staged = _locate(array), None
         if not place:
@@ -291,10 +318,7 @@ class Client:
             if not room or room.path == place.path or room.file_bytes != out.nbytes:
                 room, staged = channel.stage("out", out)
             params["out"] = room.path
-        request = _cached_request(
-            method, file=place.path, offset=place.offset, count=count, dtype=dtype, world=self._world, **params
-        )
-        result = channel.exchange(request)
+        result = channel.exchange(self._array_request(method, array, place, dtype, **params))
         try:
             return _collect(target, staged if writes else None, result, start)
         finally:
@@ -320,7 +344,7 @@ class _Channel:
         self._path = path
         self._buffers: dict[str, tuple[_Place, NDArray[Any]]] = {}
         self._socket = socket.socket(socket.AF_UNIX)
-        weakref.finalize(self, self._socket.close)
+        weakref.finalize(self, self._socket.close).atexit = False  # The program's own exit handlers may call.
         self._socket.setblocking(True)
         try:
             # By way of a descriptor, since a socket's address has room for only 107 bytes.
@@ -354,12 +378,14 @@ class _Channel:
 
     def stage(self, name: str, like: NDArray[Any]) -> tuple[_Place, NDArray[Any]]:
         """Mapped room for a copy of the array."""
+        import numpy
+
         kept = self._buffers.get(name)
         if not kept or kept[1].size < like.nbytes:
             # Pages cost nothing until they are touched.
             memory = _mapped_bytes(2 * like.nbytes)
             kept = self._buffers[name] = _mapped[_address(memory)], memory
-        return kept[0], type(kept[1])(like.shape, like.dtype, kept[1])
+        return kept[0], numpy.ndarray(like.shape, like.dtype, kept[1])
 
 
 class _Place(NamedTuple):
@@ -414,7 +440,7 @@ def _mapped_bytes(size: int) -> NDArray[Any]:
         raise SystemError(f"cannot map {size} bytes: {cause.strerror}") from None
     address = _address(memory)
     _mapped[address] = _Place(f"/proc/{os.getpid()}/fd/{descriptor}", 0, size)
-    weakref.finalize(memory, _forget, address, descriptor)
+    weakref.finalize(memory, _forget, address, descriptor).atexit = False
     return memory
 
 
@@ -439,6 +465,11 @@ def _locate(array: NDArray[Any]) -> _Place | None:
         if start < address < start + place.file_bytes:
             return _Place(place.path, address - start, place.file_bytes)
     return None
+
+
+def _layout(array: Any) -> object:
+    """All that a program can change about an array and that bears on a request."""
+    return array.dtype, array.flags.num
 
 
 def _is_array(value: object) -> bool:
@@ -520,8 +551,7 @@ def _request(method: str, /, **params: Any) -> bytes:
         raise UsageError(f"cannot call {method}: {cause}") from None
 
 
-# A training loop makes the same few calls again and again.
-_cached_request = functools.lru_cache(maxsize=1024, typed=True)(_request)
+_cached_request = functools.lru_cache(maxsize=_KEPT_REQUESTS, typed=True)(_request)
 
 
 def _with_floats(result: Any) -> Any:

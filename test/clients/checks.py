@@ -107,6 +107,20 @@ def views():
     same(job.allreduce(square), [[3, 6], [9, 12]])
 
 
+def repeats():
+    array = mapped([rank + 1], "int32")
+    for op, expected in (("max", 3), ("sum", 9), ("sum", 27), ("min", 27)):
+        same(job.allreduce(array, op), [expected])
+    array.flags.writeable = False
+    with raises(muster.UsageError, "read-only"):
+        job.allreduce(array, "min")
+    # Each of these views is likely to take the id of the last.
+    whole = mapped([1] * 4)
+    for index in range(4):
+        job.allreduce(whole[index : index + 1])
+    same(whole, 3)
+
+
 def memory():
     def mappings():
         with open("/proc/self/maps") as lines:
@@ -136,12 +150,12 @@ def threads_and_children():
         job.send(following, numpy.full(2, 0.5), tag=4)
         same(waiting.result(), 0.5)
 
-    array = mapped([1])
+    array = job.allreduce(mapped([1]))
     if os.fork() == 0:
         job.allreduce(array)
         os._exit(int(job.allreduce(numpy.ones(1))[0]))
     assert os.WEXITSTATUS(os.wait()[1]) == 3
-    same(job.allreduce(array), [9])
+    same(job.allreduce(array), [27])
 
 
 def interruption():
@@ -192,6 +206,6 @@ def failures():
         job.barrier()
 
 
-for check in (numbers, values, arrays, views, memory, threads_and_children, interruption, failures):
+for check in (numbers, values, arrays, views, repeats, memory, threads_and_children, interruption, failures):
     check()
 print(rank, "passed")

@@ -43,6 +43,15 @@ except muster.UsageError as error:
   expect(lines).toEqual(["[1.0, 3.0, 3.0, 1.0] 2.0 True", "[2.0, 3.0, 3.0, 2.0] 2.0 True"]);
 });
 
+test("Python's exit handlers can still call", async () => {
+  const program = `import atexit, muster
+atexit.register(lambda: print(job.allreduce(array)))
+job = muster.connect()
+array = job.empty(1, "int32")
+array[:] = 2`;
+  expect(await linesOfJob(["-n", "2"], [PYTHON, "-c", program], { cwd })).toEqual(["[4]", "[4]"]);
+});
+
 test("Python, Node and a shell are ranks of one job", async () => {
   const python = `import muster; job = muster.connect(); print(job.allreduce(2**60), job.broadcast(root=2))`;
   const node = `import { connect } from "./muster.mjs"; const job = await connect();
