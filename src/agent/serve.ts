@@ -36,10 +36,14 @@ export function serve(
   }
   if (!claimPath(options.socketPath)) return false;
   const unlist = listen(agent);
-  const end = async (): Promise<void> => {
-    await Promise.race([agent.worlds.close(), Bun.sleep(FAREWELL_MILLISECONDS)]);
-    // The dead socket tells the owner's next command not to start a new agent, which would be out of step.
+  // A dead socket tells the owner's next command not to start a new agent, which would be out of step.
+  const unlistUnlessMissed = (): void => {
     if (!(isDetached && owner && isRunning(owner))) unlist();
+  };
+  const end = async (): Promise<void> => {
+    unlistUnlessMissed();
+    await Promise.race([agent.worlds.close(), Bun.sleep(FAREWELL_MILLISECONDS)]);
+    unlistUnlessMissed();
     process.exit(0);
   };
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, end);
