@@ -23,12 +23,13 @@ function isOperand(word: string): boolean {
   return !word.startsWith("-") || word === "-" || NEGATIVE_NUMBER.test(word);
 }
 
-function findSpec(written: string, specs: readonly FlagSpec[]): FlagSpec {
+function findSpec(written: string, specs: readonly FlagSpec[], advice: string): FlagSpec {
   const name = written.replace(/^--?/, "").replaceAll("_", "-");
   const spec = specs.find((candidate) => candidate.name === name || candidate.aliases?.includes(name));
   if (spec) return spec;
   const known = specs.map((candidate) => `--${candidate.name}`);
-  const hint = didYouMean(`--${name}`, known) || "; a value that starts with a dash goes after --";
+  const shortened = known.findLast((flag) => `--${name}`.startsWith(flag));
+  const hint = didYouMean(`--${name}`, known) || (shortened && `; did you mean ${shortened}?`) || `; ${advice}`;
   throw usageError(`unknown flag ${quote(written)}${hint}`);
 }
 
@@ -38,11 +39,15 @@ function splitFlag(word: string): [written: string, attached: string | undefined
   return match ? [match[1] ?? word, match[2]] : [word, undefined];
 }
 
-/** With `stopAtOperand`, everything from the first operand on is left as it is, for the program that it names. */
+/**
+ * With `stopAtOperand`, everything from the first operand on is left as it is, for the program that it names.
+ * `advice` is for an unknown flag that is like none of these.
+ */
 export function parseCommandLine(
   words: readonly string[],
   specs: readonly FlagSpec[],
   stopAtOperand = false,
+  advice = "a value that starts with a dash goes after --",
 ): CommandLine {
   const flags: Record<string, string> = {};
   const operands: string[] = [];
@@ -55,7 +60,7 @@ export function parseCommandLine(
       continue;
     }
     const [written, attached] = splitFlag(word);
-    const spec = findSpec(written, specs);
+    const spec = findSpec(written, specs, advice);
     if (spec.value === undefined) {
       flags[spec.name] = String(attached === undefined || parseBoolean({ name: written, text: attached }));
       continue;

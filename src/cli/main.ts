@@ -8,17 +8,21 @@ import { print, warn } from "./output.ts";
 
 const LEADING_FLAGS = [...CALL_FLAGS, ...JOB_FLAGS, { name: "version", aliases: ["V"], help: "" }];
 
+/** What other tools call a command. */
+const KNOWN_ELSEWHERE = new Map(Object.entries({ bcast: "broadcast", receive: "recv", launch: "run", rank: "role" }));
+
 /** `all_reduce`, `all-reduce` and `AllReduce` all mean `allreduce`. */
 function findCommand(typed: string): string {
   const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
   const names = Object.keys(COMMANDS);
   const name = names.find((candidate) => bare(candidate) === bare(typed));
   if (name) return name;
-  throw usageError(`unknown command ${quote(typed)}${didYouMean(typed, names) || "; muster --help lists them"}`);
+  const hint = didYouMean(KNOWN_ELSEWHERE.get(bare(typed)) ?? typed, names);
+  throw usageError(`unknown command ${quote(typed)}${hint || "; muster --help lists them"}`);
 }
 
 async function dispatch(words: string[]): Promise<number> {
-  const leading = parseCommandLine(words, LEADING_FLAGS, true);
+  const leading = parseCommandLine(words, LEADING_FLAGS, true, "a command's own flags go after its name");
   const [typed, ...rest] = leading.operands;
   if (leading.flags.version || typed === "version") {
     print(`muster ${version}\n`);
