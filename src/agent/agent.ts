@@ -15,6 +15,7 @@ import { reduce } from "./handlers/reductions.ts";
 import { status } from "./handlers/status.ts";
 import { MappedFiles } from "./mapped-files.ts";
 import { type Client, type Outcome, Request } from "./request.ts";
+import { Routines } from "./routines.ts";
 import { Worlds } from "./worlds.ts";
 
 const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outcome> = {
@@ -53,6 +54,7 @@ export interface AgentOptions {
 
 export class Agent {
   readonly files = new MappedFiles();
+  readonly routines = new Routines();
   readonly role: Role;
   readonly env: Environment;
   readonly socketPath: string;

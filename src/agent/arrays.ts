@@ -19,6 +19,8 @@ export interface FileArray {
   dtype: Dtype | undefined;
   /** For the elements of a .npy file. */
   format?: ArrayFormat;
+  /** All of the file, where nothing that it holds has a say in what the elements are. */
+  whole?: Span;
 }
 
 /** The bytes that `offset` and `count` pick out of a file. */
@@ -92,7 +94,7 @@ export function openArray(request: Request, { writable = false, elements = true 
   const array =
     elements && (isNpyPath(file) || (dtype === undefined && looksLikeNpy()))
       ? openNpy(request, file, whole)
-      : { data: selectRange(request, file, whole), dtype };
+      : { data: selectRange(request, file, whole), dtype, whole };
   if (!isOverwritten(request, whole)) return array;
   // The result would land on input that has yet to be read.
   const data = request.arena.allocate(array.data.length);

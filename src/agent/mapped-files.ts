@@ -41,6 +41,20 @@ export class MappedFiles {
     } catch (cause) {
       throw errorCode(cause) ? fileError(name, path, cause) : cause;
     }
+    return this.#use(mapping, arena);
+  }
+
+  /** Whether `map` would give this very span again. If so, it lasts until the arena is released. */
+  stillMaps(path: string, whole: Span, arena: Arena): boolean {
+    try {
+      const mapping = this.#kept.get(identity(statSync(path, { bigint: true })));
+      return mapping?.span === whole && this.#use(mapping, arena) === whole;
+    } catch {
+      return false;
+    }
+  }
+
+  #use(mapping: Mapping, arena: Arena): Span {
     mapping.users++;
     mapping.wasUsed = true;
     arena.defer(() => {

@@ -10,6 +10,7 @@ import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import type { Arena } from "../native/memory.ts";
 import type { Operands } from "../values/operands.ts";
 import type { Agent } from "./agent.ts";
+import type { Routine } from "./routines.ts";
 
 /** A caller's own values. They are read only when asked for, since a rank may have no use for its standard input. */
 export interface Inputs {
@@ -41,6 +42,8 @@ export interface Client extends Caller {
   isShell: boolean;
   arena: Arena;
   inputs(params: Params, method: MethodName): Inputs;
+  /** Takes a short way to make this same call again. */
+  remember?(routine: Routine): void;
   /** Work done and work in all, in bytes, for a progress bar. */
   progress?(done: number, total: number): void;
 }

@@ -12,6 +12,7 @@ import { fromJson } from "../values/operands.ts";
 import type { Agent } from "./agent.ts";
 import { outcomeToJson, valueFromJson } from "./json-values.ts";
 import { checkCount, type Inputs } from "./request.ts";
+import { type Routine, Routines } from "./routines.ts";
 
 const PARSE_ERROR = -32700;
 const INVALID_REQUEST = -32600;
@@ -21,6 +22,10 @@ const RPC_METHODS = rpcMethodNames();
 
 function errorReply(id: unknown, { kind, message, ranks }: MusterError, code: number = ERROR_KINDS[kind].code): string {
   return JSON.stringify({ jsonrpc: "2.0", id, error: { code, message, data: { kind, ranks } } });
+}
+
+function resultReply(id: string, result: string): string {
+  return `{"jsonrpc":"2.0","id":${id},"result":${result}}`;
 }
 
 export function tooLongReply(): string {
@@ -58,6 +63,7 @@ async function answerOne(
   message: unknown,
   signal: AbortSignal,
   arena: Arena,
+  remember?: (routine: Routine) => void,
 ): Promise<string | undefined> {
   if (!isObject(message)) return errorReply(null, usageError("a request is a JSON object"), INVALID_REQUEST);
   const id = isId(message.id) ? message.id : null;
@@ -66,7 +72,7 @@ async function answerOne(
   const name = message.method as MethodName | "rpc.discover";
   const wantsReply = "id" in message;
   const reply = (result: string): string | undefined =>
-    wantsReply ? `{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":${result}}` : undefined;
+    wantsReply ? resultReply(JSON.stringify(id), result) : undefined;
   if (name !== "rpc.discover" && !RPC_METHODS.includes(name)) {
     const error = usageError(
       `unknown method ${quote(name)}${didYouMean(name, RPC_METHODS) || "; rpc.discover lists them"}`,
@@ -84,7 +90,7 @@ async function answerOne(
       validate(name, [], params);
       return reply(JSON.stringify(openRpcDocument()));
     }
-    return await agent.call(name, params, { isShell: false, signal, arena, inputs }, (outcome) =>
+    return await agent.call(name, params, { isShell: false, signal, arena, inputs, remember }, (outcome) =>
       reply(outcomeToJson(outcome)),
     );
   } catch (cause) {
@@ -103,6 +109,16 @@ export async function answer(
   if (text.includes("\uFFFD") && !isUtf8(bytes)) {
     return errorReply(null, usageError('the message is not UTF-8; send bytes as {"base64": …}'), PARSE_ERROR);
   }
+  const [id = "", rest] = Routines.split(text) ?? [];
+  const routine = rest === undefined ? undefined : agent.routines.find(rest);
+  const repeated = routine?.run(signal, arena);
+  if (routine && repeated) {
+    return repeated.then(
+      () => resultReply(id, routine.result),
+      (cause) => errorReply(parseJson(id), toMusterError(cause)),
+    );
+  }
+  const remember = (found: Routine): void => void (rest !== undefined && agent.routines.keep(rest, found));
   let message: unknown;
   try {
     message = parseJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
@@ -110,7 +126,7 @@ export async function answer(
     const error = usageError(`the message is not JSON that muster can read: ${(cause as Error).message}`);
     return errorReply(null, error, cause instanceof RangeError ? INVALID_REQUEST : PARSE_ERROR);
   }
-  if (!Array.isArray(message)) return answerOne(agent, message, signal, arena);
+  if (!Array.isArray(message)) return answerOne(agent, message, signal, arena, remember);
   if (message.length === 0 || message.length > LIMITS.rpcCallsInFlight) {
     return errorReply(null, usageError(`a batch holds 1 to ${LIMITS.rpcCallsInFlight} requests`), INVALID_REQUEST);
   }

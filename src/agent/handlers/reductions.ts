@@ -9,7 +9,8 @@ import type { ArrayFormat } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
 import { exclusively, openArray, rowFormat } from "../arrays.ts";
 import { OutputFile } from "../output-file.ts";
-import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+import type { Outcome, Request } from "../request.ts";
+import { inPlaceRoutine } from "../routines.ts";
 import { checkSources } from "./transfer.ts";
 
 function describe(request: Request, root: number, what: string): string {
@@ -94,15 +95,20 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
     op: OPERATORS.indexOf(op),
     input: data,
     output,
+    bytes: data.length,
+    offsets: [start, end],
   } as const;
-  await request.collective(describe(request, root, `${dimensions} ${dtype} elements`), (call) =>
-    exclusively(request, file ? Span.empty : output, () =>
-      call.step({ ...step, bytes: data.length, offsets: [start, end] }),
-    ),
+  const description = describe(request, root, `${dimensions} ${dtype} elements`);
+  await request.collective(description, (call) =>
+    exclusively(request, file ? Span.empty : output, () => call.step(step)),
   );
   if (!keeps) return undefined;
   const place = request.method === "reduce_scatter" ? { offset: file ? 0 : (output.backing?.offset ?? 0) } : {};
-  return file ? file.commit(place) : jsonOutcome({ bytes: output.length, ...place }, "");
+  if (file) return file.commit(place);
+  const json = JSON.stringify({ bytes: output.length, ...place });
+  if (array.whole)
+    request.client.remember?.({ run: inPlaceRoutine(request, array.whole, description, step), result: json });
+  return { json, plain: "" };
 }
 
 export async function reduce(request: Request): Promise<Outcome> {
