@@ -1,0 +1,36 @@
+import { expect, test } from "bun:test";
+import { renameSync, truncateSync } from "node:fs";
+import { join } from "node:path";
+import { startAgents } from "../support/job.ts";
+import { scratch } from "../support/muster.ts";
+
+const read = async (path) => [...new Int32Array(await Bun.file(path).arrayBuffer())];
+
+test("a repeated request follows its path to another file, and to another size", async () => {
+  await using agents = await startAgents(2);
+  const files = [0, 1].map((rank) => join(scratch(), `${rank}`));
+  const reduce = () => agents.all("allreduce", (rank) => ({ file: files[rank], dtype: "int32" }));
+  for (const file of files) await Bun.write(file, Int32Array.of(1, 2));
+  for (let call = 0; call < 3; call++) expect(await reduce()).toEqual([{ bytes: 8 }, { bytes: 8 }]);
+  expect(await read(files[0])).toEqual([8, 16]);
+
+  await Bun.write(`${files[1]}.new`, Int32Array.of(100, 200));
+  renameSync(`${files[1]}.new`, files[1]);
+  await reduce();
+  for (const file of files) expect(await read(file)).toEqual([108, 216]);
+
+  for (const file of files) truncateSync(file, 4);
+  expect(await reduce()).toEqual([{ bytes: 4 }, { bytes: 4 }]);
+  expect(await read(files[1])).toEqual([216]);
+});
+
+test("a repeated request fails like any other, under its own id", async () => {
+  await using agents = await startAgents(2);
+  const files = [0, 1].map((rank) => join(scratch(), `${rank}`));
+  for (const file of files) await Bun.write(file, Int32Array.of(1));
+  const reduce = (rank) => agents[rank].call("allreduce", { file: files[rank], dtype: "int32" });
+  await Promise.all([reduce(0), reduce(1)]);
+  const outcomes = await Promise.allSettled([reduce(0), agents[1].call("barrier")]);
+  expect(outcomes.map(({ reason }) => reason.data.kind)).toEqual(["mismatch", "mismatch"]);
+  expect(outcomes[0].reason.message).toContain("call 2");
+});
