@@ -21,8 +21,15 @@ typedef struct {
   char items[MAX_ADDRESSES][INET6_ADDRSTRLEN];
 } address_list;
 
+static bool contains(const address_list *list, const char *text) {
+  for (int index = 0; index < list->count; index++) {
+    if (strcmp(list->items[index], text) == 0) return true;
+  }
+  return false;
+}
+
 /* Link-local IPv6 addresses are left out: they mean nothing without an interface of the host that dials. */
-static void add_address(address_list *list, const struct sockaddr *any) {
+static void add_address(address_list *list, const struct sockaddr *any, const address_list *only) {
   const struct sockaddr_in *v4 = (const void *)any;
   const struct sockaddr_in6 *v6 = (const void *)any;
   if (!any || list->count == MAX_ADDRESSES) return;
@@ -30,24 +37,44 @@ static void add_address(address_list *list, const struct sockaddr *any) {
   char *text = list->items[list->count];
   inet_ntop(any->sa_family, any->sa_family == AF_INET ? (const void *)&v4->sin_addr : &v6->sin6_addr, text,
             INET6_ADDRSTRLEN);
-  for (int index = 0; index < list->count; index++) {
-    if (strcmp(list->items[index], text) == 0) return;
-  }
-  list->count++;
+  if (!contains(list, text) && (!only || contains(only, text))) list->count++;
 }
 
-/* Every address of the named interface, or of all that are up and lead somewhere. */
-static int add_interfaces(address_list *list, const char *name) {
+static bool is_loopback(const struct sockaddr *any) {
+  const struct sockaddr_in *v4 = (const void *)any;
+  const struct sockaddr_in6 *v6 = (const void *)any;
+  if (any->sa_family == AF_INET6) return IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr);
+  return any->sa_family == AF_INET && ntohl(v4->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+static int add_interface(address_list *list, const char *name) {
   struct ifaddrs *interfaces;
   if (getifaddrs(&interfaces) < 0) return errno;
-  bool found = !name;
+  bool found = false;
   for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
-    bool wanted = name ? strcmp(each->ifa_name, name) == 0 : (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
-    found = found || wanted;
-    if (wanted) add_address(list, each->ifa_addr);
+    if (strcmp(each->ifa_name, name) != 0) continue;
+    found = true;
+    add_address(list, each->ifa_addr, NULL);
   }
   freeifaddrs(interfaces);
   return found ? 0 : ENODEV;
+}
+
+/*
+ * Every address that may lead off this host. Those of an interface with no carrier, as an idle bridge, come last. So do
+ * those on the loopback interface, where a routed host keeps its only one.
+ */
+static void add_usable(address_list *list, const address_list *only) {
+  struct ifaddrs *interfaces;
+  if (getifaddrs(&interfaces) < 0) return;
+  for (int pass = 0; pass < 2; pass++) {
+    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
+      bool is_likely = (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING;
+      if (!(each->ifa_flags & IFF_UP) || !each->ifa_addr || is_loopback(each->ifa_addr)) continue;
+      if (is_likely == (pass == 0)) add_address(list, each->ifa_addr, only);
+    }
+  }
+  freeifaddrs(interfaces);
 }
 
 static bool can_bind(const struct addrinfo *candidate) {
@@ -75,7 +102,7 @@ static void *resolve(void *argument) {
   struct addrinfo *results;
   lookup->resolved = getaddrinfo(lookup->name, NULL, &hints, &results) == 0;
   for (const struct addrinfo *each = lookup->resolved ? results : NULL; each; each = each->ai_next) {
-    if (can_bind(each)) add_address(&lookup->found, each->ai_addr);
+    if (can_bind(each)) add_address(&lookup->found, each->ai_addr, NULL);
   }
   if (lookup->resolved) freeaddrinfo(results);
   let_go(lookup);
@@ -113,16 +140,11 @@ static int look_up(address_list *list, const char *name, int64_t patience) {
 static void add_defaults(address_list *list) {
   address_list named = {0};
   char name[256] = "";
-  add_interfaces(list, NULL);
+  add_usable(list, NULL);
   if (list->count < 2 || gethostname(name, sizeof name - 1) < 0 || look_up(&named, name, OWN_NAME_NS) != 0) return;
-  for (int choice = 0; choice < named.count; choice++) {
-    for (int index = 0; index < list->count; index++) {
-      if (strcmp(list->items[index], named.items[choice]) != 0) continue;
-      memmove(list->items[1], list->items[0], (size_t)index * INET6_ADDRSTRLEN);
-      memcpy(list->items[0], named.items[choice], INET6_ADDRSTRLEN);
-      return;
-    }
-  }
+  list->count = 0;
+  add_usable(list, &named);
+  add_usable(list, NULL);
 }
 
 int32_t muster_device_addresses(int32_t device, const char *name, char *text, int32_t capacity) {
@@ -131,7 +153,7 @@ int32_t muster_device_addresses(int32_t device, const char *name, char *text, in
   if (device == MUSTER_DEVICE_DEFAULT) {
     add_defaults(&list);
   } else {
-    error = device == MUSTER_DEVICE_INTERFACE ? add_interfaces(&list, name) : look_up(&list, name, GIVEN_NAME_NS);
+    error = device == MUSTER_DEVICE_INTERFACE ? add_interface(&list, name) : look_up(&list, name, GIVEN_NAME_NS);
     if (!error && list.count == 0) error = EADDRNOTAVAIL;
   }
   int32_t length = 0;
@@ -243,4 +265,28 @@ int32_t muster_listen_locally(muster_world *world) {
   pthread_mutex_unlock(&world->lock);
   int listener = open_listener(&local);
   return listener < 0 ? listener : adopt_listeners(world, &listener, 1);
+}
+
+/* A listener on every address sees IPv4 in IPv6's form. */
+static address own_end(int socket) {
+  address own = {.length = sizeof own.local};
+  getsockname(socket, &own.any, &own.length);
+  if (own.any.sa_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&own.v6.sin6_addr)) return own;
+  address v4 = {.length = sizeof v4.v4, .v4.sin_family = AF_INET};
+  memcpy(&v4.v4.sin_addr, &own.v6.sin6_addr.s6_addr[12], sizeof v4.v4.sin_addr);
+  return v4;
+}
+
+void note_reached_at(muster_world *world, int socket) {
+  if (world->reached_at.length) return;
+  address own = own_end(socket);
+  if (own.any.sa_family != AF_UNIX && !is_loopback(&own.any)) world->reached_at = own;
+}
+
+int32_t muster_reached_at(muster_world *world, char *text, int32_t capacity) {
+  address_list list = {0};
+  pthread_mutex_lock(&world->lock);
+  add_address(&list, &world->reached_at.any, NULL);
+  pthread_mutex_unlock(&world->lock);
+  return snprintf(text, (size_t)capacity, "%s", list.items[0]);
 }

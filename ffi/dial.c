@@ -1,6 +1,7 @@
 /*
  * Reaching a listener that has several addresses, most of which may lead nowhere. They are tried in order, each as soon
  * as the one before has failed or been quiet for a moment, and the first on which the right listener answers is kept.
+ * The next dial to that host begins with it.
  */
 #include "world.h"
 
@@ -8,33 +9,60 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STAGGER_NS (40 * MILLISECOND)
+/* The first address gets a head start, since it is the one that the host prefers. */
+#define HEAD_START_NS (40 * MILLISECOND)
+#define STAGGER_NS (10 * MILLISECOND)
 #define RETRY_NS (20 * MILLISECOND)
 #define CONNECT_NS (10 * SECOND)
+
+typedef struct {
+  address address;
+  link_t *link; /* while it is under way */
+  int error;
+  int64_t retry_at; /* or 0 */
+} attempt;
 
 struct dial {
   LIST_ENTRY(dial) chain;
   purpose purpose;
   int32_t rank;
   int32_t id;
-  int32_t port;
   uint8_t instance[MUSTER_INSTANCE_BYTES];
   uint8_t key[MUSTER_KEY_BYTES];
-  char *addresses;
-  const char *untried;
-  int attempts; /* under way */
-  int error;    /* the most telling so far */
-  bool worth_retrying;
   bool standing;
   int64_t next_at;
   int64_t patience;
   int64_t deadline;
   char *question;
   uint32_t question_bytes;
+  uint64_t host; /* a hash of the addresses, which a host's ranks have in common */
+  bool first_is_proven;
+  int begun;
+  int count;
+  attempt attempts[MAX_ADDRESSES];
 };
 
 static int hex_digit(char digit) {
   return digit <= '9' ? digit - '0' : digit - 'a' + 10;
+}
+
+static uint64_t hash_line(const char *text) {
+  uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+  for (; *text && *text != '\n'; text++) hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
+  return hash;
+}
+
+static void plan_attempts(muster_world *world, dial *dial, const char *addresses, int32_t port) {
+  dial->host = hash_line(addresses);
+  while (dial->count < MAX_ADDRESSES && *addresses && *addresses != '\n') {
+    dial->count += parse_address(&addresses, port, dial->instance, &dial->attempts[dial->count].address);
+  }
+  const known_host *known = &world->known_hosts[dial->host % KNOWN_HOSTS];
+  if (known->host != dial->host || known->choice >= dial->count) return;
+  attempt proven = dial->attempts[known->choice];
+  memmove(&dial->attempts[1], &dial->attempts[0], (size_t)known->choice * sizeof proven);
+  dial->attempts[0] = proven;
+  dial->first_is_proven = true;
 }
 
 static dial *add_dial(muster_world *world, const char *route, const uint8_t *key, int64_t patience) {
@@ -45,12 +73,8 @@ static dial *add_dial(muster_world *world, const char *route, const uint8_t *key
     dial->instance[index] = (uint8_t)(hex_digit(route[2 * index]) * 16 + hex_digit(route[2 * index + 1]));
   }
   char *addresses;
-  dial->port = (int32_t)strtol(route + (size_t)2 * MUSTER_INSTANCE_BYTES, &addresses, 10);
-  dial->untried = dial->addresses = strndup(addresses, strcspn(addresses, "\n"));
-  if (!dial->addresses) {
-    free(dial);
-    return NULL;
-  }
+  int32_t port = (int32_t)strtol(route + (size_t)2 * MUSTER_INSTANCE_BYTES, &addresses, 10);
+  plan_attempts(world, dial, addresses, port);
   memcpy(dial->key, key, MUSTER_KEY_BYTES);
   dial->rank = NOBODY;
   dial->patience = patience;
@@ -61,20 +85,17 @@ static dial *add_dial(muster_world *world, const char *route, const uint8_t *key
 }
 
 static void close_attempts(muster_world *world, dial *dial, const link_t *spared) {
-  link_t *link;
-  TAILQ_FOREACH(link, &world->links, chain) {
-    if (link->dial != dial || link == spared) continue;
-    link->dial = NULL;
-    link_close(world, link);
+  for (attempt *each = dial->attempts; each < dial->attempts + dial->begun; each++) {
+    if (!each->link || each->link == spared) continue;
+    each->link->dial = NULL;
+    link_close(world, each->link);
   }
-  dial->attempts = spared != NULL;
 }
 
 static void remove_dial(muster_world *world, dial *dial) {
   close_attempts(world, dial, NULL);
   LIST_REMOVE(dial, chain);
   if (dial->standing && atomic_fetch_sub(&world->standing_dials, 1) == 1) wake_engine(world);
-  free(dial->addresses);
   free(dial->question);
   free(dial);
 }
@@ -151,45 +172,72 @@ static void give_up(muster_world *world, dial *dial, int error) {
 
 /* A refusal is the peer's own host speaking. No route says only that one of its addresses is not for us. */
 static int weight(int error) {
-  if (error == 0) return 0;
   if (error == ENETUNREACH || error == EADDRNOTAVAIL || error == EAFNOSUPPORT) return 1;
   if (error == ESRCH) return 2;
   if (error == EHOSTUNREACH) return 3;
-  return error == ECONNREFUSED ? 4 : 5;
+  if (error == ECONNREFUSED) return 4;
+  return error == EMFILE || error == ENFILE ? 6 : 5;
 }
 
-static void note_error(dial *dial, int error) {
-  if (weight(error) > weight(dial->error)) dial->error = error;
+static int most_telling_error(const dial *dial) {
+  int error = ENETUNREACH;
+  for (const attempt *each = dial->attempts; each < dial->attempts + dial->begun; each++) {
+    int own = each->link ? ETIMEDOUT : each->error;
+    if (weight(own) >= weight(error)) error = own;
+  }
+  return error;
+}
+
+static void note_error(dial *dial, attempt *attempt, int error) {
+  attempt->link = NULL;
+  attempt->error = error;
   /* A busy listener sheds visitors, and this process may be short of descriptors for a moment. */
   if (error == ECONNRESET || error == EPIPE || error == EAGAIN || error == EMFILE || error == ENFILE) {
-    dial->worth_retrying = true;
+    attempt->retry_at = now_ns() + RETRY_NS;
   }
   dial->next_at = 0;
 }
 
+static attempt *attempt_of(const link_t *link) {
+  attempt *each = link->dial->attempts;
+  while (each->link != link) each++;
+  return each;
+}
+
 void dial_attempt_failed(muster_world *world, link_t *link, int error) {
   dial *dial = link->dial;
+  attempt *attempt = attempt_of(link);
   link->dial = NULL;
-  dial->attempts--;
-  if (error == EKEYREJECTED) {
-    give_up(world, dial, error);
-  } else {
-    note_error(dial, error);
-  }
+  note_error(dial, attempt, error);
+  /* Once the peer's own host has said no, waiting for its dead ends would only delay the news. */
+  bool is_gone = dial->first_is_proven && attempt == dial->attempts && (error == ECONNREFUSED || error == ESRCH);
+  if (is_gone || error == EKEYREJECTED) give_up(world, dial, error);
 }
 
 void dial_connected(muster_world *world, link_t *link) {
-  handshake_greet(world, link, link->dial->instance);
+  dial *dial = link->dial;
+  /* The network works, so what remains is a peer that may be slow, and that gets as long as any silent one. */
+  if (dial->purpose != FOR_QUESTION && dial->patience < world->liveness) {
+    dial->deadline += world->liveness - dial->patience;
+    dial->patience = world->liveness;
+  }
+  handshake_greet(world, link, dial->instance);
 }
 
 void dial_choose(muster_world *world, link_t *link) {
   dial *dial = link->dial;
+  attempt *chosen = attempt_of(link);
+  if (dial->count > 1 && !dial->first_is_proven) {
+    world->known_hosts[dial->host % KNOWN_HOSTS] = (known_host){dial->host, (int)(chosen - dial->attempts)};
+  }
   close_attempts(world, dial, link);
-  dial->untried += strlen(dial->untried);
+  dial->attempts[0] = *chosen;
+  dial->begun = dial->count = 1;
 }
 
 void dial_succeeded(muster_world *world, link_t *link) {
   dial *dial = link->dial;
+  attempt_of(link)->link = NULL;
   link->dial = NULL;
   link->rank = dial->rank;
   link->question = dial->id;
@@ -198,47 +246,40 @@ void dial_succeeded(muster_world *world, link_t *link) {
   remove_dial(world, dial);
 }
 
-static void attempt(muster_world *world, dial *dial, const address *address) {
+static void begin(muster_world *world, dial *dial, attempt *attempt) {
+  const address *address = &attempt->address;
+  attempt->retry_at = 0;
   int dialer = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (dialer < 0 || (connect(dialer, &address->any, address->length) < 0 && errno != EINPROGRESS)) {
-    note_error(dial, errno);
+    note_error(dial, attempt, errno);
     close_quietly(dialer);
     return;
   }
-  link_t *link = link_add(world, dialer, LINK_CONNECTING);
-  if (!link) {
-    note_error(dial, ENOMEM);
+  attempt->link = link_add(world, dialer, LINK_CONNECTING);
+  if (!attempt->link) {
+    note_error(dial, attempt, ENOMEM);
     return;
   }
-  link->dial = dial;
-  link->purpose = dial->purpose;
-  dial->attempts++;
+  attempt->link->dial = dial;
+  attempt->link->purpose = dial->purpose;
 }
 
 /* Returns when the dial next needs tending, or 0 if it has ended. */
 static int64_t tend(muster_world *world, dial *dial, int64_t now) {
-  address address;
   /* Time that this process spent stopped was no fault of the listener's. */
   if (now > dial->deadline + dial->patience / 4) dial->deadline = now + dial->patience;
-  if (now >= dial->deadline) {
-    give_up(world, dial, dial->attempts || !dial->error ? ETIMEDOUT : dial->error);
-    return 0;
+  while (now >= dial->next_at && dial->begun < dial->count) {
+    dial->next_at = now + (dial->begun == 0 ? HEAD_START_NS : STAGGER_NS);
+    begin(world, dial, &dial->attempts[dial->begun++]);
   }
-  while (now >= dial->next_at && *dial->untried) {
-    if (!parse_address(&dial->untried, dial->port, dial->instance, &address)) continue;
-    dial->next_at = now + STAGGER_NS;
-    attempt(world, dial, &address);
+  uint64_t due = dial->begun < dial->count ? (uint64_t)dial->next_at : UINT64_MAX;
+  for (attempt *each = dial->attempts; now < dial->deadline && each < dial->attempts + dial->begun; each++) {
+    if (each->retry_at && now >= each->retry_at) begin(world, dial, each);
+    if (each->retry_at) due = least(due, (uint64_t)each->retry_at);
+    if (each->link) due = least(due, (uint64_t)dial->deadline);
   }
-  if (!*dial->untried && dial->worth_retrying) {
-    dial->untried = dial->addresses;
-    dial->worth_retrying = false;
-    dial->next_at = now + RETRY_NS;
-    close_attempts(world, dial, NULL);
-    if (dial->error != EMFILE && dial->error != ENFILE) dial->error = 0;
-  }
-  if (*dial->untried) return dial->next_at;
-  if (dial->attempts) return dial->deadline;
-  give_up(world, dial, dial->error ? dial->error : ENETUNREACH);
+  if (now < dial->deadline && due != UINT64_MAX) return (int64_t)most(due, 1);
+  give_up(world, dial, most_telling_error(dial));
   return 0;
 }
 

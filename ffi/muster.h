@@ -31,6 +31,8 @@ MUSTER_API muster_world *muster_open(int32_t size, const uint8_t *instance, int3
 MUSTER_API int32_t muster_listen(muster_world *world, const char *addresses, int32_t first_port, int32_t last_port);
 /* Listens for ranks on this host, and makes the memory that it would share with them. */
 MUSTER_API int32_t muster_listen_locally(muster_world *world);
+/* Writes an address at which another host has reached this rank, and returns its length: 0 if none has. */
+MUSTER_API int32_t muster_reached_at(muster_world *world, char *text, int32_t capacity);
 /* From now on, links must prove that they know this key. */
 MUSTER_API void muster_set_key(muster_world *world, const uint8_t *key);
 

@@ -10,6 +10,7 @@
 /* With no room for more visitors, one that has not proved itself in this time makes way. A real dialer tries again. */
 #define SHED_NS (250 * MILLISECOND)
 #define ACCEPT_PAUSE_NS (2 * MILLISECOND)
+#define STARVATION_NS (5 * SECOND)
 #define READ_BYTES (4 * KIB)
 
 static void link_ended(muster_world *world, link_t *link, int error) {
@@ -31,6 +32,7 @@ static void link_ended(muster_world *world, link_t *link, int error) {
 void link_opened(muster_world *world, link_t *link) {
   link->state = LINK_OPEN;
   link->heard_at = now_ns();
+  if (link->inbound) note_reached_at(world, link->socket);
   if (link->purpose == FOR_QUESTION) return;
   peer *peer = &world->peers[link->rank];
   if (link->purpose == FOR_CONTROL) {
@@ -44,6 +46,7 @@ void link_opened(muster_world *world, link_t *link) {
   } else if (atomic_load(&peer->data_socket) >= 0) {
     link_close(world, link);
   } else {
+    keep_alive(world, link->socket);
     atomic_store(&peer->data_socket, link_detach(world, link));
     wake_engine(world);
   }
@@ -108,7 +111,7 @@ static void set_accepting(muster_world *world, bool accepting) {
 }
 
 /* A real dialer's hello comes whole and at once, so a visitor that has not sent one is the first to go. */
-static bool make_way(muster_world *world) {
+static bool make_way(muster_world *world, int32_t limit) {
   int32_t visitors = 0;
   link_t *shed = NULL;
   link_t *link;
@@ -118,19 +121,31 @@ static bool make_way(muster_world *world) {
     visitors += asking || is_unproven(link);
     if (!shed && (link->state == LINK_AWAITS_HELLO || (is_unproven(link) && link->heard_at < long_ago))) shed = link;
   }
-  if (visitors < world->visitor_limit) return true;
+  if (visitors < limit) return true;
   if (shed) link_close(world, shed);
   return shed != NULL;
 }
 
+/* Whoever is dialing would see only a timeout, so a rank that stays out of descriptors says so itself. */
+static void starve(muster_world *world, int error) {
+  int64_t now = now_ns();
+  if (make_way(world, 0) || world->rank == NOBODY) return;
+  if (!world->starved_since) world->starved_since = now;
+  if (now - world->starved_since < (int64_t)least(STARVATION_NS, (uint64_t)world->liveness / 2)) return;
+  note_loss(world, (muster_loss){world->rank, MUSTER_LOSS_UNREACHABLE, world->rank, error}, UINT64_MAX);
+}
+
 static void accept_visitor(muster_world *world, const link_t *listener) {
-  bool has_room = make_way(world);
+  bool has_room = make_way(world, world->visitor_limit);
   int socket = has_room ? accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
   if (socket < 0) {
+    int error = has_room ? errno : 0;
+    if (error == EMFILE || error == ENFILE) starve(world, error);
     /* The kernel's backlog holds the rest meanwhile. */
-    if (!has_room || errno != EAGAIN) set_accepting(world, false);
+    if (error != EAGAIN) set_accepting(world, false);
     return;
   }
+  world->starved_since = 0;
   link_t *link = link_add(world, socket, LINK_AWAITS_HELLO);
   if (!link) return;
   link->inbound = true;
@@ -174,6 +189,7 @@ static void tend_link(muster_world *world, link_t *link, uint32_t events) {
 static int tend_timers(muster_world *world) {
   int64_t now = now_ns();
   uint64_t due = least((uint64_t)dials_tend(world, now), (uint64_t)health_tend(world, now));
+  stalls_tend(world, now);
   link_t *link;
   TAILQ_FOREACH(link, &world->links, chain) {
     if (is_unproven(link) && now - link->heard_at > HANDSHAKE_NS) link_close(world, link);

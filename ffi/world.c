@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static void ring(int bell) {
@@ -64,12 +65,13 @@ const void *muster_next_event(muster_world *world, int32_t *fields) {
   return event->payload;
 }
 
-static bool seed_secrets(muster_world *world) {
+/* A bare container may have no /dev, and an old kernel no getrandom. */
+static bool draw_secret(uint8_t *secret) {
+  if (syscall(SYS_getrandom, secret, MUSTER_KEY_BYTES, 0) == MUSTER_KEY_BYTES) return true;
   int source = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
-  bool seeded = source >= 0 && read(source, world->nonce_seed, MUSTER_KEY_BYTES) == MUSTER_KEY_BYTES &&
-                read(source, world->key, MUSTER_KEY_BYTES) == MUSTER_KEY_BYTES;
+  bool drawn = source >= 0 && read(source, secret, MUSTER_KEY_BYTES) == MUSTER_KEY_BYTES;
   close_quietly(source);
-  return seeded;
+  return drawn;
 }
 
 /* Links that others have opened and that are not yet of lasting use may take only a part of the descriptors. */
@@ -117,7 +119,8 @@ muster_world *muster_open(int32_t size, const uint8_t *instance, int32_t livenes
     TAILQ_INIT(&peer->pending);
     TAILQ_INIT(&peer->outbox);
   }
-  *error = open_descriptors(world) && world->peers && seed_secrets(world) ? 0 : errno;
+  *error =
+      open_descriptors(world) && world->peers && draw_secret(world->nonce_seed) && draw_secret(world->key) ? 0 : errno;
   if (!*error) *error = start_thread(&world->service, serve, world);
   world->service_started = !*error;
   if (!*error) return world;

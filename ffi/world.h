@@ -13,7 +13,7 @@
 #include <sys/queue.h>
 #include <sys/un.h>
 
-enum { MAX_ADDRESSES = 32, MAX_LISTENERS = MAX_ADDRESSES + 2 };
+enum { MAX_ADDRESSES = 32, MAX_LISTENERS = MAX_ADDRESSES + 2, KNOWN_HOSTS = 256 };
 
 typedef struct {
   socklen_t length;
@@ -45,6 +45,12 @@ typedef enum {
 
 typedef struct dial dial;
 
+/* At which of its addresses a host has answered. */
+typedef struct {
+  uint64_t host;
+  int choice;
+} known_host;
+
 typedef struct link {
   TAILQ_ENTRY(link) chain;
   int socket;
@@ -73,6 +79,7 @@ typedef struct {
   bool dialed[PURPOSES];
   link_t *control;
   const char *route;
+  int64_t stalled_since;      /* when the collective link was first seen repeating itself, or 0 */
   struct letter_list inbox;   /* in the order sent */
   struct letter_list pending; /* the letters of the inbox that are not complete */
   struct letter_list outbox;
@@ -125,9 +132,13 @@ struct muster_world {
   int service_bell;
   TAILQ_HEAD(, link) links;
   LIST_HEAD(, dial) dials;
+  address reached_at; /* the first of this host's addresses at which another host has proved itself */
+  known_host known_hosts[KNOWN_HOSTS];
   int32_t next_id;
   int32_t visitor_limit;
   int64_t accept_paused_until;
+  int64_t starved_since; /* of descriptors to accept with, or 0 */
+  int64_t stalls_checked_at;
   int64_t beat_at;
 
   muster_loss first_loss;
@@ -164,6 +175,8 @@ static inline int world_link(muster_world *world, int32_t rank) {
 /* Reads the next blank-separated address of a line, and moves past it. */
 bool parse_address(const char **text, int32_t port, const uint8_t *instance, address *parsed);
 
+void note_reached_at(muster_world *world, int socket);
+
 /* link.c */
 link_t *link_add(muster_world *world, int socket, link_state state);
 void link_close(muster_world *world, link_t *link);
@@ -177,6 +190,10 @@ void link_flush(muster_world *world, link_t *link);
 /* Reads at most `limit` more bytes. Returns 0, EAGAIN, or why the link has ended. */
 int link_read(link_t *link, size_t limit);
 void links_sweep(muster_world *world);
+
+/* stall.c */
+void keep_alive(const muster_world *world, int socket);
+void stalls_tend(muster_world *world, int64_t now);
 
 /* handshake.c */
 void handshake_greet(muster_world *world, link_t *link, const uint8_t *instance);

@@ -2,7 +2,10 @@
 import type { Group } from "../group/group.ts";
 import type { Card } from "../rendezvous/formation/protocol.ts";
 
-const PATIENCE_SECONDS = 0.5;
+/** Once one address has answered, how long those that the rank prefers to it still have. */
+const GRACE_MILLISECONDS = 200;
+/** A peer that cannot tell may just have finished, so a few are asked. */
+const WITNESSES = 3;
 
 export interface AddressQuestion {
   type: "agent";
@@ -13,13 +16,17 @@ export interface AddressQuestion {
 export async function addressForPeers(group: Group): Promise<string> {
   const { station, table, rank } = group;
   const own = station.card;
-  const remote = table.cards.find((card, other) => card.stackId !== own.stackId && !group.isLost(other));
-  if (table.cards.every((card) => card.stackId === own.stackId)) return station.restrictedTo?.[0] ?? "127.0.0.1";
+  const remote = [...table.cards.entries()].filter(([, card]) => card.stackId !== own.stackId);
+  if (remote.length === 0) return station.restrictedTo?.[0] ?? "127.0.0.1";
   const question: AddressQuestion = { type: "agent", topic: "address", rank };
-  const options = { signal: AbortSignal.timeout(10_000) };
-  const asked =
-    remote && own.addresses.length > 1 ? station.ask<{ address?: string }>(remote, question, options) : undefined;
-  return (await asked?.catch(() => undefined))?.address ?? own.addresses[0] ?? "127.0.0.1";
+  const witnesses = own.addresses.length > 1 ? remote.filter(([other]) => !group.isLost(other)) : [];
+  for (const [, card] of witnesses.slice(0, WITNESSES)) {
+    const options = { signal: AbortSignal.timeout(10_000) };
+    const reply = await station.ask<{ address?: string }>(card, question, options).catch(() => undefined);
+    if (reply?.address) return reply.address;
+  }
+  const isUnique = (address: string): boolean => !remote.some(([, card]) => card.addresses.includes(address));
+  return station.provenAddress ?? own.addresses.find(isUnique) ?? own.addresses[0] ?? "127.0.0.1";
 }
 
 /** The first of that rank's addresses at which it answers this one. */
@@ -28,15 +35,16 @@ export async function probeAddresses(
   { rank }: AddressQuestion,
 ): Promise<{ address?: string }> {
   const card = table.cards[rank] as Card;
-  const tries = card.addresses.map((address) =>
-    station.ask({ ...card, addresses: [address] }, { type: "ping" }, { patience: PATIENCE_SECONDS }).then(
-      () => address,
-      () => undefined,
-    ),
-  );
-  for (const attempt of tries) {
-    const address = await attempt;
-    if (address) return { address };
-  }
-  return {};
+  const probing = new AbortController();
+  const answered = new Set<string>();
+  const tries = card.addresses.map(async (address) => {
+    await station.ask({ ...card, addresses: [address] }, { type: "ping" }, { signal: probing.signal });
+    answered.add(address);
+  });
+  await Promise.any(tries).catch(() => undefined);
+  const best = (): string | undefined => card.addresses.find((address) => answered.has(address));
+  const preferred = tries.slice(0, card.addresses.indexOf(best() ?? "") + 1);
+  await Promise.race([Promise.allSettled(preferred), Bun.sleep(GRACE_MILLISECONDS)]);
+  probing.abort();
+  return { address: best() };
 }

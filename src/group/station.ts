@@ -32,6 +32,10 @@ function shortHash(text: string): string {
   return Bun.hash(text).toString(36);
 }
 
+function isLoopback(address: string): boolean {
+  return address === "::1" || address.startsWith("127.");
+}
+
 function whyUnreached(errno: number): Unreached["why"] {
   if (errno === ERRNO.EKEYREJECTED) return "secret";
   if (errno === ERRNO.EPROTO) return "version";
@@ -44,6 +48,7 @@ export class Station implements Courier {
   /** Answers other ranks' questions. */
   responder: (question: never) => Promise<object> = async () => ({});
   readonly #settings: Settings;
+  readonly #ownAddresses: string[];
   readonly #asked = new Map<number, (errno: number, text: string) => void>();
   #key: Uint8Array = new Uint8Array(32);
 
@@ -56,6 +61,7 @@ export class Station implements Courier {
     this.native.on.question = (id, text) => void this.#respond(id, text);
     try {
       const offered = oneHost ? [] : deviceAddresses();
+      this.#ownAddresses = offered;
       const [host, stack] = [hostName(), networkStack()];
       this.card = {
         instance,
@@ -76,6 +82,11 @@ export class Station implements Courier {
   /** The addresses that the user allowed, if not all. */
   get restrictedTo(): string[] | undefined {
     return this.#settings.addresses;
+  }
+
+  /** An address at which another host has reached this rank, if any has. */
+  get provenAddress(): string | undefined {
+    return this.native.reachedAt() || undefined;
   }
 
   #listen(oneHost: boolean): number {
@@ -99,8 +110,14 @@ export class Station implements Courier {
   }
 
   #addressesOf(card: Card): string[] {
-    if (card.stackId !== this.card.stackId) return card.addresses.length > 0 ? card.addresses : [LOOPBACK];
-    return card.sharesMemory && this.card.sharesMemory ? [LOCAL_SOCKET] : [LOOPBACK];
+    if (card.stackId === this.card.stackId) {
+      return card.sharesMemory && this.card.sharesMemory ? [LOCAL_SOCKET] : [LOOPBACK];
+    }
+    // An address that this host has too, as every host has Docker's bridge, leads back here.
+    const foreign = card.addresses.filter((address) => !this.#ownAddresses.includes(address));
+    if (foreign.length > 0) return foreign;
+    // The two may share a stack after all, though nothing showed it.
+    return card.addresses.length > 0 ? card.addresses : [LOOPBACK];
   }
 
   routeTo(card: Card): string {
@@ -114,7 +131,15 @@ export class Station implements Courier {
         ? "its local socket"
         : `${address.includes(":") ? `[${address}]` : address}:${card.port}`,
     );
-    return `${places.join(", ")}: ${errno === ERRNO.ESRCH ? "another program answers" : errnoText(errno)}`;
+    const reason = errno === ERRNO.ESRCH ? "another program answers" : errnoText(errno);
+    return `${places.join(", ")}: ${reason}${this.#explain(card, errno)}`;
+  }
+
+  #explain(card: Card, errno: number): string {
+    if (errno === ERRNO.EMFILE) return "; raise the limit on descriptors, ulimit -Hn";
+    if (card.stackId === this.card.stackId) return "";
+    if (card.addresses.every(isLoopback)) return `; ${card.host} offers no address but loopback`;
+    return this.card.addresses.every(isLoopback) ? `; ${this.card.host} offers no address but loopback` : "";
   }
 
   ask<Answer>(card: Card, question: object, { signal, patience, secret }: AskOptions = {}): Promise<Answer> {

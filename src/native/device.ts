@@ -5,6 +5,9 @@ import { bind, cString } from "./load.ts";
 
 const DEVICE_KINDS = { default: 0, interface: 1, hostname: 2 } as const;
 
+/** As in ffi/world.h. */
+const MAX_ADDRESSES = 32;
+
 const EXPECTED = {
   interface: ["the name of a network interface of this host", "an interface that has an address"],
   hostname: ["a name that resolves", "a name or address of this host"],
@@ -14,15 +17,31 @@ export interface DeviceChoice extends Setting {
   kind: "interface" | "hostname";
 }
 
-/** The addresses to offer, the best first. By default: all that lead off this host, which may be none. */
-export function deviceAddresses(choice?: DeviceChoice): string[] {
+function addressesOf(choice?: DeviceChoice, name = ""): string[] {
   const native = bind({ muster_device_addresses: { args: ["i32", "ptr", "ptr", "i32"], returns: "i32" } });
   const text = Buffer.alloc(2048);
-  const name = cString(choice?.text.trim() ?? "");
-  const length = native.muster_device_addresses(DEVICE_KINDS[choice?.kind ?? "default"], name, text, text.length);
+  const length = native.muster_device_addresses(
+    DEVICE_KINDS[choice?.kind ?? "default"],
+    cString(name),
+    text,
+    text.length,
+  );
   if (choice && (length === -ERRNO.ENODEV || length === -ERRNO.EADDRNOTAVAIL)) {
     throw badValue(choice.name, choice.text, EXPECTED[choice.kind][length === -ERRNO.ENODEV ? 0 : 1]);
   }
   checked(`cannot find the addresses of ${choice?.text ?? "this host"}`, length);
   return text.toString("latin1", 0, length).split(" ").filter(Boolean);
+}
+
+/** The addresses to offer, the best first. By default: all that lead off this host, which may be none. */
+export function deviceAddresses(choice?: DeviceChoice): string[] {
+  if (!choice) return addressesOf();
+  const text = choice.text.trim();
+  // PyTorch's GLOO_SOCKET_IFNAME is a list.
+  const names = choice.kind === "interface" ? text.split(/\s*,\s*/) : [text.replace(/^\[(.*)\]$/, "$1")];
+  const addresses = [...new Set(names.flatMap((name) => addressesOf(choice, name)))];
+  if (addresses.some((address) => address === "0.0.0.0" || address === "::")) {
+    throw badValue(choice.name, choice.text, "an address that other hosts can dial");
+  }
+  return addresses.slice(0, MAX_ADDRESSES);
 }

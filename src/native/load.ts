@@ -1,6 +1,6 @@
 /** The only module that calls dlopen. */
 import { dlopen, type FFIFunction, type Library } from "bun:ffi";
-import { closeSync, readFileSync, writeFileSync } from "node:fs";
+import { closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import embeddedLibrary from "../../build/libmuster.so" with { type: "file" };
 import { systemError } from "../errors.ts";
 
@@ -17,13 +17,15 @@ function copyToMemory(): string {
   const libc = dlopen("libc.so.6", { syscall: { args: ["i64", "ptr", "i64"], returns: "i32" } });
   const descriptor = libc.symbols.syscall(SYS_MEMFD_CREATE, Buffer.from("libmuster\0"), MFD_CLOEXEC);
   if (descriptor < 0) return embeddedLibrary;
+  const path = `/proc/self/fd/${descriptor}`;
   try {
     writeFileSync(descriptor, readFileSync(embeddedLibrary));
-    return `/proc/self/fd/${descriptor}`;
+    if (existsSync(path)) return path;
   } catch {
-    closeSync(descriptor);
-    return embeddedLibrary;
+    // As without /proc, Bun's own way may still work.
   }
+  closeSync(descriptor);
+  return embeddedLibrary;
 }
 
 /** Binds some of the C library's functions. Each binding costs start-up time, so a module asks only for its own. */

@@ -118,6 +118,12 @@ export class NativeWorld {
     return native.muster_listen_locally(this.#handle) === 0;
   }
 
+  reachedAt(): string {
+    const { muster_reached_at } = bind({ muster_reached_at: { args: ["ptr", "ptr", "i32"], returns: "i32" } });
+    const text = Buffer.alloc(64);
+    return text.toString("latin1", 0, muster_reached_at(this.#handle, text, text.length));
+  }
+
   setKey(key: Uint8Array): void {
     native.muster_set_key(this.#handle, key);
   }
