@@ -1,10 +1,13 @@
 /** The agent's two sockets. */
-import { closeSync, lstatSync, openSync, rmSync } from "node:fs";
+import { closeSync, constants, lstatSync, openSync, rmSync, statSync } from "node:fs";
+import { basename, dirname } from "node:path";
 import type { Socket } from "bun";
 import { MusterError, systemError } from "../errors.ts";
 import { ERRNO } from "../native/errno.ts";
 import { hasHungUp } from "../native/lifetime.ts";
 import { lockRange } from "../native/memory.ts";
+import { canSeeProcesses } from "../processes.ts";
+import { refusePlanted, SOCKET_PATH_BYTES } from "../runtime-directory.ts";
 import type { Agent } from "./agent.ts";
 import { Connection } from "./connection.ts";
 import { RpcLines } from "./rpc-lines.ts";
@@ -12,6 +15,7 @@ import { FRAME } from "./shell-protocol.ts";
 import { ShellSession } from "./shell-session.ts";
 
 const HANG_UP_POLL_MILLISECONDS = 100;
+const STICKY = 0o1000;
 
 interface State {
   connection: Connection;
@@ -19,15 +23,38 @@ interface State {
   poller?: Timer;
 }
 
+/** A client cannot tell who answers, so nobody else may be able to put a socket in the place of this one. */
+function refuseExposed(path: string): void {
+  const directory = dirname(path);
+  const { uid, gid, mode } = statSync(directory);
+  const isShared = (mode & 0o002) !== 0 || ((mode & 0o020) !== 0 && gid !== process.getegid?.());
+  if ((uid !== 0 && uid !== process.geteuid?.()) || (isShared && (mode & STICKY) === 0)) {
+    const advice = "put MUSTER_SOCKET in a directory of your own";
+    throw new MusterError("system", `another user could replace a socket in ${directory}; ${advice}`);
+  }
+  for (const suffix of ["", ".http", ".lock"]) refusePlanted(path + suffix);
+}
+
+const shortPaths = new Map<string, string>();
+
+/** The path itself, or if that is too long for a plain client, one that leads there for as long as this agent lives. */
+export function pathForClients(path: string): string {
+  if (Buffer.byteLength(`${path}.http`) <= SOCKET_PATH_BYTES || !canSeeProcesses()) return path;
+  const short = shortPaths.get(path) ?? `/proc/${process.pid}/fd/${openSync(dirname(path), "r")}/${basename(path)}`;
+  shortPaths.set(path, short);
+  return short;
+}
+
 /** Takes the lock that makes this the path's only agent. The kernel drops it however the process ends. */
 export function claimPath(path: string): boolean {
   try {
-    const descriptor = openSync(`${path}.lock`, "w", 0o600);
+    refuseExposed(path);
+    const descriptor = openSync(`${path}.lock`, constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW, 0o600);
     if (lockRange(descriptor, 0, 0, true) !== -ERRNO.EAGAIN) return true;
     closeSync(descriptor);
     return false;
   } catch (cause) {
-    throw systemError(`cannot make a socket at ${path}`, cause);
+    throw cause instanceof MusterError ? cause : systemError(`cannot make a socket at ${path}`, cause);
   }
 }
 

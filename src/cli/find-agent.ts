@@ -9,7 +9,7 @@ import type { Role } from "../identity/types.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
 import { type Environment, type Flags, parseInteger, readVariable } from "../parse.ts";
 import { isRunning, nameProcess, type ProcessName } from "../processes.ts";
-import { runtimeDirectory } from "../runtime-directory.ts";
+import { refusePlanted, runtimeDirectory } from "../runtime-directory.ts";
 import { AgentLink } from "./agent-link.ts";
 import { JOB_FLAGS } from "./command.ts";
 import { warn } from "./output.ts";
@@ -80,6 +80,7 @@ async function reachNamed(
   flags: Flags,
   intent: Intent,
 ): Promise<AgentLink | undefined> {
+  refusePlanted(path);
   let link = await openExisting(path);
   if (!link && intent === "leave") return undefined;
   if (!link && intent === "join")

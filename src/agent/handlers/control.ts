@@ -4,13 +4,15 @@ import { shardOf } from "../../identity/shard.ts";
 import { freePort, readPortRange } from "../../rendezvous/ports.ts";
 import { addressForPeers } from "../address.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+import { pathForClients } from "../sockets.ts";
 
 /** A rank that has something to report is not kept for long by one that never comes. */
 const ABORT_FORMING_SECONDS = 10;
 
 export async function join(request: Request): Promise<Outcome> {
   await request.world.attend("join", request.caller, {}, () => {});
-  return jsonOutcome(request.agent.socketPath, `${request.agent.socketPath}\n`);
+  const path = pathForClients(request.agent.socketPath);
+  return jsonOutcome(path, `${path}\n`);
 }
 
 export async function leave(request: Request): Promise<Outcome> {
