@@ -26,6 +26,10 @@ export function listOf(items: readonly string[], limit = 6): string {
   return shown.length < 2 ? shown.join("") : `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}`;
 }
 
+export function countOf(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 export function formatSeconds(seconds: number): string {
   if (seconds >= 7200) return `${Number((seconds / 3600).toFixed(1))} h`;
   if (seconds >= 120) return `${Number((seconds / 60).toFixed(1))} min`;

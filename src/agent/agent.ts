@@ -57,6 +57,7 @@ export class Agent {
   readonly routines = new Routines();
   readonly role: Role;
   readonly env: Environment;
+  readonly flags: Flags;
   readonly socketPath: string;
   worlds: Worlds;
   readonly #options: AgentOptions;
@@ -65,7 +66,7 @@ export class Agent {
 
   constructor(options: AgentOptions) {
     this.#options = options;
-    ({ role: this.role, env: this.env, socketPath: this.socketPath } = options);
+    ({ role: this.role, env: this.env, flags: this.flags, socketPath: this.socketPath } = options);
     this.worlds = this.#freshWorlds();
   }
 

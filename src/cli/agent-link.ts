@@ -36,6 +36,10 @@ export class AgentLink {
     return link;
   }
 
+  close(): void {
+    this.#connection?.socket.terminate();
+  }
+
   #onClose(): void {
     this.#connection?.onClose();
     this.#ended.reject(new MusterError("peer_lost", `this rank's agent, at ${this.path}, has died or left`));

@@ -26,7 +26,8 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   address: method("address"),
   port: async () => (await import("./port.ts")).portCommand,
   abort: method("abort"),
-  status: method("status"),
+  status: async () => (await import("./status.ts")).statusCommand,
+  doctor: async () => (await import("./doctor.ts")).doctorCommand,
   bench: method("bench"),
   join: method("join"),
   leave: method("leave"),
@@ -34,4 +35,5 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   client: async () => (await import("./client.ts")).clientCommand,
   store: async () => (await import("./store.ts")).store,
   cluster: async () => (await import("./cluster.ts")).cluster,
+  completion: async () => (await import("./completion.ts")).completionCommand,
 };

@@ -64,7 +64,9 @@ export const METHODS = {
   },
   broadcast: {
     summary: "Give every rank one rank's value, file or directory",
-    details: "Other ranks' values are ignored, and their standard input is not read.",
+    details:
+      "Other ranks' values are ignored, and their standard input is not read. With --file, the root's file or directory\n" +
+      "is copied to each rank's own --file, or --out. Nothing is deleted, and what is already there is not sent.",
     example: 'seed=$(muster broadcast "$RANDOM")\nmuster broadcast --file /scratch/dataset',
     parameters: ["value", "root", ...ARRAY],
     operands: "[VALUE | -]",
@@ -180,9 +182,12 @@ export const METHODS = {
   },
   status: {
     summary: "Show what every rank is doing",
-    example: "muster status",
+    details:
+      "Run it in a rank, or in any shell on one of the job's hosts; --job chooses among several. It only looks on,\n" +
+      "and starts no agent and no world.",
+    example: "muster status\nmuster status --job 4711 --watch",
     parameters: [],
-    result: "the state of the world and of each rank",
+    result: "the state of the world and of each rank; with a timeout of 0, only what is known without asking peers",
   },
   join: {
     summary: "Start this rank's agent, wait for the world to form, and print the agent's socket",

@@ -1,0 +1,69 @@
+/** Finds the agents that can tell of a job: the command's own, or any of this user's on this host. */
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { MusterError } from "../errors.ts";
+import type { Environment } from "../parse.ts";
+import { formatSeconds } from "../rank-lists.ts";
+import { runtimeDirectory } from "../runtime-directory.ts";
+import type { Status } from "../status/report.ts";
+import { AgentLink } from "./agent-link.ts";
+
+/** An agent that has not told of itself by then is stopped, and the others will say so. */
+const GLANCE_SECONDS = 2;
+
+/** An agent, and what it knows without asking its peers. */
+export interface Witness {
+  path: string;
+  glance: Status;
+}
+
+export async function askStatus(path: string, params: Record<string, unknown>, seconds: number): Promise<Status> {
+  const link = await AgentLink.open(path).catch(() => {
+    throw new MusterError("peer_lost", `the agent at ${path} has died or left`);
+  });
+  const silence = Promise.withResolvers<never>();
+  const late = new MusterError("timeout", `the agent at ${path} has not answered in ${formatSeconds(seconds)}`);
+  const timer = seconds * 1000 < 2 ** 31 ? setTimeout(silence.reject, seconds * 1000, late) : undefined;
+  const chunks: Buffer[] = [];
+  try {
+    const output = (bytes: Buffer): void => void chunks.push(Buffer.from(bytes));
+    const answer = link.call({ method: "status", params, operands: [], streams: false, json: true }, { output });
+    await Promise.race([answer, silence.promise]);
+  } finally {
+    clearTimeout(timer);
+    link.close();
+  }
+  return JSON.parse(Buffer.concat(chunks).toString());
+}
+
+/** Those of the agents that answer, lowest rank first. */
+export async function glanceAt(paths: readonly string[]): Promise<Witness[]> {
+  const glance = (path: string): Promise<Witness[]> =>
+    askStatus(path, { timeout: 0 }, GLANCE_SECONDS).then(
+      (status) => [{ path, glance: status }],
+      () => [],
+    );
+  return (await Promise.all(paths.map(glance))).flat().sort((a, b) => a.glance.seenFrom.rank - b.glance.seenFrom.rank);
+}
+
+/** A launcher keeps its agents' sockets in a directory for each attempt. */
+function socketsIn(directory: string): string[] {
+  try {
+    return readdirSync(directory, { withFileTypes: true }).flatMap((entry) => {
+      const path = join(directory, entry.name);
+      if (entry.isDirectory()) return /^run-|^\d+$/.test(entry.name) ? socketsIn(path) : [];
+      return entry.isSocket() && /^agent-[^.]+$|^\d+\.sock$/.test(entry.name) ? [path] : [];
+    });
+  } catch {
+    // A launcher has just ended.
+    return [];
+  }
+}
+
+/** The live agents of this user on this host, job by job. */
+export async function localJobs(env: Environment): Promise<Witness[][]> {
+  const witnesses = await glanceAt(socketsIn(runtimeDirectory(env)));
+  const jobOf = ({ glance: { job, rendezvous } }: Witness): string =>
+    JSON.stringify([job, rendezvous?.replace(/^file:\/\/|\/+$/g, "")]);
+  return [...Map.groupBy(witnesses, jobOf).values()];
+}

@@ -1,0 +1,66 @@
+/** The status as people read it. */
+import { countOf, rankRanges } from "../rank-lists.ts";
+import { groupRanks, type State } from "../status/grouping.ts";
+import { type Status, type WorldStatus, worldsInUse } from "../status/report.ts";
+import { type Colour, type Paint, printable } from "./style.ts";
+
+const RANK_COLUMNS = 24;
+const HEADINGS = ["STATE", "RANKS", "HOSTS", "CALLS", "ACTIVITY"];
+
+const COLOURS: Partial<Record<State | WorldStatus["state"], Colour>> = {
+  gone: "red",
+  silent: "red",
+  failed: "red",
+  late: "yellow",
+  forming: "yellow",
+  working: "green",
+  formed: "green",
+};
+
+function rankCell(ranks: number[]): string {
+  const whole = rankRanges(ranks);
+  if (whole.length <= RANK_COLUMNS) return whole;
+  const count = `… (${ranks.length})`;
+  return whole.slice(0, whole.lastIndexOf(",", RANK_COLUMNS - count.length - 1) + 1) + count;
+}
+
+function hostCell(hosts: string[]): string {
+  return hosts.length > 2 ? `${hosts[0]} +${hosts.length - 1}` : hosts.join(",");
+}
+
+function rankTable(world: WorldStatus, paint: Paint): string[] {
+  const rows = groupRanks(world).map(({ state, ranks, hosts, calls, activity }) =>
+    [state, rankCell(ranks), hostCell(hosts), calls, activity].map(printable),
+  );
+  if (rows.length === 0) return [];
+  const widths = HEADINGS.map((heading, at) => Math.max(heading.length, ...rows.map((row) => row[at]?.length ?? 0)));
+  const pad = (row: string[]): string[] =>
+    row.map((cell, at) => cell.padEnd(at < row.length - 1 ? (widths[at] ?? 0) : 0));
+  const lines = rows.map(pad).map(([state = "", ...rest]) => [paint(COLOURS[state.trim() as State], state), ...rest]);
+  return [paint("dim", pad(HEADINGS).join("  ")), ...lines.map((cells) => cells.join("  "))];
+}
+
+function worldLines(status: WorldStatus, paint: Paint): string[] {
+  const { world, size, state, cause, waitingFor, ranks } = status;
+  const hosts = ranks.length > 0 ? ` on ${countOf(new Set(ranks.map(({ host }) => host)).size, "host")}` : "";
+  const extent = size === undefined ? "" : `, ${countOf(size, "rank")}${hosts}`;
+  const remark =
+    state === "unused"
+      ? "no rank on this host has used it yet"
+      : (cause ?? (waitingFor && `waiting for ${waitingFor}`));
+  const body = [...(remark ? [printable(remark)] : []), ...rankTable(status, paint)];
+  return [
+    "",
+    `${paint("bold", `world ${world}`)}: ${paint(COLOURS[state], state)}${extent}`,
+    ...body.map((line) => `  ${line}`),
+  ];
+}
+
+export function renderStatus(status: Status, paint: Paint): string[] {
+  const { job, rendezvous, seenFrom } = status;
+  const name = job === undefined ? `unnamed job${rendezvous ? ` at ${rendezvous}` : ""}` : `job ${job}`;
+  const witness = `${seenFrom.role === "worker" ? "rank" : seenFrom.role} ${seenFrom.rank} on ${seenFrom.host}`;
+  const used = worldsInUse(status);
+  const worlds = (used.length > 0 ? used : [status]).flatMap((world) => worldLines(world, paint));
+  return [`${paint("bold", printable(name))}, seen from ${printable(witness)}`, ...worlds];
+}

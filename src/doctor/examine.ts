@@ -1,0 +1,156 @@
+/**
+ * The doctor's round. It meets the other ranks in a world of its own, made in this process and under another job's
+ * name, so that neither its failure nor its calls touch the job's agents.
+ */
+import { Worlds } from "../agent/worlds.ts";
+import { toMusterError } from "../errors.ts";
+import { readSettings, type Settings } from "../group/settings.ts";
+import { allgatherJson } from "../group/values.ts";
+import type { Call, World } from "../group/world.ts";
+import { resolveRole } from "../identity/role.ts";
+import type { Role, RoleWorld, WorldName } from "../identity/types.ts";
+import { ownWorld, seatIn } from "../identity/worlds.ts";
+import type { Environment, Flags } from "../parse.ts";
+import { countOf } from "../rank-lists.ts";
+import { chooseVenue } from "../rendezvous/choose-venue.ts";
+import type { Venue } from "../rendezvous/venue.ts";
+import { CHECKS, type Check, type Finding, ok, problemFrom, type Verdict } from "./finding.ts";
+import { checkAddresses, checkLimits, checkMemory } from "./host.ts";
+import { checkIdentity } from "./identity.ts";
+import { checkReach, OPEN_FIREWALL, triesAllPairs } from "./reach.ts";
+import { checkRendezvous } from "./rendezvous.ts";
+
+/** What the calls after forming may take beyond the timeout: they wait for the slowest rank's tries. */
+const TRYING_SECONDS = 5;
+/** A link that forming needs is given up on after this long, so a firewall is named before the wait runs out. */
+const LIVENESS_SECONDS = 4;
+const CORRECT_IT = "correct or unset what the message names";
+
+export interface Examination {
+  env: Environment;
+  flags: Flags;
+  world: WorldName | undefined;
+  /** How long to wait for the other ranks; undefined for not meeting them. */
+  seconds: number | undefined;
+  /** Called once, except on the ranks that leave the telling to rank 0. */
+  tell(findings: Finding[]): void;
+}
+
+interface Situation {
+  role: Role;
+  settings: Settings;
+  world: RoleWorld;
+}
+
+class Notes {
+  readonly findings: Finding[] = [];
+
+  add(check: Check, verdicts: Verdict[]): void {
+    this.findings.push(...verdicts.map((verdict) => ({ check, ...verdict })));
+  }
+
+  /** Resolves to undefined, with a problem noted, if `work` fails. */
+  async try<Result>(check: Check, work: () => Promise<Result> | Result, fix = CORRECT_IT): Promise<Result | undefined> {
+    try {
+      return await work();
+    } catch (cause) {
+      this.add(check, [problemFrom(cause, fix)]);
+      return undefined;
+    }
+  }
+}
+
+/** Resolves to what it takes to meet the others, if there are any and nothing rules it out. */
+async function examineNode(notes: Notes, { env, flags, world: named }: Examination): Promise<Situation | undefined> {
+  const role = await notes.try("identity", () => resolveRole(env, flags));
+  if (role) notes.add("identity", checkIdentity(role, env));
+  const settings = await notes.try("addresses", () => readSettings(env, flags));
+  if (role && settings)
+    await notes.try("addresses", () => notes.add("addresses", checkAddresses(role, settings, env, flags)));
+  if (settings) notes.add("memory", checkMemory(settings));
+  if (role) notes.add("limits", checkLimits(role, env));
+  if (!role || role.undescribedPeers || (role.role !== "worker" && role.role !== "server")) return undefined;
+
+  // These two form through their role's world.
+  const world = named === undefined || named === "node" || named === "leaders" ? ownWorld(role) : named;
+  const venue = await notes.try("rendezvous", () => chooseVenue(role, world, env, flags));
+  if (!venue) return undefined;
+  if (seatIn(role, world).size === 1 && !(venue.kind === "http" && venue.paddle)) {
+    notes.add("rendezvous", [ok("none is needed for one rank")]);
+    return undefined;
+  }
+  notes.add("rendezvous", await checkRendezvous(venue, role, settings?.token !== undefined));
+  return settings && { role, settings, world };
+}
+
+/** Rank 0's good news, and everyone's bad news with the ranks that have it. */
+function merge(own: Finding[], ofRanks: Finding[][]): Finding[] {
+  const all = ofRanks.flatMap((findings, rank) => findings.map((finding) => ({ finding, rank })));
+  const alike = [...Map.groupBy(all, ({ finding }) => JSON.stringify(finding)).values()];
+  const merged = alike.flatMap((each) => (each[0] ? { ...each[0].finding, ranks: each.map(({ rank }) => rank) } : []));
+  return [...own.filter(({ level }) => level === "ok"), ...merged];
+}
+
+function inOrder(findings: Finding[]): Finding[] {
+  return findings.toSorted((a, b) => CHECKS.indexOf(a.check) - CHECKS.indexOf(b.check));
+}
+
+function fixFor(cause: unknown): string {
+  const { kind, message } = toMusterError(cause);
+  if (kind === "timeout")
+    return "run muster doctor as every rank at once, with the same rendezvous; --timeout waits longer, and --local meets nobody";
+  if (kind === "mismatch") return "give every rank the same size, the same muster and a rank of its own";
+  if (message.includes("cannot listen")) return "widen MUSTER_PORTS, or free some of its ports";
+  return /cannot reach|firewall/.test(message)
+    ? OPEN_FIREWALL
+    : "look at what muster doctor says on the rank or path that is named";
+}
+
+async function compareNotes(
+  world: World,
+  notes: Notes,
+  timeout: number,
+  tell: Examination["tell"],
+): Promise<Finding[]> {
+  const collective = <Result>(body: (call: Call) => Promise<Result>): Promise<Result> => {
+    const turn = world.collectives.takeTurn();
+    return world.collective(turn, "doctor", { timeout: timeout + TRYING_SECONDS }, body).finally(turn.release);
+  };
+  const { group } = await world.attend("meeting the other ranks", { timeout }, {}, (formed) => formed);
+  notes.add("peers", await checkReach(group));
+  const bad = notes.findings.filter(({ level }) => level !== "ok");
+  const findings = merge(notes.findings, await collective((call) => allgatherJson(call, bad)));
+  const hosts = countOf(new Set(group.table.cards.map(({ hostId }) => hostId)).size, "host");
+  const whom = triesAllPairs(group.size) ? "every other" : "those that it tried, near and far";
+  const reach = findings.some(({ check }) => check === "peers") ? "" : `, and each reaches ${whom}`;
+  findings.unshift({ check: "peers", ...ok(`${countOf(group.size, "rank")} on ${hosts} met${reach}`) });
+  if (group.rank === 0) tell(inOrder(findings));
+  // A launcher kills the others when one rank fails, so none ends before the report is out.
+  await collective(async (call) => call.step({ collective: "barrier" })).catch(() => {});
+  return findings;
+}
+
+/** Resolves to the findings: the whole job's if the ranks met, else this one's. */
+export async function examine(examination: Examination): Promise<Finding[]> {
+  const { env, flags, seconds, tell } = examination;
+  const notes = new Notes();
+  const situation = await examineNode(notes, examination);
+  if (situation && seconds !== undefined) {
+    const { role, settings, world } = situation;
+    const venue = (name: RoleWorld): Venue => {
+      const real = chooseVenue(role, name, env, flags);
+      return { ...real, job: `${real.job} doctor` };
+    };
+    const liveness = Math.min(settings.liveness, LIVENESS_SECONDS);
+    const worlds = new Worlds({ role, settings: () => ({ ...settings, liveness }), venue });
+    try {
+      return await compareNotes(worlds.get(world), notes, seconds, tell);
+    } catch (cause) {
+      notes.add("peers", [problemFrom(cause, fixFor(cause))]);
+    } finally {
+      await worlds.close();
+    }
+  }
+  tell(inOrder(notes.findings));
+  return notes.findings;
+}

@@ -1,0 +1,36 @@
+/** Who can reach whom. A job needs links in both directions between any two ranks, though not in every call. */
+import type { Group } from "../group/group.ts";
+import { type Card, nameRank } from "../rendezvous/formation/protocol.ts";
+import { problem, type Verdict } from "./finding.ts";
+
+const PATIENCE_SECONDS = 2;
+/** Up to this size, every rank tries every other. */
+const ALL_PAIRS_RANKS = 64;
+
+export const OPEN_FIREWALL =
+  "let the hosts open TCP connections to each other: open a range of ports and set MUSTER_PORTS to it, " +
+  "or set MUSTER_INTERFACE to a network that they share";
+
+export function triesAllPairs(size: number): boolean {
+  return size <= ALL_PAIRS_RANKS;
+}
+
+/** In a large world, those at a distance of a power of two, so that every rank is tried from near and far. */
+export function peersToTry(rank: number, size: number): number[] {
+  const distances = Array.from({ length: size - 1 }, (_, index) => index + 1);
+  const tried = distances.filter((distance) => triesAllPairs(size) || (distance & (distance - 1)) === 0);
+  return tried.map((distance) => (rank + distance) % size);
+}
+
+/** A problem for each rank that this one cannot reach. */
+export async function checkReach({ station, table, rank, size }: Group): Promise<Verdict[]> {
+  const tries = peersToTry(rank, size).map((peer) => {
+    const card = table.cards[peer] as Card;
+    const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(2000 * PATIENCE_SECONDS) };
+    return station.ask(card, { type: "ping" }, options).then(
+      () => [],
+      (cause: Error) => [problem(`cannot reach ${nameRank(peer, card)} (${cause.message})`, OPEN_FIREWALL)],
+    );
+  });
+  return (await Promise.all(tries)).flat();
+}

@@ -1,0 +1,78 @@
+import { existsSync, mkdtempSync, rmdirSync, statfsSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { quote, systemReason } from "../errors.ts";
+import type { Role } from "../identity/types.ts";
+import type { HttpVenue } from "../rendezvous/store.ts";
+import type { Venue } from "../rendezvous/venue.ts";
+import { ok, problem, type Verdict, warning } from "./finding.ts";
+
+const LOOKUP_MILLISECONDS = 3000;
+
+/** By the numbers that statfs gives. */
+const LOCAL_FILE_SYSTEMS = new Map([
+  [0x01021994, "tmpfs"],
+  [0xef53, "ext4"],
+  [0x58465342, "xfs"],
+  [0x9123683e, "btrfs"],
+  [0x794c7630, "overlay"],
+]);
+
+const CHOOSE_DIRECTORY = "set MUSTER_RENDEZVOUS to a directory that all ranks share and can write, or to host:port";
+
+export function spansHosts({ nodeNum = 1, hosts = [] }: Role): boolean {
+  return nodeNum > 1 || hosts.length > 1;
+}
+
+function checkDirectory(directory: string, role: Role): Verdict[] {
+  let existing = directory;
+  while (!existsSync(existing)) existing = dirname(existing);
+  try {
+    rmdirSync(mkdtempSync(join(existing, ".muster-")));
+  } catch (cause) {
+    return [problem(`cannot write in ${quote(existing)}: ${systemReason(cause)}`, CHOOSE_DIRECTORY)];
+  }
+  const local = spansHosts(role) && LOCAL_FILE_SYSTEMS.get(statfsSync(existing).type);
+  return local
+    ? [warning(`it is on ${local}, which other hosts see only if this one exports it`, CHOOSE_DIRECTORY)]
+    : [];
+}
+
+async function checkHost({ host }: HttpVenue, role: Role): Promise<Verdict[]> {
+  if (host === undefined) return [];
+  const fix = "set MUSTER_RENDEZVOUS to address:port, with an address of rank 0's host that all ranks reach";
+  const found = await Promise.race([
+    Bun.dns.lookup(host, { backend: "libc" }).catch(() => []),
+    Bun.sleep(LOOKUP_MILLISECONDS).then(() => []),
+  ]);
+  // Only a warning, since a platform may publish the name once that host is up. Meeting the peers settles it.
+  if (found.length === 0) return [warning(`the name ${quote(host)} does not resolve here`, fix)];
+  const isLoopback = found.every(({ address }) => address.startsWith("127.") || address === "::1");
+  const isElsewhere = spansHosts(role) && (role.nodeRank ?? 0) > 0;
+  return isLoopback && isElsewhere
+    ? [warning(`${quote(host)} is this host's loopback, but rank 0 is elsewhere`, fix)]
+    : [];
+}
+
+export async function checkRendezvous(venue: Venue, role: Role, hasToken: boolean): Promise<Verdict[]> {
+  const why = `chosen by ${venue.origin}`;
+  switch (venue.kind) {
+    case "file":
+      return [ok(`the directory ${quote(venue.directory)}, ${why}`), ...checkDirectory(venue.directory, role)];
+    case "http": {
+      const ports =
+        venue.ports.length > 1 ? `the first free of the ports ${venue.ports.join(", ")}` : `port ${venue.ports}`;
+      const guard = hasToken ? "guarded by the token" : "open to the network, since MUSTER_TOKEN is not set";
+      return [
+        ok(`HTTP on ${venue.host ?? "this host"}, ${ports}, ${why}; ${guard}`),
+        ...(await checkHost(venue, role)),
+      ];
+    }
+    case "hdfs": {
+      const lacking = problem(
+        `there is no program ${quote(venue.hadoop)}`,
+        "set HADOOP_HOME, or put hadoop on the PATH",
+      );
+      return [ok(`${quote(venue.path)}, ${why}`), ...(Bun.which(venue.hadoop) ? [] : [lacking])];
+    }
+  }
+}
