@@ -2,11 +2,13 @@
 import { toMusterError, usageError } from "../errors.ts";
 import { readSettings, type Settings } from "../group/settings.ts";
 import type { Role } from "../identity/types.ts";
-import { type Params, validate } from "../methods/parameters.ts";
+import type { Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName, parametersOf } from "../methods/table.ts";
+import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
 import { type Environment, type Flags, parseDuration, readSetting } from "../parse.ts";
 import { chooseVenue } from "../rendezvous/choose-venue.ts";
+import type { Acquaintances } from "./acquaintances.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter } from "./handlers/collectives.ts";
 import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
@@ -48,6 +50,7 @@ export interface AgentOptions {
   env: Environment;
   flags: Flags;
   socketPath: string;
+  acquaintances: Acquaintances;
   /** Stops new callers from finding this agent, and returns the function that ends its process. */
   retire: (() => () => void) | undefined;
 }
@@ -59,6 +62,7 @@ export class Agent {
   readonly env: Environment;
   readonly flags: Flags;
   readonly socketPath: string;
+  readonly acquaintances: Acquaintances;
   worlds: Worlds;
   readonly #options: AgentOptions;
   #settings: Settings | undefined;
@@ -66,7 +70,13 @@ export class Agent {
 
   constructor(options: AgentOptions) {
     this.#options = options;
-    ({ role: this.role, env: this.env, flags: this.flags, socketPath: this.socketPath } = options);
+    ({
+      role: this.role,
+      env: this.env,
+      flags: this.flags,
+      socketPath: this.socketPath,
+      acquaintances: this.acquaintances,
+    } = options);
     this.worlds = this.#freshWorlds();
   }
 

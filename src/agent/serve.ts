@@ -2,6 +2,7 @@
 import { ownWorld } from "../identity/worlds.ts";
 import { onExit } from "../native/lifetime.ts";
 import { isRunning, type ProcessName } from "../processes.ts";
+import { Acquaintances } from "./acquaintances.ts";
 import { Agent, type AgentOptions } from "./agent.ts";
 import { claimPath, listen } from "./sockets.ts";
 
@@ -20,15 +21,17 @@ function watchOwner(owner: ProcessName, onEnd: () => void): void {
  * Returns false if another agent has the socket.
  */
 export function serve(
-  options: Omit<AgentOptions, "retire"> & { isProvided: boolean; isDetached: boolean },
+  options: Omit<AgentOptions, "retire" | "acquaintances"> & { isProvided: boolean; isDetached: boolean },
   owner: ProcessName | undefined,
 ): boolean {
   const { role, isProvided, isDetached } = options;
+  const acquaintances = new Acquaintances(options.socketPath, owner?.pid);
   const retire = (): (() => never) => {
+    acquaintances.forgetAll();
     unlist();
     return () => process.exit(0);
   };
-  const agent = new Agent({ ...options, retire: isProvided ? undefined : retire });
+  const agent = new Agent({ ...options, acquaintances, retire: isProvided ? undefined : retire });
   // A mistake in the settings should stop the command that made it, and not stay behind in an agent. But a program
   // under `muster run` may never call muster at all.
   if (!isProvided && !role.undescribedPeers && (role.role === "worker" || role.role === "server")) {
@@ -38,6 +41,7 @@ export function serve(
   const unlist = listen(agent);
   // A dead socket tells the owner's next command not to start a new agent, which would be out of step.
   const unlistUnlessMissed = (): void => {
+    acquaintances.forgetAll();
     if (!(isDetached && owner && isRunning(owner))) unlist();
   };
   const end = async (): Promise<void> => {

@@ -16,9 +16,19 @@ export const FRAME = {
   note: 5,
   progress: 6,
   end: 7,
+  stranger: 8,
 } as const;
 
 const HEAD_BYTES = 5;
+
+/** What an agent knows a command by. */
+export interface Acquaintance {
+  /** Of its environment and its job's flags. */
+  fingerprint: string;
+  /** Where it will look for a link to the socket, if its environment does not name one. */
+  link: string | undefined;
+  pid: number;
+}
 
 export interface ShellRequest {
   version: number;
@@ -31,6 +41,9 @@ export interface ShellRequest {
   json: boolean;
   /** The command's role and rank, where an agent that it was only pointed to could be another rank's. */
   identity?: string;
+  acquaintance?: Acquaintance;
+  /** The command has not worked out that this agent is its own. One that does not know it does nothing. */
+  isGuess?: boolean;
 }
 
 export function identityOf({ role, rank, size }: { role: string; rank: number; size: number }): string {

@@ -137,7 +137,12 @@ export class ShellSession {
     let ending = "";
     try {
       const request = JSON.parse(text) as ShellRequest;
+      const { acquaintance, isGuess } = request;
+      if (isGuess && !(acquaintance && this.agent.acquaintances.knows(acquaintance))) {
+        return void connection.write(frame(FRAME.stranger));
+      }
       this.#check(request);
+      if (acquaintance && !isGuess) this.agent.acquaintances.meet(acquaintance);
       const client: Client = {
         isShell: true,
         signal: connection.signal,

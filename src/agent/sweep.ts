@@ -1,6 +1,6 @@
 /** Clears the runtime directory of what killed agents and launchers have left. */
-import { lstatSync, readdirSync, rmSync } from "node:fs";
-import { join } from "node:path";
+import { lstatSync, readdirSync, readlinkSync, rmSync } from "node:fs";
+import { basename, join } from "node:path";
 import type { Environment } from "../parse.ts";
 import { isRunning, pidNamespace } from "../processes.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
@@ -21,10 +21,12 @@ function listRuntimeDirectory(env: Environment): [directory: string, names: stri
 export function sweep(env: Environment): void {
   const [directory, names] = listRuntimeDirectory(env);
   for (const name of names) {
-    const [, pid, startTime = "", namespace] = /^(?:agent|run)-(\d+)-(\d+)-(\d+)/.exec(name) ?? [];
-    if (pid === undefined) continue;
     const path = join(directory, name);
     try {
+      // A link goes with the socket that it leads to.
+      const subject = name.startsWith("via-") ? basename(readlinkSync(path)) : name;
+      const [, pid, startTime = "", namespace] = /^(?:agent|run)-(\d+)-(\d+)-(\d+)/.exec(subject) ?? [];
+      if (pid === undefined) continue;
       const isLeftOver =
         Number(namespace) === pidNamespace()
           ? !isRunning({ pid: Number(pid), startTime })

@@ -17,7 +17,7 @@ export class AgentLink {
   identity: string | undefined;
   #connection: Connection | undefined;
   #onData: (chunk: Buffer) => void = () => {};
-  readonly #ended = Promise.withResolvers<void>();
+  readonly #ended = Promise.withResolvers<boolean>();
 
   private constructor(readonly path: string) {}
 
@@ -50,15 +50,16 @@ export class AgentLink {
     await this.#connection?.write(frame(FRAME.inputEnd));
   }
 
-  /** One call for each link. Resolves when all of the result has been given to `output`. */
-  call(request: Omit<ShellRequest, "version">, { output, input, progress }: Conversation): Promise<void> {
+  /** One call for each link. Resolves when `output` has had all of the result, or to false if a guess was wrong. */
+  call(request: Omit<ShellRequest, "version">, { output, input, progress }: Conversation): Promise<boolean> {
     const { promise, resolve, reject } = this.#ended;
     const read = frameReader((type, payload) => {
       if (type === FRAME.output) output(payload);
       else if (type === FRAME.note) warn(payload.toString());
       else if (type === FRAME.progress) progress?.(...(payload.toString().split(" ").map(Number) as [number, number]));
       else if (type === FRAME.wantInput && input) this.#sendInput(input()).catch(reject);
-      else if (type === FRAME.end && payload.length === 0) resolve();
+      else if (type === FRAME.end && payload.length === 0) resolve(true);
+      else if (type === FRAME.stranger) resolve(false);
       else if (type === FRAME.end) reject(MusterError.from(JSON.parse(payload.toString()) as Failure));
     });
     this.#onData = (chunk) => {

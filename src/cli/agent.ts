@@ -30,7 +30,7 @@ function run({ env, flags }: Invocation): Promise<number> {
   }
   print(`${socketPath}\n`);
   closeStandardOutput();
-  if (!isProvided || role.localRank === 0) sweep(env);
+  if (!isProvided || (role.localRank ?? role.rank) === 0) sweep(env);
   return new Promise(() => {});
 }
 

@@ -1,9 +1,9 @@
-import { readFileSync } from "node:fs";
+import { fs } from "../lazy-fs.ts";
 
 /** The operands as Latin-1 text, a character a byte. The runtime replaces bytes that are not UTF-8; /proc has them. */
 export function operandBytes(operands: readonly string[]): string[] {
   const damaged = operands.some((operand) => operand.includes("\uFFFD"));
-  const words = damaged ? readFileSync("/proc/self/cmdline", "latin1").split("\0").slice(0, -1) : [];
+  const words = damaged ? fs().readFileSync("/proc/self/cmdline", "latin1").split("\0").slice(0, -1) : [];
   const shift = words.length - process.argv.length;
   let position = 1;
   return operands.map((operand) => {

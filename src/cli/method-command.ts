@@ -1,15 +1,17 @@
 /** Makes a command of a method of the agent. */
-import { read } from "node:fs";
+
 import type { ShellRequest } from "../agent/shell-protocol.ts";
 import { errorCode, quote, systemError, usageError } from "../errors.ts";
+import { fs } from "../lazy-fs.ts";
 import { PARAMETERS, type ParameterName } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import { readSetting } from "../parse.ts";
-import type { AgentLink, Conversation } from "./agent-link.ts";
+import type { Conversation } from "./agent-link.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
-import { findAgent, type Intent } from "./find-agent.ts";
+import type { Intent } from "./find-agent.ts";
 import { print } from "./output.ts";
+import { acquaintanceOf, openShortcut } from "./shortcut.ts";
 
 const INPUT_BYTES = 2 ** 17;
 
@@ -17,7 +19,7 @@ async function* standardInput(): AsyncGenerator<Uint8Array> {
   const buffer = Buffer.allocUnsafe(INPUT_BYTES);
   for (;;) {
     const [error, length] = await new Promise<[Error | null, number]>((resolve) =>
-      read(0, buffer, 0, buffer.length, null, (error, length) => resolve([error, length])),
+      fs().read(0, buffer, 0, buffer.length, null, (error, length) => resolve([error, length])),
     );
     if (errorCode(error) === "EAGAIN") await Bun.sleep(1);
     else if (error) throw systemError("cannot read standard input", error);
@@ -70,10 +72,12 @@ export async function callAgent(
   request: Omit<ShellRequest, "version">,
   conversation: Conversation,
   intent: Intent = "use",
-): Promise<AgentLink | undefined> {
-  const link = await findAgent(env, flags, intent);
-  await link?.call(request, conversation);
-  return link;
+): Promise<void> {
+  const acquaintance = intent === "use" ? acquaintanceOf(env, flags) : undefined;
+  const shortcut = acquaintance && (await openShortcut(env, acquaintance));
+  if (await shortcut?.call({ ...request, acquaintance, isGuess: true }, conversation)) return;
+  const link = await (await import("./find-agent.ts")).findAgent(env, flags, intent);
+  await link?.call({ ...request, acquaintance }, conversation);
 }
 
 /** The help and the flags of a method, around a way to run it. */

@@ -1,14 +1,14 @@
 /** Every parameter that a method can take: its schema, and how it is written as a flag. */
-import * as v from "valibot";
-import { badValue, quote, usageError } from "../errors.ts";
+import type { GenericSchema, InferOutput } from "valibot";
+import { badValue } from "../errors.ts";
 import { WORLD_NAMES } from "../identity/types.ts";
 import { parseChoice, parseDuration, parseInteger, type Setting } from "../parse.ts";
-import { didYouMean } from "../suggest.ts";
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
-import { isRawNumber } from "../values/json.ts";
+import type { Valibot } from "./validate.ts";
 
 interface Parameter<Output> {
-  schema: v.GenericSchema<unknown, Output>;
+  /** Only the agent builds it, so a command does not pay for loading valibot. */
+  schema(v: Valibot): GenericSchema<unknown, Output>;
   /** What `rpc.discover` says of it. */
   jsonSchema: object;
   expected: string;
@@ -19,7 +19,7 @@ interface Parameter<Output> {
 
 function integer(placeholder: string, help: string, maximum = Number.MAX_SAFE_INTEGER): Parameter<number> {
   return {
-    schema: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(maximum)),
+    schema: (v) => v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(maximum)),
     jsonSchema: { type: "integer", minimum: 0, maximum },
     expected: maximum === Number.MAX_SAFE_INTEGER ? "an integer of at least 0" : `an integer from 0 to ${maximum}`,
     placeholder,
@@ -37,7 +37,7 @@ function choice<const Word extends string>(
   const known = new Map(Object.entries(aliases));
   const spell = (text: string): string => known.get(text.trim().toLowerCase()) ?? text.trim().toLowerCase();
   return {
-    schema: v.pipe(v.string(), v.transform(spell), v.picklist(words)),
+    schema: (v) => v.pipe(v.string(), v.transform(spell), v.picklist(words)),
     jsonSchema: { type: "string", enum: words },
     expected: `one of ${words.join(", ")}`,
     placeholder,
@@ -52,7 +52,7 @@ function text(placeholder: string, help: string, pattern = /^/, expected = "a st
     return setting.text;
   };
   return {
-    schema: v.pipe(v.string(), v.regex(pattern)),
+    schema: (v) => v.pipe(v.string(), v.regex(pattern)),
     jsonSchema: { type: "string" },
     expected,
     placeholder,
@@ -65,14 +65,14 @@ function path(help: string): Parameter<string> {
   return {
     ...text("PATH", help, /^[^\0]+$/, "a path"),
     // The agent opens it, to which these would mean its own descriptors. A command rewrites them.
-    schema: v.pipe(v.string(), v.regex(/^(?!\/(proc\/(thread-)?self\/|dev\/(fd\/|std(in|out|err)$)))[^\0]+$/)),
+    schema: (v) => v.pipe(v.string(), v.regex(/^(?!\/(proc\/(thread-)?self\/|dev\/(fd\/|std(in|out|err)$)))[^\0]+$/)),
     expected: "a path; for one of your descriptors, /proc/PID/fd/N with your process id",
   };
 }
 
 function json<Output>(
   help: string,
-  schema: v.GenericSchema<unknown, Output>,
+  schema: Parameter<Output>["schema"],
   jsonSchema: object,
   expected: string,
 ): Parameter<Output> {
@@ -93,13 +93,14 @@ function parseSizes({ name, text }: Setting): number[] {
 }
 
 const timeout: Parameter<number> = {
-  schema: v.union([
-    v.pipe(v.number(), v.minValue(0)),
-    v.pipe(
-      v.string(),
-      v.transform((text) => parseDuration({ name: "timeout", text })),
-    ),
-  ]),
+  schema: (v) =>
+    v.union([
+      v.pipe(v.number(), v.minValue(0)),
+      v.pipe(
+        v.string(),
+        v.transform((text) => parseDuration({ name: "timeout", text })),
+      ),
+    ]),
   jsonSchema: { type: ["number", "string"] },
   expected: "seconds, a time such as 90s or 5m, or none",
   placeholder: "TIME",
@@ -113,8 +114,8 @@ const timeout: Parameter<number> = {
 export const PARAMETERS = {
   world: choice("NAME", "the world; by default this process's role", WORLD_NAMES),
   timeout,
-  value: json("this rank's value", v.unknown(), {}, "any JSON"),
-  items: json("a list of values", v.array(v.unknown()), { type: "array" }, "an array"),
+  value: json("this rank's value", (v) => v.unknown(), {}, "any JSON"),
+  items: json("a list of values", (v) => v.array(v.unknown()), { type: "array" }, "an array"),
   name: text("NAME", "a name that all ranks must agree on"),
   message: text("MESSAGE", "what to tell the other ranks"),
   op: choice("OP", "sum (default), min, max, product, mean, all or any", OPERATORS, { prod: "product", avg: "mean" }),
@@ -128,7 +129,7 @@ export const PARAMETERS = {
   offset: integer("BYTES", "where in the file the elements start"),
   count: integer("N", "how many elements of the file to use (default: all)"),
   sizes: {
-    ...json("bytes to time, such as 0,8,1K,1M; 0 is a barrier", v.array(v.number()), {}, "sizes"),
+    ...json("bytes to time, such as 0,8,1K,1M; 0 is a barrier", (v) => v.array(v.number()), {}, "sizes"),
     placeholder: "LIST",
     fromFlag: parseSizes,
   },
@@ -137,26 +138,4 @@ export const PARAMETERS = {
 } as const;
 
 export type ParameterName = keyof typeof PARAMETERS;
-export type Params = { [Name in ParameterName]?: v.InferOutput<(typeof PARAMETERS)[Name]["schema"]> };
-
-/** A null stands for a parameter that is left out, except as a value that nothing else takes the place of. */
-export function validate(method: string, allowed: readonly ParameterName[], given: Record<string, unknown>): Params {
-  const params: Record<string, unknown> = {};
-  for (const name in given) {
-    if (!allowed.includes(name as ParameterName)) {
-      throw usageError(
-        `${method} has no parameter ${quote(name)}${didYouMean(name, allowed) || `; it takes ${allowed.join(", ") || "none"}`}`,
-      );
-    }
-    const held = given[name];
-    if (name === "value" && (held !== null || (given.file ?? given.items ?? null) === null)) params.value = held;
-    if (name === "value" || held === null || held === undefined) continue;
-    const parameter = PARAMETERS[name as ParameterName];
-    const plain = isRawNumber(held) ? Number(held.rawJSON) : held;
-    const result = v.safeParse(parameter.schema as v.GenericSchema, plain);
-    if (!result.success)
-      throw usageError(`${name} is ${JSON.stringify(held).slice(0, 200)}; expected ${parameter.expected}`);
-    params[name] = result.output;
-  }
-  return params;
-}
+export type Params = { [Name in ParameterName]?: InferOutput<ReturnType<(typeof PARAMETERS)[Name]["schema"]>> };

@@ -1,0 +1,52 @@
+/** The environments whose commands have found their way to this agent, and may come straight here next time. */
+import { readlinkSync, rmSync, symlinkSync } from "node:fs";
+import { dirname } from "node:path";
+import { lineage } from "./owner.ts";
+import type { Acquaintance } from "./shell-protocol.ts";
+
+/** A script may set one of the variables afresh for every call. */
+const KEPT = 8;
+
+export class Acquaintances {
+  /** Each fingerprint's link to the socket, if it needs one. The oldest first. */
+  readonly #links = new Map<string, string | undefined>();
+
+  constructor(
+    readonly socketPath: string,
+    readonly ownerPid: number | undefined,
+  ) {}
+
+  /** Another script may have the very same environment, but is not this agent's owner. */
+  knows({ fingerprint, link, pid }: Acquaintance): boolean {
+    if (!this.#links.has(fingerprint)) return false;
+    return link === undefined || lineage(pid).some((ancestor) => ancestor.pid === this.ownerPid);
+  }
+
+  meet({ fingerprint, link }: Acquaintance): void {
+    if (link !== undefined && dirname(link) !== dirname(this.socketPath)) return;
+    const [oldest = ""] = this.#links.keys();
+    if (this.#links.size >= KEPT) this.#forget(oldest);
+    this.#links.set(fingerprint, link);
+    if (link === undefined) return;
+    try {
+      rmSync(link, { force: true });
+      symlinkSync(this.socketPath, link);
+    } catch {
+      // Without the link, its commands go the long way.
+    }
+  }
+
+  #forget(fingerprint: string): void {
+    const link = this.#links.get(fingerprint);
+    this.#links.delete(fingerprint);
+    try {
+      if (link !== undefined && readlinkSync(link) === this.socketPath) rmSync(link);
+    } catch {
+      // Another agent has taken it over, or swept it.
+    }
+  }
+
+  forgetAll(): void {
+    for (const fingerprint of this.#links.keys()) this.#forget(fingerprint);
+  }
+}

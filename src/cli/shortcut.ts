@@ -1,0 +1,36 @@
+/**
+ * Working out who a process is, and which agent is its own, is a third of a shell call. But the answer follows from the
+ * environment and the flags, so an agent remembers the ones that have led to it, and a command tries there first.
+ */
+import type { Acquaintance } from "../agent/shell-protocol.ts";
+import { IDENTITY_VARIABLE } from "../identity/variables.ts";
+import { fs } from "../lazy-fs.ts";
+import type { Environment, Flags } from "../parse.ts";
+import { AgentLink } from "./agent-link.ts";
+import { JOB_FLAGS } from "./command.ts";
+
+/** Undefined under Hydra, whose launches only the process tree tells apart. */
+export function acquaintanceOf(env: Environment, flags: Flags): Acquaintance | undefined {
+  if (env.PMI_SIZE ?? env.PMI_PORT) return undefined;
+  const names = Object.keys(env).filter((name) => IDENTITY_VARIABLE.test(name));
+  const settled = names.sort().map((name) => [name, env[name]]);
+  const fingerprint = Bun.hash(JSON.stringify([settled, JOB_FLAGS.map(({ name }) => flags[name])])).toString(36);
+  const parent = env.MUSTER_RUNTIME_DIR || "/tmp";
+  const link = env.MUSTER_SOCKET ? undefined : `${parent}/muster-${process.geteuid?.()}/via-${fingerprint}`;
+  return { fingerprint, link, pid: process.pid };
+}
+
+/** Another user could have made the directory, to plant a socket in it. */
+function isOwnLink(link: string): boolean {
+  const directory = fs().lstatSync(link.slice(0, link.lastIndexOf("/")));
+  return directory.isDirectory() && directory.uid === process.geteuid?.() && (directory.mode & 0o077) === 0;
+}
+
+/** An agent that may know this command already. It still has to say so. */
+export async function openShortcut(env: Environment, { link }: Acquaintance): Promise<AgentLink | undefined> {
+  try {
+    return link === undefined || isOwnLink(link) ? await AgentLink.open(link ?? env.MUSTER_SOCKET ?? "") : undefined;
+  } catch {
+    return undefined;
+  }
+}

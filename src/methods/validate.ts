@@ -1,0 +1,66 @@
+import {
+  array,
+  type GenericSchema,
+  integer,
+  maxValue,
+  minValue,
+  number,
+  picklist,
+  pipe,
+  regex,
+  safeParse,
+  string,
+  transform,
+  union,
+  unknown,
+} from "valibot";
+import { quote, usageError } from "../errors.ts";
+import { didYouMean } from "../suggest.ts";
+import { isRawNumber } from "../values/json.ts";
+import { PARAMETERS, type ParameterName, type Params } from "./parameters.ts";
+
+/** The part of valibot that the schemas use, so that the rest is left out of the binary. */
+const VALIBOT = {
+  array,
+  integer,
+  maxValue,
+  minValue,
+  number,
+  picklist,
+  pipe,
+  regex,
+  string,
+  transform,
+  union,
+  unknown,
+};
+export type Valibot = typeof VALIBOT;
+
+const schemas = new Map<ParameterName, GenericSchema>();
+
+function schemaOf(name: ParameterName): GenericSchema {
+  if (!schemas.has(name)) schemas.set(name, PARAMETERS[name].schema(VALIBOT));
+  return schemas.get(name) as GenericSchema;
+}
+
+/** A null stands for a parameter that is left out, except as a value that nothing else takes the place of. */
+export function validate(method: string, allowed: readonly ParameterName[], given: Record<string, unknown>): Params {
+  const params: Record<string, unknown> = {};
+  for (const name in given) {
+    if (!allowed.includes(name as ParameterName)) {
+      throw usageError(
+        `${method} has no parameter ${quote(name)}${didYouMean(name, allowed) || `; it takes ${allowed.join(", ") || "none"}`}`,
+      );
+    }
+    const held = given[name];
+    if (name === "value" && (held !== null || (given.file ?? given.items ?? null) === null)) params.value = held;
+    if (name === "value" || held === null || held === undefined) continue;
+    const parameter = PARAMETERS[name as ParameterName];
+    const plain = isRawNumber(held) ? Number(held.rawJSON) : held;
+    const result = safeParse(schemaOf(name as ParameterName), plain);
+    if (!result.success)
+      throw usageError(`${name} is ${JSON.stringify(held).slice(0, 200)}; expected ${parameter.expected}`);
+    params[name] = result.output;
+  }
+  return params;
+}

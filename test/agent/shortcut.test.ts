@@ -1,0 +1,31 @@
+import { expect, test } from "bun:test";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { IDENTITY_VARIABLE } from "../../src/identity/variables.ts";
+import { ROOT, scratch, start, until } from "../support/muster.ts";
+
+test("every variable that the identity sources name counts in a command's fingerprint", async () => {
+  const names = new Set();
+  for await (const file of new Bun.Glob("**/*.ts").scan({ cwd: join(ROOT, "src/identity"), absolute: true })) {
+    const text = await Bun.file(file).text();
+    for (const [, name] of text.matchAll(/(?:["`]|env\.)([A-Z]{2,}(?:_\w*)?)\b/g)) names.add(name);
+  }
+  expect(names.size).toBeGreaterThan(100);
+  expect([...names].filter((name) => !IDENTITY_VARIABLE.test(name))).toEqual(["TRAINER"]);
+});
+
+test("two scripts with the same environment keep their own agents", async () => {
+  const directory = scratch();
+  const env = { MUSTER_RUNTIME_DIR: directory, DIR: directory };
+  const await_ = (name) => `until [ -e "$DIR/${name}" ]; do sleep 0.01; done`;
+  const failing = `muster abort own; muster barrier; touch "$DIR/aborted"; ${await_("done")}; muster barrier; echo $?`;
+  const healthy = `${await_("aborted")}; muster barrier && muster barrier; echo $?; touch "$DIR/done"`;
+  const results = await Promise.all([failing, healthy].map((script) => start(["sh", "-c", script], { env }).done));
+  expect(results.map(({ stdout }) => stdout)).toEqual(["4\n", "0\n"]);
+  await until(() => readdirSync(join(directory, `muster-${process.getuid()}`)).length === 0);
+});
+
+test("a call with another identity does not take the way that the last one took", async () => {
+  const script = `muster abort own; muster barrier; echo $?; MUSTER_JOB=other muster barrier; echo $?; muster barrier --job third; echo $?`;
+  expect((await start(["sh", "-c", script]).done).stdout).toBe("4\n0\n0\n");
+});
