@@ -6,7 +6,7 @@ import type { Stats } from "node:fs";
 import { chmod, lstat, mkdir, readlink } from "node:fs/promises";
 import { errorCode, MusterError } from "../errors.ts";
 import { type Batch, bytesOf, isLast } from "./batches.ts";
-import { digestFile, type Pulse } from "./digest.ts";
+import { digestIfReadable, type Pulse } from "./digest.ts";
 import { Draft } from "./draft.ts";
 import { attempt, inParallel, lookAt, modeOf, parentOf, raw, show } from "./files.ts";
 import type { Holding, Receiver } from "./receiver.ts";
@@ -110,9 +110,7 @@ export class Destination implements Receiver {
   }
 
   digest({ path, size }: Entry, pulse: Pulse): Promise<bigint | undefined> {
-    return digestFile(this.top + path, size, pulse).catch((cause) =>
-      cause instanceof MusterError ? Promise.reject(cause) : undefined,
-    );
+    return digestIfReadable(this.top + path, size, pulse);
   }
 
   async keep(entry: Entry): Promise<boolean> {

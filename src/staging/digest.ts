@@ -1,4 +1,5 @@
 import { constants, open } from "node:fs/promises";
+import { MusterError } from "../errors.ts";
 import { checksum } from "./batches.ts";
 import { raw, readFully } from "./files.ts";
 
@@ -23,4 +24,11 @@ export async function digestFile(path: string, size: number, pulse: Pulse): Prom
   } finally {
     await file.close();
   }
+}
+
+/** A copy that cannot be read is simply replaced. */
+export function digestIfReadable(path: string, size: number, pulse: Pulse): Promise<bigint | undefined> {
+  return digestFile(path, size, pulse).catch((cause) =>
+    cause instanceof MusterError ? Promise.reject(cause) : undefined,
+  );
 }

@@ -1,6 +1,6 @@
 import { Span } from "../native/memory.ts";
 import { type Batch, bytesOf } from "./batches.ts";
-import type { Pulse } from "./digest.ts";
+import { digestIfReadable, type Pulse } from "./digest.ts";
 import type { Entry } from "./source.ts";
 
 /** What a rank has of one file. `similar` has the right size, and may be the same. */
@@ -12,9 +12,9 @@ export interface Receiver {
   /** Makes everything but the page's files, and says what there is of those. */
   prepare(page: readonly Entry[]): Promise<Map<Entry, Holding>>;
   /** Of a similar file; undefined if it cannot be read. */
-  digest?(entry: Entry, pulse: Pulse): Promise<bigint | undefined>;
+  digest(entry: Entry, pulse: Pulse): Promise<bigint | undefined>;
   /** A similar file has turned out to be the same. Resolves to false if it must be written after all. */
-  keep?(entry: Entry): Promise<boolean>;
+  keep(entry: Entry): Promise<boolean>;
   /** Takes only the pieces of the files that this rank lacks. */
   write(batch: Batch, buffer: Buffer): Promise<void> | void;
   /** No rank will write before this entry again, or with none, at all. */
@@ -27,7 +27,10 @@ export interface Receiver {
 export function receiveInPlace(top: string, room: Span): Receiver {
   return {
     top,
-    prepare: async (page) => new Map(page.map((entry) => [entry, "lacking"])),
+    // It may be the root's own file, which would count as changed if it were written.
+    prepare: async (page) => new Map(page.map((entry) => [entry, room.backing?.offset === 0 ? "similar" : "lacking"])),
+    digest: ({ size }, pulse) => digestIfReadable(top, size, pulse),
+    keep: async () => true,
     write({ pieces }, buffer) {
       for (const piece of pieces) room.slice(piece.offset).fill(Span.of(bytesOf(piece, buffer)));
     },

@@ -47,16 +47,9 @@ async function announce(call: Call, source: Source, { note }: Staging, check: ()
   });
 }
 
-async function placeReceiver(
-  call: Call,
-  origin: Announcement,
-  path: string,
-  inPlace: (bytes: number) => Span,
-): Promise<Receiver | undefined> {
+function placeReceiver(origin: Announcement, path: string, inPlace: (bytes: number) => Span): Receiver {
   if (origin.isDirectory) throw new MusterError("system", `${show(path)} is a file, where the root has a directory`);
-  const room = inPlace(origin.bytes);
-  const isSource = room.backing?.offset === 0 && (await identify(call, path)) === origin.identity;
-  return isSource ? undefined : receiveInPlace(path, room);
+  return receiveInPlace(path, inPlace(origin.bytes));
 }
 
 /** An NFS client remembers that a name was missing until its directory is opened again. */
@@ -76,7 +69,7 @@ export async function stage(call: Call, staging: Staging): Promise<number> {
   };
 
   const origin = await broadcastJson(call, root, source && (await announce(call, source, staging, check)));
-  const placed = path && inPlace ? await placeReceiver(call, origin, path, inPlace) : undefined;
+  const placed = path && inPlace ? placeReceiver(origin, path, inPlace) : undefined;
   const top = path && !inPlace ? await openDestination(call, root, origin, path) : undefined;
   const isWriter = await electWriter(call, root, origin, top, source?.top);
   const receiver = top && isWriter ? new Destination(top) : placed;

@@ -65,12 +65,12 @@ export class Transfer {
     await inParallel(compared, async (entry, index) => {
       if (source) roots.bytes().writeBigUInt64LE(await source.digest(entry, pulse), index * CHECKSUM_BYTES);
       if (holdings.get(entry) !== "similar") return;
-      own.set(entry, await receiver?.digest?.(entry, source ? () => pulse(0) : pulse));
+      own.set(entry, await receiver?.digest(entry, source ? () => pulse(0) : pulse));
     });
     await broadcastValue(this.call, this.root, source && { form: "raw", data: roots }, () => roots);
     await inParallel(compared, async (entry, index) => {
       const isSame = own.get(entry) === roots.bytes().readBigUInt64LE(index * CHECKSUM_BYTES);
-      if (isSame && (await receiver?.keep?.(entry))) holdings.delete(entry);
+      if (isSame && (await receiver?.keep(entry))) holdings.delete(entry);
     });
   }
 

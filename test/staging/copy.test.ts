@@ -192,6 +192,16 @@ describe("in one world", () => {
     closeSync(nameless);
   });
 
+  test("clients that share a command's file leave it untouched", async () => {
+    const [path] = places();
+    plant(path, noise(MIB));
+    const before = inodes(path);
+    const clients = [1, 2].map((rank) => agents[rank].call("broadcast", { file: path }));
+    expectBytes([await broadcast(agents[0], "--file", path)], MIB);
+    expect(await Promise.all(clients)).toEqual([{ bytes: MIB }, { bytes: MIB }]);
+    expect(inodes(path)).toEqual(before);
+  });
+
   test("clients stage a directory", async () => {
     const paths = places();
     plant(paths[0], { a: { b: "ab" } });

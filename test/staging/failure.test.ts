@@ -38,7 +38,7 @@ async function midway() {
   const agents = await startAgents(2);
   const [source, directory] = [`${scratch()}/big`, scratch()];
   plant(source, "");
-  truncateSync(source, 2 ** 16 * MIB);
+  truncateSync(source, 8192 * MIB);
   plant(directory, { big: "the old one" });
   const root = broadcast(agents[0], "--file", source);
   const receiver = start([MUSTER, "broadcast", "--file", `${directory}/big`], { env: agents[1].env });
@@ -63,7 +63,7 @@ test("agents answer during a copy, and a root that dies leaves no part of a file
 
 test("a source that changes fails every rank", async () => {
   await using copy = await midway();
-  truncateSync(copy.source, 2 ** 15 * MIB);
+  truncateSync(copy.source, 8000 * MIB);
   const failure = { status: 1, stderr: expect.stringContaining(`"${copy.source}" changed`) };
   expect(await Promise.all([copy.root, copy.receiver.done])).toMatchObject([failure, failure]);
   await copy.expectOldFileAlone();
