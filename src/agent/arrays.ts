@@ -70,9 +70,14 @@ function openNpy(request: Request, path: string, whole: Span): FileArray {
   return { data, dtype, format: { dtype, shape: [data.length / DTYPE_BYTES[dtype]], fortranOrder: false } };
 }
 
-/** A client of the socket may have mapped the file that it names for a result, and a file with no name has no other way. */
-export function isFilledInPlace(request: Request, { nlink, size }: Stats): boolean {
-  return nlink === 0 || (!request.client.isShell && size > 0);
+/** Its owner holds it open, and would not see a new file that took its name, if it has one at all. */
+export function isDescriptorPath(path: string): boolean {
+  return /^\/proc\/\d+\/fd\//.test(path);
+}
+
+/** A client of the socket may have mapped the file that it names for a result. */
+export function isFilledInPlace(request: Request, path: string, { nlink, size }: Stats): boolean {
+  return nlink === 0 || isDescriptorPath(path) || (!request.client.isShell && size > 0);
 }
 
 function isOverwritten(request: Request, { backing }: Span): boolean {
@@ -80,7 +85,7 @@ function isOverwritten(request: Request, { backing }: Span): boolean {
   if (out === undefined || !backing) return false;
   try {
     const [input, output] = [fstatSync(backing.descriptor), statSync(out)];
-    return input.ino === output.ino && input.dev === output.dev && isFilledInPlace(request, output);
+    return input.ino === output.ino && input.dev === output.dev && isFilledInPlace(request, out, output);
   } catch {
     return false;
   }

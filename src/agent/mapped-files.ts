@@ -67,7 +67,10 @@ export class MappedFiles {
 
   #find(name: string, path: string, writable: boolean): Mapping {
     const found = statSync(path, { bigint: true });
-    if (!found.isFile()) throw usageError(`${name} is ${quote(path)}; expected a regular file`);
+    if (!found.isFile()) {
+      const advice = found.isFIFO() ? "; a command reads a pipe as its standard input, with -" : "";
+      throw usageError(`${name} is ${quote(path)}; expected a regular file${advice}`);
+    }
     const key = identity(found);
     const kept = this.#kept.get(key);
     if (kept && (kept.writable || !writable) && kept.span.backing?.path === path) {

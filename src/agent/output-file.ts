@@ -6,7 +6,7 @@ import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { randomHex } from "../rendezvous/formation/protocol.ts";
 import { DTYPE_BYTES } from "../values/dtypes.ts";
 import { type ArrayFormat, checkNpyType, elementCount, isNpyPath, writeNpyHeader } from "../values/npy.ts";
-import { isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";
+import { isDescriptorPath, isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";
 import { fileError } from "./mapped-files.ts";
 import { jsonOutcome, type Outcome, type Request } from "./request.ts";
 
@@ -42,7 +42,7 @@ export class OutputFile {
     try {
       const existing = statSync(this.#path, { throwIfNoEntry: false });
       if (existing && !existing.isFile()) throw usageError(`${name} is ${quote(this.#path)}; expected a regular file`);
-      if (this.#hasRange || (existing && isFilledInPlace(request, existing))) {
+      if (this.#hasRange || (existing && isFilledInPlace(request, this.#path, existing))) {
         const whole = request.agent.files.map(name, this.#path, true, request.arena);
         this.#inPlace = this.#hasRange ? selectRange(request, this.#path, whole) : whole;
       } else {
@@ -106,8 +106,8 @@ export class OutputFile {
     }
     if (place) return place.slice(0, bytes);
 
-    const isNameless = this.#inPlace && statSync(this.#path).nlink === 0;
-    const descriptor = isNameless
+    const grows = this.#inPlace && (isDescriptorPath(this.#path) || statSync(this.#path).nlink === 0);
+    const descriptor = grows
       ? this.#inPlace?.backing?.descriptor
       : (this.#draft ?? this.#openDraft(statSync(this.#path))).descriptor;
     reserve(this.#path, descriptor ?? -1, header.length + bytes);

@@ -33,7 +33,7 @@ function pathForAgent(path: string): string {
   const own = `/proc/${process.pid}/`;
   if (!path.startsWith("/")) return `${process.cwd()}/${path}`;
   return path
-    .replace(/^\/dev\/std(in|out|err)$/, (_, stream) => `${own}fd/${["in", "out", "err"].indexOf(stream)}`)
+    .replace(/^\/dev\/stdin$/, `${own}fd/0`)
     .replace(/^\/dev\/fd\//, `${own}fd/`)
     .replace(/^\/proc\/(thread-)?self\//, own);
 }

@@ -12,6 +12,8 @@ export interface Call {
   readonly group: Group;
   readonly rank: number;
   readonly size: number;
+  /** Counted from 1, and known once the first step has been made. */
+  number(): number;
   /** One call of the engine. All ranks must make the same ones. */
   step(call: EngineCall): Promise<void> | undefined;
   /** Waits for something of this rank's own, but not past the call's end. */
@@ -89,7 +91,8 @@ export class World extends Membership {
         return pending;
       };
       try {
-        return await body({ group, rank: group.rank, size: group.size, step, wait: (promise) => vigil.wait(promise) });
+        const { rank, size } = group;
+        return await body({ group, rank, size, number: () => number, step, wait: (promise) => vigil.wait(promise) });
       } catch (cause) {
         const error = toMusterError(cause);
         if (number === 0 || error.kind === "usage") throw error;

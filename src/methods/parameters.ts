@@ -63,7 +63,8 @@ function text(placeholder: string, help: string, pattern = /^/, expected = "a st
 
 function path(help: string): Parameter<string> {
   return {
-    ...text("PATH", help, /^[^\0]+$/, "a path"),
+    // A result would overwrite the log that standard output often is.
+    ...text("PATH", help, /^(?!\/dev\/std(out|err)$)[^\0]+$/, "a path to a regular file"),
     // The agent opens it, to which these would mean its own descriptors. A command rewrites them.
     schema: (v) => v.pipe(v.string(), v.regex(/^(?!\/(proc\/(thread-)?self\/|dev\/(fd\/|std(in|out|err)$)))[^\0]+$/)),
     expected: "a path; for one of your descriptors, /proc/PID/fd/N with your process id",

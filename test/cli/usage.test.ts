@@ -30,6 +30,7 @@ test.each([
   ["allreduce 1 -", "but not both"],
   ["allreduce --out x 1", "--out needs a --file"],
   ["allreduce --file= 1", '--file is ""; expected a path'],
+  ["allgather --out /dev/stdout 1", "expected a path to a regular file"],
   ["barrier --timeout 1,5", '--timeout is "1,5"; expected seconds'],
   ["barrier --world galaxy", "expected one of worker"],
   ["barrier a b", 'barrier has no use for "b"'],

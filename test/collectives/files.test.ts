@@ -1,6 +1,6 @@
 /** Arrays in files: ranges, memfds, .npy, and results that appear whole. */
 import { afterAll, describe, expect, test } from "bun:test";
-import { chmodSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { chmodSync, closeSync, openSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { startAgents } from "../support/job.ts";
 import { expectBytes, inputOf, memoryFile, npy, pack, rankFiles, reducedOf } from "./arrays.ts";
 import { command, expectRefusal, expectUsage, failure, printed } from "./support.ts";
@@ -146,6 +146,13 @@ test("a command's result replaces the file behind a link, and keeps its mode", a
   await Promise.all(pair.map(run));
   expect(read("old", 1)).toEqual(ints(3));
   expect(statSync(path("old", 1)).mode & 0o777).toBe(0o640);
+});
+
+test("a file named by its descriptor is filled, not replaced", async () => {
+  const descriptor = openSync(rankFiles().path("out", 0), "w+");
+  await pair.all("gather", { value: "ab", out: `/proc/${process.pid}/fd/${descriptor}` });
+  expect(readFileSync(descriptor, "utf8")).toBe("abab");
+  closeSync(descriptor);
 });
 
 test("a call that fails leaves neither a result nor a draft", async () => {

@@ -127,13 +127,20 @@ function eitherSide(sizes, width) {
   return [...new Set(counts.filter((count) => count >= 0))];
 }
 
+/** Starting agents is most of the cost, so in larger worlds an algorithm over links takes the transports in turn. */
+function algorithmsFor(size, transport) {
+  const turn = Object.keys(TRANSPORTS).indexOf(transport);
+  const isLayered = (algorithm) => algorithm === "auto" || (algorithm === "host" && transport !== "tcp");
+  return ALGORITHMS.filter((algorithm, index) => size < 5 || isLayered(algorithm) || (index + size) % 3 === turn);
+}
+
 function worlds(sizes) {
   const transportsOf = (size) => Object.keys(TRANSPORTS).slice(0, size);
   return sizes.flatMap((size) => transportsOf(size).map((transport) => [size, transport]));
 }
 
 describe.each(worlds([1, 2, 3, 5, 8]))("%d ranks over %s", (size, transport) => {
-  test.each(ALGORITHMS)("every collective by %s", async (algorithm) => {
+  test.each(algorithmsFor(size, transport))("every collective by %s", async (algorithm) => {
     await using world = await startWorld(size, transport, algorithm);
     await inlineValues(world);
     for (const count of new Set([0, 1, size - 1, 20_011])) {

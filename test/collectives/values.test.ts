@@ -2,7 +2,7 @@
 import { afterAll, describe, expect, test } from "bun:test";
 import { startAgents } from "../support/job.ts";
 import { start } from "../support/muster.ts";
-import { command, expectRefusal, printed } from "./support.ts";
+import { command, expectRefusal, failure, printed } from "./support.ts";
 
 const [pair, trio] = await Promise.all([startAgents(2), startAgents(3)]);
 afterAll(() => Promise.all([pair, trio].map((agents) => agents[Symbol.asyncDispose]())));
@@ -99,6 +99,21 @@ describe("allreduce", () => {
   ])("refuses %j without waiting for anyone", async (args, message) => {
     expectRefusal(await command(pair[0], ["allreduce", ...args], { stdin: "1\r\n2\r\nn/a\r\n" }), message);
   });
+});
+
+test("ranks whose many keys differ are shown the place", async () => {
+  await using agents = await startAgents(3);
+  const keys = (names) => Object.fromEntries(names.map((name) => [name, 1]));
+  const common = Array.from({ length: 300 }, (_, index) => `${index % 2 ? "a" : "z"}_metric_${index}`);
+  const [sums] = await agents.all("allreduce", (rank) => ({ value: keys(rank ? common : common.toReversed()) }));
+  expect(Object.values(sums)).toEqual(common.map(() => 3));
+  const valueFor = (rank) => keys([...common, ...(rank === 2 ? ["lose", "more"] : ["loss"])]);
+  for (const error of await Promise.all(
+    agents.map(({ call, rank }) => failure(call("allreduce", { value: valueFor(rank) }))),
+  )) {
+    expect(error.message).toMatch(/^mismatch in call 2: rank 0 .*"loss".*, but rank 2 .*"lose", "more"/);
+    expect(error.data).toEqual({ kind: "mismatch", ranks: [0, 2] });
+  }
 });
 
 test("reduce prints on the root alone", async () => {

@@ -8,6 +8,7 @@ import { encodingFor, type Result } from "../../values/encodings.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
 import { exclusively, openArray, rowFormat } from "../arrays.ts";
+import { agreeOnOutline, isLong } from "../outlines.ts";
 import { OutputFile } from "../output-file.ts";
 import type { Outcome, Request } from "../request.ts";
 import { inPlaceRoutine } from "../routines.ts";
@@ -44,7 +45,9 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
   const view = new DataView(data.bytes().buffer, data.bytes().byteOffset, data.length);
   for (const [index, numeral] of numerals.entries()) encoding.write(view, index * encoding.bytes, numeral);
 
-  await request.collective(describe(request, root, dtype ? `${outline} as ${dtype}` : outline), async (call) => {
+  const worded = (what: string): string => describe(request, root, dtype ? `${what} as ${dtype}` : what);
+  await request.collective(worded(isLong(outline) ? "a large JSON value" : outline), async (call) => {
+    if (isLong(outline)) await agreeOnOutline(call, outline, worded);
     const { type, op } = encoding;
     await call.step({
       collective: "reduce",

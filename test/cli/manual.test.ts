@@ -1,0 +1,21 @@
+import { expect, test } from "bun:test";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { shellJob } from "../support/job.ts";
+import { ROOT } from "../support/muster.ts";
+
+/** What a row's last cell says that ranks 0, 1 and 2 print. */
+function promisedOutputs(cell) {
+  const lines = (part) => [...part.matchAll(/`([^`]+)`/g)].map(([, line]) => `${line}\n`).join("");
+  if (cell.endsWith("on each")) return Array(3).fill(lines(cell));
+  return cell.split(/; |, (?=`|nothing)/).map(lines);
+}
+
+test("the table in docs/commands.md says what each rank prints", async () => {
+  const page = readFileSync(join(ROOT, "docs/commands.md"), "utf8");
+  const rows = [...page.matchAll(/^\| `.*` \| `(muster .*)` \| (.*) \|$/gm)];
+  expect(rows.length).toBeGreaterThan(10);
+  const { outputs } = await shellJob(3, `rank=$MUSTER_RANK; ${rows.map(([, line]) => line).join("; echo ---; ")}`);
+  const printed = rows.map((_, row) => outputs.map((output) => output.split("---\n")[row]));
+  expect(printed).toEqual(rows.map(([, , cell]) => promisedOutputs(cell)));
+});
