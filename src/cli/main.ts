@@ -13,6 +13,7 @@ const KNOWN_ELSEWHERE = new Map(Object.entries({ bcast: "broadcast", receive: "r
 
 /** `all_reduce`, `all-reduce` and `AllReduce` all mean `allreduce`. */
 function findCommand(typed: string): string {
+  if (Object.hasOwn(COMMANDS, typed)) return typed;
   const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
   const names = Object.keys(COMMANDS);
   const name = names.find((candidate) => bare(candidate) === bare(typed));

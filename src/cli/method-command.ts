@@ -10,7 +10,7 @@ import type { Conversation } from "./agent-link.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
 import type { Intent } from "./find-agent.ts";
-import { print } from "./output.ts";
+import { ResultPrinter } from "./output.ts";
 import { acquaintanceOf, openShortcut } from "./shortcut.ts";
 
 const INPUT_BYTES = 2 ** 17;
@@ -100,7 +100,9 @@ export function describeMethod(name: MethodName, run: Command["run"]): Command {
 export function methodCommand(name: MethodName): Command {
   return describeMethod(name, async (invocation) => {
     const intent = name === "join" || name === "leave" ? name : "use";
-    await callAgent(invocation, shellRequest(name, invocation), { output: print, input: standardInput }, intent);
+    const printer = new ResultPrinter();
+    await callAgent(invocation, shellRequest(name, invocation), { output: printer.add, input: standardInput }, intent);
+    await printer.finish();
     return 0;
   });
 }

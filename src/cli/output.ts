@@ -4,6 +4,14 @@ import { fs } from "../lazy-fs.ts";
 /** What a shell reports for a program that SIGPIPE ended. */
 const BROKEN_PIPE_STATUS = 141;
 
+/** As much as a pipe takes in one piece. */
+const SHORT_BYTES = 4096;
+
+function failToPrint(cause: unknown): never {
+  if (errorCode(cause) === "EPIPE") process.exit(BROKEN_PIPE_STATUS);
+  throw systemError("cannot write to standard output", cause);
+}
+
 /** Writes to standard output at once and in full, so that the process may exit straight afterwards. */
 export function print(data: string | Uint8Array): void {
   const bytes = typeof data === "string" ? Buffer.from(data) : data;
@@ -11,10 +19,24 @@ export function print(data: string | Uint8Array): void {
     try {
       written += fs().writeSync(1, bytes, written);
     } catch (cause) {
-      if (errorCode(cause) === "EPIPE") process.exit(BROKEN_PIPE_STATUS);
-      if (errorCode(cause) !== "EAGAIN") throw systemError("cannot write to standard output", cause);
+      if (errorCode(cause) !== "EAGAIN") failToPrint(cause);
       Bun.sleepSync(1);
     }
+  }
+}
+
+/** Prints a result that comes in pieces. Most are short, and go out at the end in one write, without node:fs. */
+export class ResultPrinter {
+  #held: Buffer | undefined = Buffer.alloc(0);
+
+  readonly add = (bytes: Buffer): void => {
+    const all = this.#held ? Buffer.concat([this.#held, bytes]) : bytes;
+    this.#held = this.#held && all.length <= SHORT_BYTES ? all : undefined;
+    if (!this.#held) print(all);
+  };
+
+  async finish(): Promise<void> {
+    if (this.#held?.length) await Bun.write(Bun.stdout, this.#held).catch(failToPrint);
   }
 }
 

@@ -3,7 +3,7 @@
  * environment and the flags, so an agent remembers the ones that have led to it, and a command tries there first.
  */
 import type { Acquaintance } from "../agent/shell-protocol.ts";
-import { IDENTITY_VARIABLE } from "../identity/variables.ts";
+import { bearsOnIdentity } from "../identity/variables.ts";
 import { fs } from "../lazy-fs.ts";
 import type { Environment, Flags } from "../parse.ts";
 import { AgentLink } from "./agent-link.ts";
@@ -12,7 +12,7 @@ import { JOB_FLAGS } from "./command.ts";
 /** Undefined under Hydra, whose launches only the process tree tells apart. */
 export function acquaintanceOf(env: Environment, flags: Flags): Acquaintance | undefined {
   if (env.PMI_SIZE ?? env.PMI_PORT) return undefined;
-  const names = Object.keys(env).filter((name) => IDENTITY_VARIABLE.test(name));
+  const names = Object.keys(env).filter(bearsOnIdentity);
   const settled = names.sort().map((name) => [name, env[name]]);
   const fingerprint = Bun.hash(JSON.stringify([settled, JOB_FLAGS.map(({ name }) => flags[name])])).toString(36);
   const parent = env.MUSTER_RUNTIME_DIR || "/tmp";

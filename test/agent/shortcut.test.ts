@@ -1,7 +1,7 @@
 import { expect, test } from "bun:test";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { IDENTITY_VARIABLE } from "../../src/identity/variables.ts";
+import { bearsOnIdentity } from "../../src/identity/variables.ts";
 import { ROOT, scratch, start, until } from "../support/muster.ts";
 
 test("every variable that the identity sources name counts in a command's fingerprint", async () => {
@@ -11,7 +11,7 @@ test("every variable that the identity sources name counts in a command's finger
     for (const [, name] of text.matchAll(/(?:["`]|env\.)([A-Z]{2,}(?:_\w*)?)\b/g)) names.add(name);
   }
   expect(names.size).toBeGreaterThan(100);
-  expect([...names].filter((name) => !IDENTITY_VARIABLE.test(name))).toEqual(["TRAINER"]);
+  expect([...names].filter((name) => !bearsOnIdentity(name))).toEqual(["TRAINER"]);
 });
 
 test("two scripts with the same environment keep their own agents", async () => {
