@@ -134,7 +134,8 @@ describe.concurrent("an agent", () => {
     const [dead] = job.sockets();
     job.start(0, "muster barrier; mark other; await end");
     await job.await("other");
-    const live = job.runtimeFiles().filter((name) => !name.includes(`agent-${script.pid}-`));
+    // These scripts have one environment, and so one link, which goes with the last to have used it.
+    const live = job.runtimeFiles().filter((name) => name.includes("agent-") && !name.includes(`agent-${script.pid}-`));
     agent.signal();
     await agent.ended();
     script.child.kill("SIGKILL");
