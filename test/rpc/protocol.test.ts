@@ -185,7 +185,7 @@ test("a client that half-closes still gets every reply, however late or long", a
 });
 
 test("more calls than may be in flight wait their turn", async () => {
-  const count = 3 * LIMITS.rpcCallsInFlight;
+  const count = LIMITS.rpcCallsInFlight + 500;
   const text = Array.from({ length: count }, (_, id) => request(id, "allreduce", `{"value":${id}}`)).join("\n");
   for (const replies of await Promise.all(pair.map((agent) => exchange(agent.path, text)))) {
     expect(lines(replies).filter((reply) => reply.result === 2 * reply.id)).toHaveLength(count);
@@ -236,5 +236,16 @@ test.each(["lines", "http"])("a caller that leaves its collective on the %s sock
   }
   await agents[1].call("recv", { from: 0 });
   caller.abort();
+  expect(await failure(agents[1].call("recv", { from: 0 }))).toMatchObject({ code: 1004, data: { ranks: [0] } });
+});
+
+test("so does one that leaves while the agent has paused its reading", async () => {
+  await using agents = await startAgents(2);
+  const { raw, close } = await connect(agents[0].path);
+  const barriers = Array.from({ length: LIMITS.rpcCallsInFlight - 1 }, (_, id) => request(id, "barrier"));
+  const last = [request(-1, "send", '{"to":1,"value":0}'), request(-2, "barrier")];
+  raw([...barriers, ...last].join("\n")).catch(() => {});
+  await agents[1].call("recv", { from: 0 });
+  close();
   expect(await failure(agents[1].call("recv", { from: 0 }))).toMatchObject({ code: 1004, data: { ranks: [0] } });
 });
