@@ -23,6 +23,10 @@ export class RpcLines {
     readonly connection: Connection,
   ) {}
 
+  get isPaused(): boolean {
+    return this.#isPaused;
+  }
+
   onData(chunk: Buffer): void {
     let start = 0;
     for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {

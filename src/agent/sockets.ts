@@ -64,8 +64,9 @@ function removeSocket(path: string): void {
   rmSync(path, { force: true });
 }
 
-/** The end of a client's writing looks the same whether or not it is still there to read. */
-function watchHalfClosed(socket: Socket<State>): void {
+/** A socket that is half-closed, or is not being read, gives no event when its client goes. */
+function watchForHangUp(socket: Socket<State>): void {
+  if (socket.data.poller) return;
   const check = (): void => {
     if (hasHungUp((socket as unknown as { fd: number }).fd)) socket.terminate();
   };
@@ -81,14 +82,16 @@ function listenForLines(agent: Agent, unix: string): void {
       open(socket) {
         socket.data = { connection: new Connection(socket) };
       },
-      data({ data: state }, chunk) {
+      data(socket, chunk) {
+        const state = socket.data;
         state.reader ??= new (chunk[0] === FRAME.request ? ShellSession : RpcLines)(agent, state.connection);
         state.reader.onData(chunk);
+        if (state.reader instanceof RpcLines && state.reader.isPaused) watchForHangUp(socket);
       },
       drain: (socket) => socket.data.connection.onDrain(),
       end(socket) {
         if (!socket.data.reader) return void socket.end();
-        watchHalfClosed(socket);
+        watchForHangUp(socket);
         socket.data.reader.onEnd();
       },
       close({ data: state }) {
