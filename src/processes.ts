@@ -3,6 +3,8 @@ import { readFileSync, readlinkSync, statSync } from "node:fs";
 
 export interface ProcessInfo {
   pid: number;
+  /** As `ps` shows it, cut to 15 bytes. */
+  name: string;
   parent: number;
   group: number;
   /** With the pid, it names a process for good. */
@@ -33,6 +35,7 @@ export function processInfo(pid: number): ProcessInfo | undefined {
     const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
     return {
       pid,
+      name: stat.slice(stat.indexOf("(") + 1, stat.lastIndexOf(")")),
       parent: Number(fields[1]),
       group: Number(fields[2]),
       startTime: fields[19] ?? "0",
@@ -44,11 +47,44 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   }
 }
 
+/** The name of its executable, also where a script has given the process another. */
+export function programOf({ pid }: ProcessInfo): string {
+  try {
+    return readlinkSync(`/proc/${pid}/exe`).replace(/^.*\/| \(deleted\)$/g, "");
+  } catch {
+    return "";
+  }
+}
+
+/** A process, then its parent, and so on up. */
+export function* lineage(pid = process.pid): Generator<ProcessInfo> {
+  for (let info = processInfo(pid); info; info = processInfo(info.parent)) yield info;
+}
+
+/** Whether its environment held all these `NAME=value` when it started. */
+export function startedWith({ pid }: ProcessInfo, assignments: string[]): boolean {
+  try {
+    const environment = `\0${readFileSync(`/proc/${pid}/environ`, "utf8")}`;
+    return assignments.every((assignment) => environment.includes(`\0${assignment}\0`));
+  } catch {
+    return false;
+  }
+}
+
 let namespace: number | undefined;
 
 export function pidNamespace(): number {
   namespace ??= statSync("/proc/self/ns/pid", { throwIfNoEntry: false })?.ino ?? 0;
   return namespace;
+}
+
+/** Names the processes, among those of all hosts, within which a pid has its meaning. Undefined without /proc. */
+export function pidSpace(): string | undefined {
+  try {
+    return `${readFileSync("/proc/sys/kernel/random/boot_id", "latin1").trim()} ${pidNamespace()}`;
+  } catch {
+    return undefined;
+  }
 }
 
 export type ProcessName = Pick<ProcessInfo, "pid" | "startTime">;

@@ -1,7 +1,7 @@
 /** The environments whose commands have found their way to this agent, and may come straight here next time. */
 import { readlinkSync, rmSync, symlinkSync } from "node:fs";
 import { dirname } from "node:path";
-import { lineage } from "./owner.ts";
+import { lineage } from "../processes.ts";
 import type { Acquaintance } from "./shell-protocol.ts";
 
 /** A script may set one of the variables afresh for every call. */

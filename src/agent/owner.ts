@@ -1,34 +1,19 @@
 /** Which process an agent lives and ends with, and where a command looks for its agent. */
-import { readFileSync, readlinkSync } from "node:fs";
 import type { Role } from "../identity/types.ts";
 import { type Environment, type Flags, readSetting } from "../parse.ts";
-import { nameProcess, type ProcessInfo, type ProcessName, processInfo, processTag } from "../processes.ts";
+import {
+  lineage,
+  nameProcess,
+  type ProcessInfo,
+  type ProcessName,
+  processTag,
+  programOf,
+  startedWith,
+} from "../processes.ts";
 
 const SHELL = /^(r?ba|da|a|z|m?k|pdk|ya|t?c|fi|po)?sh(93)?(-[\d.]+|-static)?$|^busybox$/;
 /** Programs that run a command as their child and add nothing to who it is. */
 const WRAPPER = /^(timeout|time|xargs|flock|setsid|strace|ltrace|sudo|coreutils)$/;
-
-function programOf({ pid }: ProcessInfo): string {
-  try {
-    return readlinkSync(`/proc/${pid}/exe`).replace(/^.*\/| \(deleted\)$/g, "");
-  } catch {
-    return "";
-  }
-}
-
-/** A process, then its parent, and so on up. */
-export function* lineage(pid = process.pid): Generator<ProcessInfo> {
-  for (let info = processInfo(pid); info; info = processInfo(info.parent)) yield info;
-}
-
-function startedWith({ pid }: ProcessInfo, assignments: string[]): boolean {
-  try {
-    const environment = `\0${readFileSync(`/proc/${pid}/environ`, "utf8")}`;
-    return assignments.every((assignment) => environment.includes(`\0${assignment}\0`));
-  } catch {
-    return false;
-  }
-}
 
 /**
  * The outermost process that started with this rank's identity; or, if that is no shell but its parent is, that parent,

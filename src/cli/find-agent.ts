@@ -1,6 +1,6 @@
 /** How a command comes by its rank's agent: it is told, finds one that an earlier command started, or starts one. */
 import { existsSync, rmSync } from "node:fs";
-import { agentKey, findOwner, lineage, socketName } from "../agent/owner.ts";
+import { agentKey, findOwner, socketName } from "../agent/owner.ts";
 import { identityOf } from "../agent/shell-protocol.ts";
 import { badValue, ERROR_KINDS, type ErrorKind, MusterError, systemError } from "../errors.ts";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
@@ -8,7 +8,7 @@ import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
 import { type Environment, type Flags, parseInteger, readVariable } from "../parse.ts";
-import { isRunning, nameProcess, type ProcessName } from "../processes.ts";
+import { isRunning, lineage, nameProcess, type ProcessName } from "../processes.ts";
 import { refusePlanted, runtimeDirectory } from "../runtime-directory.ts";
 import { AgentLink } from "./agent-link.ts";
 import { JOB_FLAGS } from "./command.ts";

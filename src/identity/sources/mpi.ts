@@ -1,7 +1,8 @@
 /** MPI launchers. Under them Slurm's step variables describe a daemon, if anything, and never a rank. */
 import type { Environment } from "../../parse.ts";
+import { lineage, type ProcessInfo, startedWith } from "../../processes.ts";
 import type { Context, Reading, Source } from "../types.ts";
-import { digest, fact, readFileIfPossible, readText } from "../values.ts";
+import { digest, fact, readText } from "../values.ts";
 import { allLocal, enclosingAllocation, within } from "./enclosing.ts";
 import { enclosingStep } from "./slurm.ts";
 
@@ -43,25 +44,19 @@ export const PMIX: Source = {
 export const PRTE: Source = { ...PMIX, when: [["PMIX_RANK", "PMIX_NAMESPACE", "PRTE_LAUNCHED"]] };
 
 /** The pid and start time of the nearest ancestor that `matches`. */
-function findAncestor(matches: (pid: number, program: string) => boolean): string | undefined {
-  for (let pid = process.ppid; pid > 0; ) {
-    const [, program, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readFileIfPossible(`/proc/${pid}/stat`) ?? "") ?? [];
-    if (program === undefined || rest === undefined) return undefined;
-    const fields = rest.split(" ");
-    if (matches(pid, program)) return `${pid}-${fields[19]}`;
-    pid = Number(fields[1]);
-  }
-  return undefined;
+function findAncestor(matches: (ancestor: ProcessInfo) => boolean): string | undefined {
+  const found = lineage(process.ppid).find(matches);
+  return found && `${found.pid}-${found.startTime}`;
 }
 
 function findProxy(): string | undefined {
-  return findAncestor((_, program) => program.endsWith("pmi_proxy"));
+  return findAncestor(({ name }) => name.endsWith("pmi_proxy"));
 }
 
 /** A launcher of another name is the nearest ancestor that did not itself start as this rank. */
 function findLauncher(env: Environment): string | undefined {
   const entry = `MPI_LOCALRANKID=${env.MPI_LOCALRANKID}`;
-  return findProxy() ?? findAncestor((pid) => !readFileIfPossible(`/proc/${pid}/environ`)?.split("\0").includes(entry));
+  return findProxy() ?? findAncestor((ancestor) => !startedWith(ancestor, [entry]));
 }
 
 export const HYDRA: Source = {
