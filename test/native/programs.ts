@@ -34,7 +34,8 @@ async function make(name, command, inputs) {
 export async function compile(program, compiler = ["cc", "-O3"], linkFlags = []) {
   mkdirSync(CACHE, { recursive: true });
   const command = [...compiler, ...read("ffi/compile_flags.txt").trim().split("\n"), "-Iffi"];
-  const headers = files("{ffi,test/native}/*.{h,inc}").map(read);
+  // The reduction source counts as a header, because one test includes it.
+  const headers = [...files("{ffi,test/native}/*.{h,inc}"), "ffi/reduce.c"].map(read);
   const waiting = SOURCES[program].flatMap(files);
   const objects = [];
   const work = async () => {
