@@ -11,7 +11,7 @@ case $(uname -m) in
 esac
 PATH=$PWD/.tools/bun/node_modules/$bun_package/bin:$PATH
 
-# install_package DIRECTORY PACKAGE [FLAG...] installs one npm package with whichever client the machine has.
+# install_package DIRECTORY PACKAGE installs one npm package with whichever client the machine has.
 install_package() {
   local directory=$1 package=$2
   mkdir -p "$directory"
@@ -26,6 +26,19 @@ install_package() {
   fi
 }
 
+# compile_library OUTPUT COMPILER...
+compile_library() {
+  "${@:2}" @ffi/compile_flags.txt -O3 -shared -s -o "$1" ffi/*.c
+}
+
+# compile_binary OUTPUT [FLAG...] embeds the build/libmuster.so of the current directory.
+# Without the two autoload flags, a .env or bunfig.toml in a job's directory could change a rank. Trimming drops the
+# parts of Bun and the locales that muster never uses, which is nearly half of the file.
+compile_binary() {
+  bun build src/cli/main.ts --compile --bytecode --format=esm --splitting --minify --trim-locales=en \
+    --no-compile-autoload-dotenv --no-compile-autoload-bunfig --outfile "$@" >/dev/null
+}
+
 if [[ $(bun --version 2>/dev/null) != "$bun_version" ]]; then
   echo "Installing Bun $bun_version into .tools" >&2
   install_package .tools/bun "$bun_package@$bun_version" >&2
@@ -33,6 +46,6 @@ if [[ $(bun --version 2>/dev/null) != "$bun_version" ]]; then
 fi
 
 if [[ ! -e node_modules/.installed || bun.lock -nt node_modules/.installed ]]; then
-  bun install --silent --frozen-lockfile >&2
+  bun install --silent --frozen-lockfile --ignore-scripts >&2
   touch node_modules/.installed
 fi
