@@ -35,7 +35,7 @@ export async function compile(program, compiler = ["cc", "-O3"], linkFlags = [])
   mkdirSync(CACHE, { recursive: true });
   const command = [...compiler, ...read("ffi/compile_flags.txt").trim().split("\n"), "-Iffi"];
   // The reduction source counts as a header, because one test includes it.
-  const headers = [...files("{ffi,test/native}/*.{h,inc}"), "ffi/reduce.c"].map(read);
+  const headers = ["ffi/*.{h,inc}", "test/native/*.h", "ffi/reduce.c"].flatMap(files).map(read);
   const waiting = SOURCES[program].flatMap(files);
   const objects = [];
   const work = async () => {
