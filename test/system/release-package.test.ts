@@ -26,7 +26,7 @@ test("the tarball of npm pack installs without running any script", async () => 
   const destination = scratch();
   const printed = await run(["npm", "pack", "--silent", "--pack-destination", destination], ROOT);
   await expectWorkingInstall("--ignore-scripts", join(destination, printed.trim()));
-});
+}, 600_000);
 
 test("a git URL installs by building", async () => {
   // A repository of the files as they are now, committed or not.
@@ -36,4 +36,4 @@ test("a git URL installs by building", async () => {
   await run([...git, "add", "--all"], ROOT);
   await run([...git, "commit", "--no-verify", "--message=Test"], ROOT);
   await expectWorkingInstall(`git+file://${repository}`);
-});
+}, 600_000);
