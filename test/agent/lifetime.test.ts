@@ -135,15 +135,16 @@ describe.concurrent("an agent", () => {
     job.start(0, "muster barrier; mark other; await end");
     await job.await("other");
     // These scripts have one environment, and so one link, which goes with the last to have used it.
-    const live = job.runtimeFiles().filter((name) => name.includes("agent-") && !name.includes(`agent-${script.pid}-`));
+    const files = () => job.runtimeFiles().filter((name) => name.includes("/agent-"));
+    const live = files().filter((name) => name.includes("agent-") && !name.includes(`agent-${script.pid}-`));
     agent.signal();
     await agent.ended();
     script.child.kill("SIGKILL");
     await track(script.pid).ended();
     expect(existsSync(dead)).toBe(true);
     await outputs([job.start(0, "muster barrier")]);
-    await until(() => job.runtimeFiles().length <= live.length);
-    expect(job.runtimeFiles().sort()).toEqual(live.sort());
+    await until(() => files().length <= live.length);
+    expect(files().sort()).toEqual(live.sort());
   });
 
   test("in the foreground refuses a socket that is served, and cleans up on SIGTERM", async () => {

@@ -93,7 +93,7 @@ export class Scripts {
   /** The sockets of the agents that commands have started. */
   sockets() {
     return this.runtimeFiles()
-      .filter((name) => !name.includes("."))
+      .filter((name) => /\/agent-[^.]+$/.test(name))
       .map((name) => join(this.runtime, name));
   }
 
