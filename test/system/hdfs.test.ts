@@ -1,8 +1,11 @@
-import { afterAll, beforeAll, expect, test } from "bun:test";
+import { afterAll, beforeAll, expect, setDefaultTimeout, test } from "bun:test";
 import { join } from "node:path";
 import { startHdfs } from "./support/hdfs.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { newJob, succeed } from "./support/job.ts";
+
+// Every call of hadoop starts a Java machine, which takes long where the processors are busy.
+setDefaultTimeout(300_000);
 
 let [network, alpha, beta, hdfs] = [];
 beforeAll(async () => {
