@@ -5,20 +5,18 @@
 #include "check.h"
 #include "world.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <sys/random.h>
 
 char current_case[512] = "the fuzzer's input";
 
 enum { RANKS = 3, PEER = 1, MAILBOX_BYTES = 512, LIVENESS_MS = 60000 };
 typedef enum { LISTENING, DIALING, CONTROL, ASKED, ASKING, ROLES } role;
 
-static const uint8_t instance[MUSTER_INSTANCE_BYTES];
-/* No address, so nothing is ever dialed. */
+/* No address, so no peer is ever dialed. */
 #define ROUTE "00000000000000000000000000000000 0\n"
 
 /* With its service thread ended, the world does only what this thread makes it do. */
-static muster_world *open_still_world(void) {
+static muster_world *open_still_world(const uint8_t *instance) {
   int32_t error = 0;
   muster_world *world = muster_open(RANKS, instance, LIVENESS_MS, MAILBOX_BYTES, &error);
   CHECK(world, "cannot open a world: %s", muster_error_text(error));
@@ -33,16 +31,33 @@ static muster_world *open_still_world(void) {
   return world;
 }
 
-static link_t *add_link(muster_world *world, int socket, role role) {
+/* A link can only belong to a dial that made it, so the world dials its own local socket, and the peer accepts. */
+static link_t *dial_self(muster_world *world, int *peer_end) {
+  char route[64];
+  char *end = route;
+  for (int index = 0; index < MUSTER_INSTANCE_BYTES; index++) end += sprintf(end, "%02x", world->instance[index]);
+  (void)sprintf(end, " 0 @ ");
+  CHECK(muster_listen_locally(world) >= 0, "cannot listen");
+  muster_ask(world, route, world->key, "?", 1, LIVENESS_MS);
+  dials_tend(world, now_ns());
+  link_t *listener = TAILQ_FIRST(&world->links);
+  link_t *link = TAILQ_NEXT(listener, chain);
+  *peer_end = accept(listener->socket, NULL, NULL);
+  CHECK(link && *peer_end >= 0, "cannot dial");
+  dial_connected(world, link);
+  return link;
+}
+
+static link_t *add_link(muster_world *world, role role, int *peer_end) {
   static const char letter[300];
-  link_t *link = link_add(world, socket, LINK_AWAITS_HELLO);
+  int ends[2];
+  if (role == DIALING) return dial_self(world, peer_end);
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0, "no socket pair");
+  *peer_end = ends[1];
+  link_t *link = link_add(world, ends[0], LINK_AWAITS_HELLO);
   CHECK(link, "no link");
   link->inbound = role == LISTENING || role == ASKED;
-  if (role == DIALING) {
-    muster_ask(world, ROUTE, world->key, "?", 1, LIVENESS_MS);
-    link->dial = LIST_FIRST(&world->dials);
-    dial_connected(world, link);
-  } else if (role == CONTROL) {
+  if (role == CONTROL) {
     link->purpose = FOR_CONTROL;
     link->rank = PEER;
     link_opened(world, link);
@@ -70,17 +85,19 @@ static bool has_input(int socket) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  int ends[2];
   if (size < 2) return 0;
-  CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0, "no socket pair");
   role role = data[0] % ROLES;
   size_t width = (size_t)data[1] + 1;
-  muster_world *world = open_still_world();
-  link_t *link = add_link(world, ends[0], role);
+  /* A hello has to name the instance, so it is all zeros, except where it names a socket that must be ours alone. */
+  uint8_t instance[MUSTER_INSTANCE_BYTES] = {0};
+  if (role == DIALING) CHECK(getrandom(instance, sizeof instance, 0) == sizeof instance, "no random bytes");
+  muster_world *world = open_still_world(instance);
+  int peer_end = -1;
+  link_t *link = add_link(world, role, &peer_end);
   int error = 0;
   for (size_t at = 2; at < size && !error && link->state != LINK_CLOSED; at += width) {
-    CHECK(send(ends[1], data + at, least(width, size - at), MSG_NOSIGNAL) > 0, "cannot write");
-    while (!error && link->state != LINK_CLOSED && has_input(ends[0])) {
+    CHECK(send(peer_end, data + at, least(width, size - at), MSG_NOSIGNAL) > 0, "cannot write");
+    while (!error && link->state != LINK_CLOSED && has_input(link->socket)) {
       error = link->state == LINK_OPEN ? link_read(link, width) : handshake_continue(world, link);
       if (!error && link->state == LINK_OPEN) error = link_dispatch(world, link);
     }
@@ -88,6 +105,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (role == CONTROL) read_mail(world);
   }
   muster_close(world);
-  close(ends[1]);
+  close(peer_end);
   return 0;
 }
