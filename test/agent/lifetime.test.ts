@@ -136,7 +136,7 @@ describe.concurrent("an agent", () => {
     await job.await("other");
     // These scripts have one environment, and so one link, which goes with the last to have used it.
     const files = () => job.runtimeFiles().filter((name) => name.includes("/agent-"));
-    const live = files().filter((name) => name.includes("agent-") && !name.includes(`agent-${script.pid}-`));
+    const live = files().filter((name) => !name.includes(`agent-${script.pid}-`));
     agent.signal();
     await agent.ended();
     script.child.kill("SIGKILL");
