@@ -56,7 +56,7 @@ test("Go", async () => {
   await succeed(start(["go", "build", example("client.go")], { cwd, env: settings }));
   const lines = await linesOfJob(["-n", "3"], ["./client"], { cwd });
   expect(lines).toEqual([0, 1, 2].map((rank) => `rank ${rank} of 3: the total is ${3n * 2n ** 60n + 3n}`));
-}, 180_000);
+});
 
 test("a Slurm job stages what only its first node can see, then runs a head and workers", async () => {
   await using network = await createNetwork(["login", "node-1", "node-2"]);
