@@ -216,8 +216,8 @@ void dial_attempt_failed(muster_world *world, link_t *link, int error) {
 
 void dial_connected(muster_world *world, link_t *link) {
   dial *dial = link->dial;
-  /* The network works, so what remains is a peer that may be slow, and that gets as long as any silent one. */
-  if (dial->purpose != FOR_QUESTION && dial->patience < world->liveness) {
+  /* The network works, so the peer may just be slow, and unless the asker is in a hurry it gets the liveness limit. */
+  if (dial->patience >= CONNECT_NS && dial->patience < world->liveness) {
     dial->deadline += world->liveness - dial->patience;
     dial->patience = world->liveness;
   }

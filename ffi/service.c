@@ -7,8 +7,11 @@
 #include <unistd.h>
 
 #define HANDSHAKE_NS (10 * SECOND)
-/* With no room for more visitors, one that has not proved itself in this time makes way. A real dialer tries again. */
-#define SHED_NS (250 * MILLISECOND)
+/*
+ * With no room for more visitors, one that has named this listener but not proved itself in this time makes way. It is
+ * most likely a rank on a busy host, and to shed those sooner has them all start over for ever.
+ */
+#define SHED_NS (3 * SECOND)
 #define ACCEPT_PAUSE_NS (2 * MILLISECOND)
 #define STARVATION_NS (5 * SECOND)
 #define READ_BYTES (4 * KIB)
@@ -136,7 +139,8 @@ static void starve(muster_world *world, int error) {
 }
 
 static void accept_visitor(muster_world *world, const link_t *listener) {
-  bool has_room = make_way(world, world->visitor_limit);
+  /* Until the world starts, visitors can have the descriptors that its links will need. */
+  bool has_room = make_way(world, world->visitor_limit * (world->rank == NOBODY ? 2 : 1));
   int socket = has_room ? accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
   if (socket < 0) {
     int error = has_room ? errno : 0;

@@ -78,7 +78,7 @@ static bool draw_secret(uint8_t *secret) {
 static int32_t visitor_limit(void) {
   struct rlimit limit = {.rlim_cur = 64};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return (int32_t)least(most(limit.rlim_cur / 8, 4), 256);
+  return (int32_t)least(most(limit.rlim_cur / 8, 4), 128);
 }
 
 static bool open_descriptors(muster_world *world) {
