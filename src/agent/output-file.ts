@@ -1,6 +1,16 @@
 /** A file that takes a call's result. */
-import { closeSync, fchmodSync, openSync, realpathSync, renameSync, rmSync, type Stats, statSync } from "node:fs";
-import { dirname, join } from "node:path";
+import {
+  closeSync,
+  fchmodSync,
+  lstatSync,
+  openSync,
+  readlinkSync,
+  renameSync,
+  rmSync,
+  type Stats,
+  statSync,
+} from "node:fs";
+import { dirname } from "node:path";
 import { MusterError, quote, systemError, usageError } from "../errors.ts";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { randomHex } from "../rendezvous/formation/protocol.ts";
@@ -12,6 +22,13 @@ import { jsonOutcome, type Outcome, type Request } from "./request.ts";
 
 /** The format of a result of so many bytes, where the caller's input says what its elements are. */
 export type FormatFor = (bytes: number) => ArrayFormat | undefined;
+
+/** Not realpath, which Bun cannot do without /proc. `..` is left for the kernel, which knows of links. */
+function followLinks(path: string): string {
+  if (!lstatSync(path).isSymbolicLink()) return path;
+  const target = readlinkSync(path);
+  return followLinks(target.startsWith("/") ? target : `${dirname(path)}/${target}`);
+}
 
 /** The format of an array made of rows of this format. */
 export function stackOf(row: ArrayFormat | undefined): FormatFor {
@@ -60,8 +77,8 @@ export class OutputFile {
   }
 
   #openDraft(existing: Stats | undefined): { descriptor: number } {
-    const target = existing ? realpathSync(this.#path) : this.#path;
-    const path = join(dirname(target), `.muster-${randomHex(8)}`);
+    const target = existing ? followLinks(this.#path) : this.#path;
+    const path = `${dirname(target)}/.muster-${randomHex(8)}`;
     const descriptor = openSync(path, "wx+");
     this.#draft = { path, descriptor, target };
     this.#request.arena.defer(() => {

@@ -1,5 +1,5 @@
 /** A launcher's private directory: its agents' sockets, a one-host job's rendezvous, and a link named `muster`. */
-import { mkdirSync, realpathSync, rmSync, symlinkSync } from "node:fs";
+import { mkdirSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { systemError } from "../errors.ts";
 import type { Environment } from "../parse.ts";
@@ -26,10 +26,15 @@ export function removeRunDirectory(directory: string): void {
   rmSync(directory, { recursive: true, force: true, maxRetries: 3 });
 }
 
+function isSameFile(first: string, second: string): boolean {
+  const [one, other] = [first, second].map((path) => statSync(path, { bigint: true, throwIfNoEntry: false }));
+  return one?.dev === other?.dev && one?.ino === other?.ino;
+}
+
 /** The PATH under which `muster` is this very binary, or undefined if the present one will do. */
 export function pathWithMuster(directory: string, env: Environment): string | undefined {
   const entries = (env.PATH ?? "").split(":").filter((entry) => entry.startsWith("/"));
   const found = Bun.which("muster", { PATH: entries.join(":") });
-  if (found && realpathSync(found) === process.execPath) return undefined;
+  if (found && isSameFile(found, process.execPath)) return undefined;
   return `${join(directory, "bin")}:${env.PATH ?? DEFAULT_PATH}`;
 }
