@@ -3,7 +3,7 @@
  * across hosts, so each rank tries to make the same marker there, and whoever finds it made leaves the work to its
  * maker. If sharing goes unnoticed, several ranks write the same files, which is only slower.
  */
-import { mkdir, readFile, realpath, rm, stat, writeFile } from "node:fs/promises";
+import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
 import { errorCode, MusterError } from "../errors.ts";
 import { broadcastJson } from "../group/values.ts";
 import type { Call } from "../group/world.ts";
@@ -34,11 +34,19 @@ export async function identify(call: Call, path: string): Promise<string | undef
 export async function resolve(path: string): Promise<string> {
   const real = await realpath(raw(path || "/"), "latin1").catch(unlessMissing);
   if (real !== undefined) return real;
+  if (path === "") return "/";
   const parent = parentOf(path);
   const name = path.slice(parent.length);
   const above = await resolve(parent);
   if (name === "/..") return parentOf(above) || "/";
-  return name === "/" || name === "/." ? above : above.replace(/\/$/, "") + name;
+  if (name === "/" || name === "/.") return above;
+  const whole = above.replace(/\/$/, "") + name;
+  // Without /proc, Bun's realpath finds nothing at all, so a link that leads somewhere may come this far.
+  const target = await stat(raw(whole))
+    .then(() => readlink(raw(whole), "latin1"))
+    .catch(() => undefined);
+  if (target === undefined) return whole;
+  return resolve(target.startsWith("/") ? target : `${above}/${target}`);
 }
 
 function markerOf(top: string, { isDirectory, nonce }: Origin): string {
