@@ -57,9 +57,15 @@ test.each([
   // Twice 8 partners in the sums, twice 4 that are watched, and the agent's own few.
   expect(Math.max(...pids.map(countSockets))).toBeLessThanOrEqual(36);
 
-  const values = pids.map((_, rank) => long(rank));
-  expect((await all("allgather", (rank) => ({ value: long(rank) }))).map(digest)).toEqual(every(digest(values)));
-  expect(await all("gather", (rank) => ({ root: 100, value: long(rank) }))).toEqual(every(null).with(100, values));
+  const values = pids.map((_, rank) => `rank ${rank}`);
+  expect((await all("allgather", (rank) => ({ value: values[rank] }))).map(digest)).toEqual(every(digest(values)));
+  const gathered = await all("gather", (rank) => ({ root: 100, value: long(rank) }));
+  expect(gathered).toEqual(
+    every(null).with(
+      100,
+      pids.map((_, rank) => long(rank)),
+    ),
+  );
 });
 
 /** Sparse, with a mark at the start, on both sides of 2 GiB and 4 GiB, and at the end. */
