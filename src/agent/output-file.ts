@@ -70,6 +70,11 @@ export class OutputFile {
     }
   }
 
+  /** The size of a file or range that is filled in place. An empty file grows to fit. */
+  get fixedBytes(): number | undefined {
+    return this.#hasRange ? this.#inPlace?.length : this.#inPlace?.length || undefined;
+  }
+
   /** `offset` and `count` are about `file`. */
   get #hasRange(): boolean {
     const { offset, count } = this.#request.params;

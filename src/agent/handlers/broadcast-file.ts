@@ -7,13 +7,14 @@ import { dirname, resolve } from "node:path";
 import { MusterError, quote, systemError, toMusterError, usageError } from "../../errors.ts";
 import type { Call } from "../../group/world.ts";
 import { Span } from "../../native/memory.ts";
+import { DTYPES, type Dtype } from "../../values/dtypes.ts";
 import { openArray } from "../arrays.ts";
 import { fileError } from "../mapped-files.ts";
 import { OutputFile } from "../output-file.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 
-/** The first step's numbers, in order. `bytes` is STAGED for no array; `mode` is 0 for a file with no name. */
-type Opening = [bytes: number, mode: number, device: number, inode: number, offset: number];
+/** The first step's numbers, in order. `bytes` is STAGED for no array; `mode` is 0 for a file with no name; `dtype` is -1 if none was given. */
+type Opening = [bytes: number, mode: number, device: number, inode: number, offset: number, dtype: number];
 const STAGED = -1;
 
 interface Target {
@@ -42,10 +43,12 @@ function look(request: Request, parameter: "file" | "out", mustExist: boolean): 
 
 function openSource(request: Request): { array?: Span; opening: Opening } {
   const found = look(request, "file", true) as Stats;
-  if (!hasRange(request) && (request.client.isShell || found.isDirectory())) return { opening: [STAGED, 0, 0, 0, 0] };
+  const dtype = DTYPES.indexOf(request.params.dtype as Dtype);
+  if (!hasRange(request) && (request.client.isShell || found.isDirectory()))
+    return { opening: [STAGED, 0, 0, 0, 0, dtype] };
   const array = openArray(request, { elements: false }).data;
   const mode = found.nlink > 0 ? found.mode & 0o777 : 0;
-  return { array, opening: [array.length, mode, found.dev, found.ino, request.params.offset ?? 0] };
+  return { array, opening: [array.length, mode, found.dev, found.ino, request.params.offset ?? 0, dtype] };
 }
 
 function openTarget(request: Request, isRoot: boolean): Target | undefined {
@@ -65,6 +68,23 @@ function makeParents(path: string): void {
   } catch (cause) {
     throw systemError(`cannot make the directory of ${quote(path)}`, cause);
   }
+}
+
+/** Only the root's description goes round, so each other rank holds its own against it. */
+function requireAgreement(call: Call, root: number, theirs: string | undefined, own: string | undefined): void {
+  if (theirs === undefined || own === undefined || theirs === own) return;
+  const sides = `${call.group.name(root)} called broadcast of ${theirs}, but ${call.group.name(call.rank)} of ${own}`;
+  throw new MusterError("mismatch", `mismatch in call ${call.number()}: ${sides}`, [root, call.rank]);
+}
+
+/** An array that is filled only in part would pass for the root's. */
+function requireSameSize(call: Call, root: number, bytes: number, file: OutputFile | undefined): void {
+  requireAgreement(
+    call,
+    root,
+    `${bytes} bytes`,
+    file?.fixedBytes === undefined ? undefined : `${file.fixedBytes} bytes`,
+  );
 }
 
 /** The room for an array, and the file to commit once it is there. */
@@ -94,6 +114,7 @@ async function moveArray(
   const [bytes] = opening;
   const { cards } = call.group.table;
   const isRootsHost = cards[root]?.hostId === cards[call.rank]?.hostId;
+  requireSameSize(call, root, bytes, target?.inPlace);
   const [room, file] = target ? roomFor(request, target, opening, isRootsHost) : [];
   const data = array ?? room;
   if (bytes > 0) await call.step({ collective: "broadcast", root, input: data, output: data, bytes });
@@ -111,7 +132,12 @@ async function moveTree(request: Request, call: Call, root: number, target: Targ
     root,
     source: call.rank === root ? absolute(params.file ?? "") : undefined,
     destination: target && absolute(target.path),
-    inPlace: file && ((length) => file.room(length)),
+    inPlace:
+      file &&
+      ((length) => {
+        requireSameSize(call, root, length, file);
+        return file.room(length);
+      }),
     arena,
     note: client.note,
     progress: client.progress,
@@ -124,10 +150,11 @@ export function broadcastFile(request: Request, isRoot: boolean, root: number): 
   const source = isRoot ? openSource(request) : undefined;
   const target = openTarget(request, isRoot);
   return request.collective(`broadcast of a file from root ${root}`, async (call) => {
-    const numbers = Float64Array.from(source?.opening ?? ([0, 0, 0, 0, 0] satisfies Opening));
+    const numbers = Float64Array.from(source?.opening ?? ([0, 0, 0, 0, 0, 0] satisfies Opening));
     const frame = Span.of(new Uint8Array(numbers.buffer));
     await call.step({ collective: "broadcast", root, input: frame, output: frame, bytes: frame.length });
     const opening = [...numbers] as Opening;
+    requireAgreement(call, root, DTYPES[opening[5]], request.params.dtype);
     try {
       const moved =
         opening[0] === STAGED
