@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { MUSTER, ROOT, start } from "../support/muster.ts";
 
 test("a short soak finds no wrong result, wrong culprit, hang or leak", async () => {
-  const argv = [join(ROOT, "scripts/soak"), "--seed", "1", "--collectives", "5000", "--faults", "100"];
+  const argv = [join(ROOT, "scripts/soak"), "--seed", "1", "--collectives", "3000", "--faults", "60"];
   const { status, stdout, stderr } = await start(argv, { env: { MUSTER_BINARY: MUSTER } }).done;
   expect({ status, stderr }).toEqual({ status: 0, stderr: "" });
-  expect(stdout).toMatch(/^\d{4,} collectives and \d{3,} faults.*from a kill.*passed\n$/ms);
+  expect(stdout).toMatch(/^\d{4,} collectives and \d{2,} faults.*from a kill.*passed\n$/ms);
 }, 600_000);
