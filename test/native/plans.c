@@ -13,6 +13,7 @@ static int32_t host_of[MAX_RANKS];
 static uint64_t random_state = 1;
 static uint64_t calls_run;
 static uint64_t kinds_run;
+static uint64_t earlier_pieces;
 
 static uint64_t draw(uint64_t limit) {
   return random_below(&random_state, limit);
@@ -35,6 +36,7 @@ static void assign(const call *call, uint64_t members, const muster_tuning *tuni
                               .root = call->root,
                               .bytes = call->bytes,
                               .offsets = rank->operands.offsets,
+                              .earlier_pieces = earlier_pieces,
                               .in_place = rank->operands.in_place,
                               .needs_finish = needs_finish};
     rank->element = call->element;
@@ -97,6 +99,7 @@ static void sweep(int32_t size, uint64_t most_bytes, const muster_tuning *given,
       for (int32_t turn = 0; turn < COLLECTIVES + 2; turn++) {
         muster_tuning tuning = given ? *given : shrunken_tuning(&random_state, algorithm);
         call call = random_call(&random_state, size, turn < COLLECTIVES ? turn : MUSTER_REDUCE, most_bytes);
+        earlier_pieces = draw(2) * draw(100);
         place_ranks(&random_state, placement, size, host_of);
         NAME_CASE("call %lu: collective %d of %lu bytes, root %d, %d ranks, placement %d, algorithm %lu", calls_run,
                   call.collective, call.bytes, call.root, size, placement, algorithm);

@@ -25,7 +25,7 @@ static simulated_rank *member_at(simulated_rank *rank, int32_t member) {
 
 static uint8_t *resolve(simulated_rank *rank, spot spot, uint64_t bytes, access_kind access) {
   const operands *operands = &rank->operands;
-  uint8_t *bases[] = {operands->input, operands->output, rank->scratch, rank->slots[(rank->meetings + 1) % 2].data};
+  uint8_t *bases[] = {operands->input, operands->output, rank->scratch};
   uint64_t limits[] = {operands->input_bytes, operands->output_bytes, SCRATCH_BYTES, SLOT_CAPACITY, SLOT_CAPACITY};
   if (bytes == 0) return rank->scratch;
   CHECK(spot.area <= SLOT && spot.offset <= limits[spot.area] && bytes <= limits[spot.area] - spot.offset,
@@ -33,7 +33,13 @@ static uint8_t *resolve(simulated_rank *rank, spot spot, uint64_t bytes, access_
   CHECK(access == READING || (spot.area != INPUT && spot.area != SLOT), "rank %d writes to area %d", rank_of(rank),
         spot.area);
   CHECK(spot.area < DRAFT || rank->layout.host.size > 1, "rank %d has no board", rank_of(rank));
-  if (spot.area != SLOT) return bases[spot.area] + spot.offset;
+  if (spot.area < DRAFT) return bases[spot.area] + spot.offset;
+  if (spot.area == DRAFT) {
+    const team *host = &rank->layout.host;
+    CHECK(spot.member >= 0 && spot.member < host->size, "rank %d drafts %d places on", rank_of(rank), spot.member);
+    return member_at(rank, (host->index + spot.member) % host->size)->slots[(rank->meetings + 1) % 2].data +
+           spot.offset;
+  }
   CHECK(rank->meetings > 0, "rank %d reads a slot before any meeting", rank_of(rank));
   return member_at(rank, spot.member)->slots[rank->meetings % 2].data + spot.offset;
 }
@@ -148,6 +154,15 @@ static void fold_slots(simulated_rank *rank, const step *step, uint8_t *target) 
   }
 }
 
+static void fold_share(simulated_rank *rank, const step *step, uint8_t *target) {
+  fold_slots(rank, step, target);
+  for (int32_t member = 0; member < rank->layout.host.size; member++) {
+    spot slot = {SLOT, member, step->source.offset};
+    /* This is the one step that may write to a slot of the last meeting. */
+    if (member != rank->layout.host.index) memcpy(resolve(rank, slot, step->bytes, READING), target, step->bytes);
+  }
+}
+
 static void fold_files(simulated_rank *rank, const step *step, uint8_t *result) {
   CHECK(rank->request.files_shared, "rank %d folds files that are not shared", rank_of(rank));
   uint8_t *files[MAX_RANKS];
@@ -169,10 +184,12 @@ static bool run_step(simulated_rank *rank, const step *step, bool *moved) {
   }
   uint8_t *target = resolve(rank, step->target, step->bytes, WRITING);
   switch (step->kind) {
+  case STEP_STREAM:
   case STEP_COPY: combine(rank, COPYING, target, resolve(rank, step->source, step->bytes, READING), step->bytes); break;
   case STEP_ZERO: memset(target, 0, step->bytes); break;
   case STEP_FINISH: finish_bytes(target, step->bytes); break;
   case STEP_FOLD_SLOTS: fold_slots(rank, step, target); break;
+  case STEP_FOLD_SHARE: fold_share(rank, step, target); break;
   case STEP_FOLD_FILES: fold_files(rank, step, target); break;
   default: CHECK(false, "the simulator does not know steps of kind %d", step->kind);
   }
