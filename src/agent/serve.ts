@@ -4,6 +4,7 @@ import { onExit } from "../native/lifetime.ts";
 import { isRunning, type ProcessName } from "../processes.ts";
 import { Acquaintances } from "./acquaintances.ts";
 import { Agent, type AgentOptions } from "./agent.ts";
+import type { Acquaintance } from "./shell-protocol.ts";
 import { claimPath, listen } from "./sockets.ts";
 
 const OWNER_POLL_MILLISECONDS = 100;
@@ -21,11 +22,16 @@ function watchOwner(owner: ProcessName, onEnd: () => void): void {
  * Returns false if another agent has the socket.
  */
 export function serve(
-  options: Omit<AgentOptions, "retire" | "acquaintances"> & { isProvided: boolean; isDetached: boolean },
+  options: Omit<AgentOptions, "retire" | "acquaintances"> & {
+    isProvided: boolean;
+    isDetached: boolean;
+    firstAcquaintance?: Acquaintance;
+  },
   owner: ProcessName | undefined,
 ): boolean {
   const { role, isProvided, isDetached } = options;
   const acquaintances = new Acquaintances(options.socketPath, owner?.pid);
+  if (options.firstAcquaintance) acquaintances.meet(options.firstAcquaintance);
   const retire = (): (() => never) => {
     acquaintances.forgetAll();
     unlist();

@@ -12,6 +12,7 @@ import { runtimeDirectory } from "../runtime-directory.ts";
 import type { Command, Invocation } from "./command.ts";
 import { HANDOVER, readOwner } from "./find-agent.ts";
 import { print } from "./output.ts";
+import { acquaintanceOf } from "./shortcut.ts";
 
 function run({ env, flags }: Invocation): Promise<number> {
   const handedOver = env[HANDOVER];
@@ -23,7 +24,11 @@ function run({ env, flags }: Invocation): Promise<number> {
     named === undefined && owner
       ? join(runtimeDirectory(env), socketName(owner, agentKey(role, env, flags)))
       : resolve(named ?? "");
-  if (!serve({ role, env, flags, socketPath, isProvided, isDetached: handedOver !== undefined }, owner)) {
+  // Its rank starts with this very environment.
+  const firstAcquaintance = isProvided ? acquaintanceOf(env, {}) : undefined;
+  if (
+    !serve({ role, env, flags, socketPath, isProvided, isDetached: handedOver !== undefined, firstAcquaintance }, owner)
+  ) {
     // Two commands of one rank started an agent at once. The other's will do for both.
     if (handedOver) return Promise.resolve(0);
     throw usageError(`an agent is already serving ${socketPath}; muster leave ends it`);
