@@ -1,22 +1,11 @@
-import { errorCode, systemReason, usageError } from "../errors.ts";
+import { usageError } from "../errors.ts";
 import type { Command, Invocation } from "./command.ts";
 import { callAgent, describeMethod, shellRequest } from "./method-command.ts";
-import { warn } from "./output.ts";
-
-/** Resolves to the status as a shell would report it. */
-async function runProgram(argv: string[]): Promise<number> {
-  try {
-    const child = Bun.spawn(argv, { stdio: ["inherit", "inherit", "inherit"] });
-    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, () => child.kill(signal));
-    return await child.exited;
-  } catch (cause) {
-    warn(`cannot run ${argv[0]}: ${systemReason(cause)}`);
-    return errorCode(cause) === "ENOENT" ? 127 : 126;
-  }
-}
+import { inheritedDescriptors, runProgram } from "./program.ts";
 
 async function run(invocation: Invocation): Promise<number> {
   if (invocation.operands.length === 0) throw usageError("once needs a command: muster once -- COMMAND…");
+  const descriptors = inheritedDescriptors();
   let running: Promise<number> | undefined;
   let status = "";
   const request = { ...shellRequest("once", { ...invocation, operands: [] }), streams: true };
@@ -26,7 +15,7 @@ async function run(invocation: Invocation): Promise<number> {
         status += bytes.toString();
       },
       async *input() {
-        running = runProgram(invocation.operands);
+        running = runProgram(invocation.operands, descriptors);
         yield Buffer.from(String(await running));
       },
     });

@@ -115,6 +115,20 @@ test("once runs on the root only, while all wait, and all exit with its status",
   expect([status, ...outputs]).toEqual([0, `made\ninput\n${rest}`, `ran on 1\nmade\n${rest}`]);
 });
 
+test("once gives its command the bytes and descriptors that the shell would, and runs a script without #!", async () => {
+  const { outputs, stderr } = await shellJob(
+    1,
+    String.raw`words=($'\xff7' $'\xfe7' "" $'it\'s \\c $HOME *\n' é)
+     cmp <(muster once -- printf '[%s]' "${"$"}{words[@]}") <(printf '[%s]' "${"$"}{words[@]}")
+     muster once -- cat <(echo substituted)
+     muster once -- sh -c 'echo third >&3; echo seventh >&7' 3>&1 7>&1
+     echo 'echo "script $1"; exit 9' >"$DIR/script"; chmod +x "$DIR/script"
+     muster once -- "$DIR/script" "a b" || echo $?
+     muster once -- $'./missing\xff' 2>/dev/null || echo $?`,
+  );
+  expect([stderr, ...outputs]).toEqual(["", "substituted\nthird\nseventh\nscript a b\n9\n127\n"]);
+});
+
 test("abort fails waiting and later calls on every rank, until the ranks leave and join again", async () => {
   const { outputs, status } = await shellJob(
     3,

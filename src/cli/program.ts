@@ -1,0 +1,53 @@
+/** Runs the user's program as the shell would have: with the same bytes for arguments, and the same descriptors. */
+import { readdirSync, readlinkSync } from "node:fs";
+import { errorCode, systemReason } from "../errors.ts";
+import { operandBytes } from "./arguments.ts";
+import { warn } from "./output.ts";
+
+export type Descriptors = ["inherit", "inherit", "inherit", ...(number | "ignore")[]];
+
+/** Such as that of `<(…)`. Call before opening any: the runtime marks them all close-on-exec, just like its own. */
+export function inheritedDescriptors(): Descriptors {
+  const further: number[] = [];
+  for (const name of attempt(() => readdirSync("/proc/self/fd")) ?? []) {
+    const target = Number(name) > 2 ? attempt(() => readlinkSync(`/proc/self/fd/${name}`)) : undefined;
+    if (target && !target.startsWith("anon_inode:")) further[Number(name) - 3] = Number(name);
+  }
+  return ["inherit", "inherit", "inherit", ...Array.from(further, (descriptor) => descriptor ?? ("ignore" as const))];
+}
+
+function attempt<Result>(read: () => Result): Result | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}
+
+/** The runtime can pass only UTF-8, and cannot run a script without `#!`. Each word is quoted, then escaped for %b. */
+function throughShell(argv: string[]): string[] {
+  const octal = (byte: string): string => `\\0${byte.charCodeAt(0).toString(8)}`;
+  const words = operandBytes(argv).map((word) => `'${word.replaceAll("'", "'\\''")}'`.replace(/[\\\x80-\xff]/g, octal));
+  return ["/bin/sh", "-c", `eval "exec $(printf '%b ' "$@")"`, "muster", ...words];
+}
+
+function spawn(argv: string[], stdio: Descriptors): Bun.Subprocess {
+  try {
+    if (!argv.some((word) => word.includes("\uFFFD"))) return Bun.spawn(argv, { stdio });
+  } catch (cause) {
+    if (errorCode(cause) !== "ENOEXEC") throw cause;
+  }
+  return Bun.spawn(throughShell(argv), { stdio });
+}
+
+/** Resolves to the status as a shell would report it. */
+export async function runProgram(argv: string[], descriptors: Descriptors): Promise<number> {
+  try {
+    const child = spawn(argv, descriptors);
+    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, () => child.kill(signal));
+    return await child.exited;
+  } catch (cause) {
+    warn(`cannot run ${argv[0]}: ${systemReason(cause)}`);
+    return errorCode(cause) === "ENOENT" ? 127 : 126;
+  }
+}
