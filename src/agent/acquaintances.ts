@@ -1,7 +1,8 @@
 /** The environments whose commands have found their way to this agent, and may come straight here next time. */
-import { readlinkSync, rmSync, symlinkSync } from "node:fs";
+import { existsSync, readlinkSync, rmSync, symlinkSync } from "node:fs";
 import { dirname } from "node:path";
 import { lineage } from "../processes.ts";
+import { siblingSocket } from "./owner.ts";
 import type { Acquaintance } from "./shell-protocol.ts";
 
 /** A script may set one of the variables afresh for every call. */
@@ -16,10 +17,15 @@ export class Acquaintances {
     readonly ownerPid: number | undefined,
   ) {}
 
-  /** Another script may have the very same environment, but is not this agent's owner. */
+  /** Another script may have the very same environment, but not be this agent's owner, or have a nearer agent. */
   knows({ fingerprint, link, pid }: Acquaintance): boolean {
     if (!this.#links.has(fingerprint)) return false;
-    return link === undefined || lineage(pid).some((ancestor) => ancestor.pid === this.ownerPid);
+    if (link === undefined) return true;
+    for (const ancestor of lineage(pid)) {
+      if (ancestor.pid === this.ownerPid) return true;
+      if (existsSync(siblingSocket(this.socketPath, ancestor))) return false;
+    }
+    return false;
   }
 
   meet({ fingerprint, link }: Acquaintance): void {

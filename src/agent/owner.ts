@@ -50,3 +50,8 @@ export function agentKey(role: Role, env: Environment, flags: Flags): string {
 export function socketName(owner: ProcessName, key: string): string {
   return `agent-${processTag(owner)}-${key}`;
 }
+
+/** Where another owner's agent for the same rank would listen. */
+export function siblingSocket(path: string, owner: ProcessName): string {
+  return `${path.slice(0, path.lastIndexOf("/"))}/${socketName(owner, path.slice(path.lastIndexOf("-") + 1))}`;
+}

@@ -14,7 +14,10 @@ export function acquaintanceOf(env: Environment, flags: Flags): Acquaintance | u
   if (env.PMI_SIZE ?? env.PMI_PORT) return undefined;
   const names = Object.keys(env).filter(bearsOnIdentity);
   const settled = names.sort().map((name) => [name, env[name]]);
-  const fingerprint = Bun.hash(JSON.stringify([settled, JOB_FLAGS.map(({ name }) => flags[name])])).toString(36);
+  // The agent looks this process up by its pid, which in another container is a stranger's.
+  const namespace = env.MUSTER_SOCKET ? 0 : fs().statSync("/proc/self/ns/pid", { throwIfNoEntry: false })?.ino;
+  const given = JOB_FLAGS.map(({ name }) => flags[name]);
+  const fingerprint = Bun.hash(JSON.stringify([settled, given, namespace])).toString(36);
   const parent = env.MUSTER_RUNTIME_DIR || "/tmp";
   const link = env.MUSTER_SOCKET ? undefined : `${parent}/muster-${process.geteuid?.()}/via-${fingerprint}`;
   return { fingerprint, link, pid: process.pid };

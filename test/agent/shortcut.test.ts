@@ -29,3 +29,11 @@ test("a call with another identity does not take the way that the last one took"
   const script = `muster abort own; muster barrier; echo $?; MUSTER_JOB=other muster barrier; echo $?; muster barrier --job third; echo $?`;
   expect((await start(["sh", "-c", script]).done).stdout).toBe("4\n0\n0\n");
 });
+
+test("an inner script keeps its own agent after the outer one has started another", async () => {
+  const await_ = (name) => `until [ -e "$DIR/${name}" ]; do sleep 0.01; done`;
+  const inner = `muster send 0 inner; touch "$DIR/inner"; ${await_("outer")}; muster recv 0; :`;
+  const outer = `sh -c "$INNER" & ${await_("inner")}; muster send 0 outer; touch "$DIR/outer"; wait; muster recv 0; :`;
+  const { stdout } = await start(["sh", "-c", outer], { env: { DIR: scratch(), INNER: inner } }).done;
+  expect(stdout).toBe("inner\nouter\n");
+});
