@@ -107,17 +107,18 @@ export class Membership {
   }
 
   async #answer(question: Question | SurveyQuestion | { type: "agent" }): Promise<object> {
-    if (question.type === "survey" || question.type === "laggards") {
+    if (question.type === "survey" || question.type === "laggards" || question.type === "blocked") {
       if (!this.#formed) throw new Error("not formed yet");
       return this.#formed.survey.answer(question);
     }
+    if (question.type === "links" && this.#formed) return this.#formed.survey.answer(question);
     if (question.type === "agent") return this.onAgentQuestion(question as never);
-    return (this.#formation as Formation).answer(question);
+    return (this.#formation as Formation).answer(question as Question);
   }
 
   /** Whom forming waits for. */
   async absence(): Promise<Absence> {
-    if (this.#formed) return this.#formed.survey.absentFrom(0);
+    if (this.#formed) return this.#formed.survey.absentFromForming();
     if (this.parent && !this.parent.formed) return this.parent.absence();
     return this.#formation?.absence() ?? { ranks: [], text: "the rendezvous to open" };
   }

@@ -1,6 +1,12 @@
 /** Asking every rank what it is doing. It costs nothing until somebody waits long or asks for the status. */
 import { formatSeconds, listOf, nameRanks } from "../rank-lists.ts";
-import type { Absence, Card } from "../rendezvous/formation/protocol.ts";
+import {
+  type BlockedLink,
+  blockedLinks,
+  LARGEST_PROBED_WORLD,
+  stillLinking,
+} from "../rendezvous/formation/blocked-links.ts";
+import type { Absence, Card, LinksQuestion, Reply } from "../rendezvous/formation/protocol.ts";
 import { relay } from "../rendezvous/formation/relay.ts";
 import type { Doing } from "./activity.ts";
 import type { Group } from "./group.ts";
@@ -17,7 +23,8 @@ export interface RankState {
   unreached?: "gone" | "silent";
 }
 
-export type SurveyQuestion = { type: "survey"; onward: number[] } | { type: "laggards"; call: number };
+export type SurveyQuestion =
+  { type: "survey" | "blocked"; onward: number[] } | { type: "laggards"; call: number } | LinksQuestion;
 
 export function describeState({ unreached, doing, last }: RankState): string {
   if (unreached) return unreached === "gone" ? "has died or left" : "does not answer";
@@ -28,13 +35,14 @@ export function describeState({ unreached, doing, last }: RankState): string {
 export class Survey {
   #underWay: Promise<RankState[]> | undefined;
   #next: Promise<RankState[]> | undefined;
+  #probing: Promise<BlockedLink[]> | undefined;
 
   constructor(
     readonly group: Group,
     readonly ownState: () => RankState,
   ) {}
 
-  #ask(rank: number, question: SurveyQuestion): Promise<RankState[]> {
+  #ask<Answer = RankState[]>(rank: number, question: SurveyQuestion): Promise<Answer> {
     const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(LIMIT_MILLISECONDS) };
     return this.group.station.ask(this.group.table.cards[rank] as Card, question, options);
   }
@@ -75,8 +83,40 @@ export class Survey {
     return (await this.all()).filter((state) => (state.calls ?? -1) < call);
   }
 
-  answer(question: SurveyQuestion): Promise<RankState[]> {
-    return question.type === "survey" ? this.of([this.group.rank, ...question.onward]) : this.#laggards(question.call);
+  /** The links that this rank and those cannot make. */
+  async #blockedOf(ranks: readonly number[]): Promise<BlockedLink[]> {
+    const { station, table, rank: from } = this.group;
+    const others = relay<number, BlockedLink>(
+      ranks,
+      (rank, onward) => this.#ask(rank, { type: "blocked", onward }),
+      () => [],
+    );
+    return (await Promise.all([blockedLinks(station, table.cards, from), others.catch(() => [])])).flat();
+  }
+
+  async #probeLinks(): Promise<Reply> {
+    const { table, rank } = this.group;
+    this.#probing ??= this.#blockedOf([...table.cards.keys()].filter((other) => other !== rank)).finally(() => {
+      this.#probing = undefined;
+    });
+    return { absence: stillLinking(await this.#probing, table.cards) };
+  }
+
+  /** Undefined unless some link is known to be blocked. Rank 0 can tell even while it still hands out the table. */
+  async #blockedAbsence(): Promise<Absence | undefined> {
+    const { rank, size, station } = this.group;
+    if (size > LARGEST_PROBED_WORLD) return undefined;
+    const fromFirst = rank === 0 ? undefined : this.#ask<Reply>(0, { type: "links", instance: station.card.instance });
+    const { absence } = (await fromFirst?.catch(() => undefined)) ?? (await this.#probeLinks());
+    return absence?.ranks.length ? absence : undefined;
+  }
+
+  answer(question: SurveyQuestion): Promise<object> {
+    if (question.type === "links") return this.#probeLinks();
+    if (question.type === "laggards") return this.#laggards(question.call);
+    return question.type === "survey"
+      ? this.of([this.group.rank, ...question.onward])
+      : this.#blockedOf(question.onward);
   }
 
   /** The ranks that have not begun a collective. All who wait want to know at about the same time, so rank 0 asks. */
@@ -84,7 +124,15 @@ export class Survey {
     const fromFirst = this.group.rank === 0 ? undefined : this.#ask(0, { type: "laggards", call });
     const states = (await fromFirst?.catch(() => undefined)) ?? (await this.#laggards(call));
     if (states.length === 0) return { ranks: [], text: "data that is still on its way; all ranks have arrived" };
-    return this.describe(states);
+    // One rank can be through with forming while others still dial.
+    const mayBeForming = states.every((state) => state.calls === 0 && state.doing);
+    return (mayBeForming && (await this.#blockedAbsence())) || this.describe(states);
+  }
+
+  /** For a rank that has the table, so that all have arrived, but is not through with forming. */
+  async absentFromForming(): Promise<Absence> {
+    const absence = (await this.#blockedAbsence()) ?? (await this.absentFrom(0));
+    return absence.ranks.length > 0 ? absence : stillLinking();
   }
 
   /** Alike ranks are named together. */

@@ -67,7 +67,7 @@ describe.concurrent.each(["file", "http"])("forming through a %s store", (kind) 
   test.each([0, 1])("two live claims to rank %d fail", async (rank) => {
     using job = scripts(3);
     const claims = (rank === 0 ? [0, 0] : [0, 1, 1]).map((each) => job.start(each, "muster barrier"));
-    await expectExits(claims, 5, `two processes claim rank ${rank}`);
+    await expectExits(claims, 5, `two processes claim rank ${rank}: both on `);
   });
 });
 

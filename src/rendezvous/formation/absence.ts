@@ -1,9 +1,10 @@
 import { listOf, nameRanks } from "../../rank-lists.ts";
+import { stillLinking } from "./blocked-links.ts";
 import type { Absence, FormationPlan } from "./protocol.ts";
 
 /** Words the ranks that have not joined. `detail` says what is known of why. */
 export function notJoined(plan: FormationPlan, ranks: number[], detail = ""): Absence {
-  if (ranks.length === 0) return { ranks, text: "the table of ranks to go round; all have arrived" };
+  if (ranks.length === 0) return stillLinking();
   const hosts = [...new Set(ranks.flatMap((rank) => plan.hostOf?.(rank) ?? []))];
   const where = hosts.length > 0 ? ` on ${listOf(hosts)}` : "";
   const advice = plan.advice && ranks.length === plan.size - 1 ? `; ${plan.advice}` : "";

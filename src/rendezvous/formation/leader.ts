@@ -1,8 +1,9 @@
 /** Rank 0's side of forming a world. */
 import { MusterError, toMusterError } from "../../errors.ts";
-import { sleep } from "../pacing.ts";
+import { sleep, unlessAborted } from "../pacing.ts";
 import type { Store } from "../store.ts";
 import { notJoined } from "./absence.ts";
+import { type BlockedLink, blockedLinks, stillLinking } from "./blocked-links.ts";
 import {
   type Absence,
   ANY_RANK,
@@ -38,6 +39,7 @@ export class Leader implements Formation {
   readonly #failed = new AbortController();
   #state: "gathering" | "closing" | "handing out" | "over" = "gathering";
   #failure: MusterError | undefined;
+  #probing: Promise<BlockedLink[]> | undefined;
 
   constructor(plan: FormationPlan) {
     this.#plan = plan;
@@ -68,7 +70,12 @@ export class Leader implements Formation {
     );
     for (const [rank, card] of cards.entries()) this.#cards.set(rank, card);
     const table = { cards, terms };
-    const [unreached] = await relayTable(courier, table, [...cards.keys()].slice(1));
+    // A timeout need not wait for the end of a dial that a firewall drops.
+    const handingOut = relayTable(courier, table, [...cards.keys()].slice(1));
+    const [unreached] = await unlessAborted(handingOut, this.#failed.signal).catch((cause) => {
+      if (!this.#failure) throw cause;
+      return [];
+    });
     if (unreached) this.#reject(MusterError.from(unreached));
     if (this.#failure) return this.#giveUp(this.#failure);
     this.#state = "over";
@@ -172,8 +179,9 @@ export class Leader implements Formation {
     if (disagreement) return this.#reject(disagreement);
     for (let earlier = this.#cards.get(rank); earlier; earlier = this.#cards.get(rank)) {
       if (rank === 0 || (await this.#isAlive(earlier))) {
-        const message = `two processes claim rank ${rank}: one on ${earlier.host} and one on ${card.host}`;
-        return this.#reject(new MusterError("mismatch", message, [rank]));
+        const where =
+          earlier.host === card.host ? `both on ${card.host}` : `one on ${earlier.host} and one on ${card.host}`;
+        return this.#reject(new MusterError("mismatch", `two processes claim rank ${rank}: ${where}`, [rank]));
       }
       if (this.#state !== "gathering") return;
       if (this.#cards.get(rank) === earlier) this.#cards.delete(rank);
@@ -202,10 +210,20 @@ export class Leader implements Formation {
       return { failure: this.#failure.toJSON() };
     }
     if (!this.#reported.has(instance)) return { over: true };
+    if (question.type === "links") return { absence: await this.absence() };
     return question.type === "progress" ? { missing: this.#missing() } : {};
   }
 
+  async #linking(): Promise<Absence> {
+    const cards = Array.from({ length: this.#plan.size }, (_, rank) => this.#cards.get(rank) as Card);
+    this.#probing ??= blockedLinks(this.#plan.courier, cards, 0).finally(() => {
+      this.#probing = undefined;
+    });
+    return stillLinking(await this.#probing, cards);
+  }
+
   async absence(): Promise<Absence> {
+    if (this.#state === "handing out") return this.#linking();
     if (this.#state !== "closing") return notJoined(this.#plan, this.#missing());
     return { ranks: [], text: `the workers or another world to form through ${this.#plan.store?.describe()}` };
   }

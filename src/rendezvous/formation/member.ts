@@ -173,6 +173,10 @@ export class Member implements Formation {
 
   async absence(): Promise<Absence> {
     const missing = this.#leader && (await this.#progress(this.#leader))?.missing;
+    if (this.#leader && missing?.length === 0) {
+      const reply = await this.#askLeader(this.#leader, { type: "links", instance: this.#plan.courier.card.instance });
+      if (reply?.absence) return reply.absence;
+    }
     if (missing) return notJoined(this.#plan, missing);
     if (this.#stop.signal.aborted) return { ranks: [], text: `the workers to form through ${this.#store.describe()}` };
     if (this.#leader) return { ranks: [0], text: `rank 0 on ${this.#leader.card.host}, which has stopped answering` };

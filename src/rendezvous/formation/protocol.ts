@@ -50,9 +50,16 @@ export interface Report {
   card: Card;
 }
 
+/** Asks rank 0 which links hold forming up. */
+export interface LinksQuestion {
+  type: "links";
+  instance: string;
+}
+
 export type Question =
   | Report
   | { type: "progress"; instance: string }
+  | LinksQuestion
   | { type: "give-up"; instance: string; failure: Failure }
   | { type: "ping" }
   | { type: "table"; table: Table; rank: number; onward: number[] }
@@ -63,6 +70,7 @@ export interface Reply {
   over?: boolean;
   failure?: Failure;
   missing?: number[];
+  absence?: Absence;
   unreached?: Failure[];
   /** The instances that a failure has reached. */
   told?: string[];

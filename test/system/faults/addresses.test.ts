@@ -193,6 +193,27 @@ test.concurrent.each([
   expect([1, 4]).toContain(status);
 });
 
+test.concurrent.each([
+  ["the table's way to rank 2", [[2, 0]], /from rank 0 on alpha to rank 2 on gamma \(10\.77\.0\.3:41000/],
+  [
+    "a link between two others",
+    [
+      [1, 3],
+      [3, 1],
+    ],
+    /from rank 1 on beta to rank 3 on delta \(10\.77\.0\.4:41000/,
+  ],
+])("a timeout that comes before a dial's end names the link, where a firewall drops %s", async (_, drops, link) => {
+  await using network = await createNetwork([...TWO, "gamma", "delta"]);
+  const { hosts } = network;
+  for (const [to, from] of drops) await firewall(hosts[to], `ip saddr ${hosts[from].ipv4} tcp dport 41000 drop`);
+  const env = { MUSTER_RENDEZVOUS: scratch(), MUSTER_PORTS: "41000" };
+  for (const { status, stderr } of await runRanks(hosts, "muster barrier --timeout 3", env)) {
+    expect([status, stderr]).toEqual([3, expect.stringContaining("links that are still being made")]);
+    expect(stderr).toMatch(link);
+  }
+});
+
 test.concurrent.each([0, 1])("a host with no address is named as that, when it holds rank %d", async (rank) => {
   await using network = await createNetwork(TWO);
   await network.hosts[rank].shell("ip a flush dev eth0");
