@@ -1,19 +1,9 @@
 /** A file that takes a call's result. */
-import {
-  closeSync,
-  fchmodSync,
-  lstatSync,
-  openSync,
-  readlinkSync,
-  renameSync,
-  rmSync,
-  type Stats,
-  statSync,
-} from "node:fs";
+import { closeSync, fchmodSync, lstatSync, openSync, readlinkSync, renameSync, type Stats, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { MusterError, quote, systemError, usageError } from "../errors.ts";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
-import { randomHex } from "../rendezvous/formation/protocol.ts";
+import { removeScratch, scratchName } from "../scratch-files.ts";
 import { DTYPE_BYTES } from "../values/dtypes.ts";
 import { type ArrayFormat, checkNpyType, elementCount, isNpyPath, writeNpyHeader } from "../values/npy.ts";
 import { isDescriptorPath, isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";
@@ -83,12 +73,12 @@ export class OutputFile {
 
   #openDraft(existing: Stats | undefined): { descriptor: number } {
     const target = existing ? followLinks(this.#path) : this.#path;
-    const path = `${dirname(target)}/.muster-${randomHex(8)}`;
+    const path = `${dirname(target)}/${scratchName()}`;
     const descriptor = openSync(path, "wx+");
     this.#draft = { path, descriptor, target };
     this.#request.arena.defer(() => {
       closeSync(descriptor);
-      rmSync(path, { force: true });
+      removeScratch(path);
     });
     if (existing) fchmodSync(descriptor, existing.mode & 0o7777);
     return this.#draft;

@@ -4,7 +4,8 @@ import { LIMITS } from "../limits.ts";
 import { deviceAddresses } from "../native/device.ts";
 import { ERRNO, errnoText, SystemCallError } from "../native/errno.ts";
 import { NativeWorld } from "../native/world.ts";
-import { type AskOptions, type Card, type Courier, randomHex, Unreached } from "../rendezvous/formation/protocol.ts";
+import { randomHex } from "../random.ts";
+import { type AskOptions, type Card, type Courier, Unreached } from "../rendezvous/formation/protocol.ts";
 import type { Settings } from "./settings.ts";
 
 const LOCAL_SOCKET = "@";

@@ -1,5 +1,6 @@
 /** What each launcher brings to the meeting. From all the offers, every launcher derives the same job. */
 import type { RoleName } from "../identity/types.ts";
+import { randomLetters } from "../random.ts";
 import type { Request } from "./request.ts";
 
 export interface Place {
@@ -19,10 +20,6 @@ export interface Offer {
   paddlePort: number;
   /** Fresh for each generation; the first launcher's names the job. */
   nonce: string;
-}
-
-export function randomLetters(count: number): string {
-  return String.fromCharCode(...crypto.getRandomValues(new Uint8Array(count)).map((byte) => 97 + (byte % 26)));
 }
 
 export function fixedPorts({ shape, placement }: Request): number[] {

@@ -5,7 +5,6 @@
 import type { Stats } from "node:fs";
 import { type FileHandle, lstat } from "node:fs/promises";
 import { errorCode, MusterError, systemError } from "../errors.ts";
-import { randomHex } from "../rendezvous/formation/protocol.ts";
 
 /** Enough to hide a file server's latency, and few enough descriptors for any limit. */
 const CONCURRENCY = 16;
@@ -25,14 +24,6 @@ export function show(path: string): string {
 
 export function parentOf(path: string): string {
   return path.slice(0, path.lastIndexOf("/"));
-}
-
-export function scratchName(hex = randomHex(8)): string {
-  return `.muster-${hex}`;
-}
-
-export function isScratchName(name: string): boolean {
-  return /^\.muster-[0-9a-f]{16}$/.test(name);
 }
 
 /** Words a system call's failure as "cannot `verb` `path`". */

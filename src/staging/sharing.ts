@@ -7,7 +7,8 @@ import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:f
 import { errorCode, MusterError } from "../errors.ts";
 import { broadcastJson } from "../group/values.ts";
 import type { Call } from "../group/world.ts";
-import { attempt, parentOf, raw, scratchName, show, unlessMissing } from "./files.ts";
+import { scratchName } from "../scratch-files.ts";
+import { attempt, parentOf, raw, show, unlessMissing } from "./files.ts";
 
 /** What the root tells the others of its source. */
 export interface Origin {

@@ -2,9 +2,10 @@
 import type { Stats } from "node:fs";
 import { constants, lstat, open, readdir, readlink, stat } from "node:fs/promises";
 import { MusterError } from "../errors.ts";
+import { isScratchName } from "../scratch-files.ts";
 import { type Batch, bytesOf, seal } from "./batches.ts";
 import { digestFile, type Pulse } from "./digest.ts";
-import { attempt, inParallel, isScratchName, modeOf, raw, readFully, show } from "./files.ts";
+import { attempt, inParallel, modeOf, raw, readFully, show } from "./files.ts";
 
 /** The list travels a page at a time, so that a tree of any size needs the same memory. */
 const PAGE_ENTRIES = 8192;

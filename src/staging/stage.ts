@@ -4,7 +4,7 @@ import { MusterError } from "../errors.ts";
 import { broadcastJson } from "../group/values.ts";
 import type { Call } from "../group/world.ts";
 import type { Arena, Span } from "../native/memory.ts";
-import { randomHex } from "../rendezvous/formation/protocol.ts";
+import { randomHex } from "../random.ts";
 import { Destination } from "./destination.ts";
 import { attempt, modeOf, parentOf, raw, show, toPath } from "./files.ts";
 import { type Receiver, receiveInPlace } from "./receiver.ts";

@@ -1,6 +1,8 @@
 import { afterAll, describe, expect, test } from "bun:test";
+import { mkdirSync, readdirSync, renameSync, symlinkSync } from "node:fs";
 import { LIMITS } from "../../src/limits.ts";
 import { startAgents } from "../support/job.ts";
+import { scratch, until } from "../support/muster.ts";
 import { expectBytes, inputOf, rankFiles } from "./arrays.ts";
 import { command, expectRefusal, failure, printed } from "./support.ts";
 
@@ -65,4 +67,17 @@ describe.each(["auto", "tcp"])("over %s", async (transport) => {
     await sending;
     expectBytes(files.read("out", to), data, "the message");
   });
+});
+
+test("a result's directory that becomes unreachable fails the call, and the agent goes on", async () => {
+  await using agents = await startAgents(1);
+  const directory = `${scratch()}/out`;
+  mkdirSync(directory);
+  const receiving = command(agents[0], ["recv", "0", "--out", `${directory}/letter`]);
+  await until(() => readdirSync(directory).length > 0);
+  renameSync(directory, `${directory}.moved`);
+  symlinkSync(directory, directory);
+  await agents[0].call("send", { to: 0, value: "kept" });
+  expectRefusal(await receiving, `cannot write ${directory}/letter`, 1);
+  expect(await agents[0].call("recv", { from: 0 })).toBe("kept");
 });

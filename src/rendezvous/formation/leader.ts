@@ -1,5 +1,6 @@
 /** Rank 0's side of forming a world. */
 import { MusterError, toMusterError } from "../../errors.ts";
+import { randomHex } from "../../random.ts";
 import { sleep, unlessAborted } from "../pacing.ts";
 import type { Store } from "../store.ts";
 import { notJoined } from "./absence.ts";
@@ -16,7 +17,6 @@ import {
   type Question,
   type Reply,
   type Report,
-  randomHex,
   type Table,
 } from "./protocol.ts";
 import { relayFailure, relayTable } from "./relay.ts";

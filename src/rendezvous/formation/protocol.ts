@@ -166,7 +166,3 @@ export function unreachedError(rank: number, card: Card, cause: Unreached): Must
       return new MusterError("system", `cannot reach ${who} (${cause.message})`, [rank]);
   }
 }
-
-export function randomHex(bytes: number): string {
-  return crypto.getRandomValues(Buffer.alloc(bytes)).toString("hex");
-}
