@@ -1,5 +1,6 @@
 /** What /proc says of a process. */
-import { readFileSync, readlinkSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { errorCode } from "./errors.ts";
 
 export interface ProcessInfo {
   pid: number;
@@ -61,6 +62,18 @@ export function* lineage(pid = process.pid): Generator<ProcessInfo> {
   for (let info = processInfo(pid); info; info = processInfo(info.parent)) yield info;
 }
 
+/** Of this process. */
+export function descendants(): ProcessInfo[] {
+  const names = canSeeProcesses() ? readdirSync("/proc").filter((name) => /^\d+$/.test(name)) : [];
+  const byParent = Map.groupBy(
+    names.flatMap((name) => processInfo(Number(name)) ?? []),
+    ({ parent }) => parent,
+  );
+  const found = [...(byParent.get(process.pid) ?? [])];
+  for (const { pid } of found) found.push(...(byParent.get(pid) ?? []));
+  return found;
+}
+
 /** Whether its environment held all these `NAME=value` when it started. */
 export function startedWith({ pid }: ProcessInfo, assignments: string[]): boolean {
   try {
@@ -76,15 +89,6 @@ let namespace: number | undefined;
 export function pidNamespace(): number {
   namespace ??= statSync("/proc/self/ns/pid", { throwIfNoEntry: false })?.ino ?? 0;
   return namespace;
-}
-
-/** Names the processes, among those of all hosts, within which a pid has its meaning. Undefined without /proc. */
-export function pidSpace(): string | undefined {
-  try {
-    return `${readFileSync("/proc/sys/kernel/random/boot_id", "latin1").trim()} ${pidNamespace()}`;
-  } catch {
-    return undefined;
-  }
 }
 
 export type ProcessName = Pick<ProcessInfo, "pid" | "startTime">;
@@ -104,6 +108,17 @@ export function isRunning({ pid, startTime }: ProcessName): boolean {
   try {
     return process.kill(pid, 0);
   } catch (cause) {
-    return (cause as { code?: string }).code === "EPERM";
+    return errorCode(cause) === "EPERM";
+  }
+}
+
+/** This process's own, by its name in /proc, such as `open files`. Undefined without /proc. */
+export function resourceLimit(name: string, kind: "soft" | "hard"): number | undefined {
+  try {
+    const row = new RegExp(`^Max ${name} +(\\S+) +(\\S+)`, "m").exec(readFileSync("/proc/self/limits", "latin1"));
+    const text = row?.[kind === "soft" ? 1 : 2];
+    return text === "unlimited" ? Number.POSITIVE_INFINITY : text === undefined ? undefined : Number(text);
+  } catch {
+    return undefined;
   }
 }

@@ -1,4 +1,6 @@
 /** Which of a rank's addresses its peers can reach. Only a peer can tell. */
+
+import { LOOPBACK } from "../addresses.ts";
 import type { Group } from "../group/group.ts";
 import type { Card } from "../rendezvous/formation/protocol.ts";
 
@@ -17,7 +19,7 @@ export async function addressForPeers(group: Group): Promise<string> {
   const { station, table, rank } = group;
   const own = station.card;
   const remote = [...table.cards.entries()].filter(([, card]) => card.stackId !== own.stackId);
-  if (remote.length === 0) return station.restrictedTo?.[0] ?? "127.0.0.1";
+  if (remote.length === 0) return station.restrictedTo?.[0] ?? LOOPBACK;
   const question: AddressQuestion = { type: "agent", topic: "address", rank };
   const witnesses = own.addresses.length > 1 ? remote.filter(([other]) => !group.isLost(other)) : [];
   for (const [, card] of witnesses.slice(0, WITNESSES)) {
@@ -26,7 +28,7 @@ export async function addressForPeers(group: Group): Promise<string> {
     if (reply?.address) return reply.address;
   }
   const isUnique = (address: string): boolean => !remote.some(([, card]) => card.addresses.includes(address));
-  return station.provenAddress ?? own.addresses.find(isUnique) ?? own.addresses[0] ?? "127.0.0.1";
+  return station.provenAddress ?? own.addresses.find(isUnique) ?? own.addresses[0] ?? LOOPBACK;
 }
 
 /** The first of that rank's addresses at which it answers this one. */

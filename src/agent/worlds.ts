@@ -1,4 +1,6 @@
 /** A rank's worlds, each made on first use, and how each finds its peers. */
+
+import { hostOf } from "../addresses.ts";
 import { Activity } from "../group/activity.ts";
 import type { Group } from "../group/group.ts";
 import type { WorldPlan } from "../group/membership.ts";
@@ -41,15 +43,11 @@ function hosting(role: Role, world: RoleWorld, seat: Seat, venue: Venue): Omit<S
   return { host: mayBeThere ? "if-local" : "no" };
 }
 
-function hostOfEndpoint(endpoint: string | undefined): string | undefined {
-  return endpoint?.replace(/:[^:]*$/, "");
-}
-
 /** Only where the environment says so for certain. */
 function knownHost({ paddle, workerNum, hosts, size, role }: Role, world: RoleWorld, rank: number): string | undefined {
   const serverRank = world === "server" ? rank : rank - workerNum;
-  if (paddle)
-    return hostOfEndpoint(serverRank >= 0 ? paddle.serverEndpoints[serverRank] : paddle.workerEndpoints[rank]);
+  const endpoint = serverRank >= 0 ? paddle?.serverEndpoints[serverRank] : paddle?.workerEndpoints[rank];
+  if (paddle) return endpoint && hostOf(endpoint);
   if (world !== role) return undefined;
   return hosts?.length === 1 ? hosts[0] : hosts?.length === size ? hosts[rank] : undefined;
 }

@@ -1,7 +1,8 @@
+import { LOOPBACK } from "../addresses.ts";
 import { badValue, usageError } from "../errors.ts";
 import { parseList } from "../identity/values.ts";
 import { clusterDevices, countHardware } from "../launch/devices.ts";
-import { consecutivePorts, LOOPBACK } from "../launch/endpoints.ts";
+import { consecutivePorts } from "../launch/endpoints.ts";
 import { cloudHasPeers, cloudLayout, type Layout, layoutFromArguments, onPaddleCloud } from "../launch/layout.ts";
 import type { Setting } from "../parse.ts";
 import type { Command, Invocation } from "./command.ts";

@@ -2,6 +2,7 @@ import { MusterError, quote, usageError } from "../errors.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { ownWorld, requireWholeJob } from "../identity/worlds.ts";
+import { hostName } from "../machine.ts";
 import { parseDuration, readSetting } from "../parse.ts";
 import { countOf, rankRanges } from "../rank-lists.ts";
 import { type Status, worldsInUse } from "../status/report.ts";
@@ -84,7 +85,7 @@ async function survey(job: Job, world: string | undefined, seconds: number): Pro
 
 function unusedStatus(role: Role, world: string | undefined): Status {
   requireWholeJob(role);
-  const seenFrom = { role: role.role, rank: role.rank, host: require("node:os").hostname() };
+  const seenFrom = { role: role.role, rank: role.rank, host: hostName() };
   const size = world === undefined || world === role.role ? role.size : undefined;
   return {
     job: role.job,

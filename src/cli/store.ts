@@ -1,13 +1,13 @@
-import { hostname } from "node:os";
+import { formatEndpoint, LAST_PORT } from "../addresses.ts";
 import { badValue, quote, usageError } from "../errors.ts";
+import { hostName } from "../machine.ts";
 import { parseInteger, readSetting, type Setting } from "../parse.ts";
-import { formatAddress, listeningAddress, literalAddresses } from "../rendezvous/http/addresses.ts";
+import { listeningAddress, literalAddresses } from "../rendezvous/http/venue-host.ts";
 import { readToken } from "../rendezvous/token.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
 
 const ADDRESS = /^(?:(?:http:\/\/)?(\[[^\]]+\]|[^\s:/]*):)?(\d+)\/?$/i;
-const LAST_PORT = 65_535;
 
 function parseAddress({ name, text }: Setting): { host: string | undefined; port: number } {
   const [, host, port] = ADDRESS.exec(text.trim()) ?? [];
@@ -52,8 +52,8 @@ export const store: Command = {
     const { serveStore } = await import("../rendezvous/http/server.ts");
     const address = literalAddresses(invocation.flags.host?.trim() ?? "")?.[0] ?? listeningAddress(host);
     const server = serveStore(address, port, undefined, token);
-    const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostname() : host;
-    const url = `http://${formatAddress(name, server.port)}`;
+    const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostName() : host;
+    const url = `http://${formatEndpoint(name, server.port)}`;
     print(`${invocation.flags.json === "true" ? JSON.stringify({ url, port: server.port }) : url}\n`);
     await stopped;
     await server.stop();

@@ -1,14 +1,16 @@
 /** What a rank needs of its host: addresses, a port, shared memory and room under its limits. */
-import { closeSync, readFileSync, statfsSync } from "node:fs";
+import { closeSync, statfsSync } from "node:fs";
 import { networkInterfaces } from "node:os";
+import { isLoopback } from "../addresses.ts";
 import { formatBytes } from "../format-bytes.ts";
 import type { Settings } from "../group/settings.ts";
+import { readDevice } from "../group/settings.ts";
 import { Station } from "../group/station.ts";
 import type { Role } from "../identity/types.ts";
 import { deviceAddresses } from "../native/device.ts";
 import { mapFile, openMemoryFile, reserve, unmapFile } from "../native/memory.ts";
-import { type Environment, type Flags, readSetting } from "../parse.ts";
-import { canSeeProcesses } from "../processes.ts";
+import type { Environment, Flags } from "../parse.ts";
+import { canSeeProcesses, resourceLimit } from "../processes.ts";
 import { countOf } from "../rank-lists.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
 import { ok, problem, problemFrom, type Verdict, warning } from "./finding.ts";
@@ -32,9 +34,7 @@ function withInterface(address: string): string {
 }
 
 function checkOffer(role: Role, settings: Settings, env: Environment, flags: Flags): Verdict {
-  const restriction =
-    readSetting(flags, "hostname", env) ??
-    readSetting(flags, "interface", env, "MUSTER_INTERFACE", "GLOO_SOCKET_IFNAME");
+  const restriction = readDevice(env, flags);
   const addresses = settings.addresses ?? deviceAddresses();
   const why = restriction
     ? `only those of ${restriction.name}, ${restriction.text}`
@@ -42,7 +42,7 @@ function checkOffer(role: Role, settings: Settings, env: Environment, flags: Fla
   const offer =
     addresses.length > 0 ? `offers ${addresses.map(withInterface).join(", ")}: ${why}` : "offers no address";
   if (role.oneHost) return ok(`loopback, since all ranks are on this host; to other hosts it ${offer}`);
-  if (addresses.some((address) => !address.startsWith("127.") && address !== "::1")) return ok(offer);
+  if (!addresses.every(isLoopback)) return ok(offer);
   const fix = restriction ? `unset ${restriction.name}, or name the cluster's network` : "bring up a network interface";
   return (spansHosts(role) ? problem : warning)(`no other host can reach this one, which ${offer}`, fix);
 }
@@ -96,15 +96,8 @@ export function checkMemory(settings: Settings): Verdict[] {
 }
 
 /** An agent raises its soft limit on open files to the hard one, and no other. */
-function readLimit(name: string, kind: "soft" | "hard"): number {
-  const [, soft, hard] =
-    new RegExp(`^Max ${name} +(\\S+) +(\\S+)`, "m").exec(readFileSync("/proc/self/limits", "latin1")) ?? [];
-  const value = Number(kind === "soft" ? soft : hard);
-  return Number.isNaN(value) ? Number.POSITIVE_INFINITY : value;
-}
-
 function checkDescriptors(role: Role): Verdict {
-  const limit = readLimit("open files", "hard");
+  const limit = resourceLimit("open files", "hard") ?? Infinity;
   const size = role.workerNum + role.serverNum;
   const least = BASE_DESCRIPTORS + 4 * Math.ceil(Math.log2(size)) + localRanks(role);
   const most = least + 2 * size;
@@ -116,10 +109,10 @@ function checkDescriptors(role: Role): Verdict {
 
 function checkProcessLimits(role: Role): Verdict[] {
   const verdicts = [checkDescriptors(role)];
-  const [threads, needed] = [readLimit("processes", "soft"), THREADS_PER_RANK * localRanks(role)];
+  const [threads, needed] = [resourceLimit("processes", "soft") ?? Infinity, THREADS_PER_RANK * localRanks(role)];
   if (threads < needed)
     verdicts.push(warning(`this user may run only ${threads} threads`, `raise ulimit -u to ${needed} or more`));
-  const fileBytes = readLimit("file size", "soft");
+  const fileBytes = resourceLimit("file size", "soft") ?? Infinity;
   if (Number.isFinite(fileBytes)) {
     verdicts.push(
       warning(`files, shared memory among them, may have only ${formatBytes(fileBytes)}`, "ulimit -f unlimited"),

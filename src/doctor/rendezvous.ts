@@ -1,5 +1,6 @@
 import { existsSync, mkdtempSync, rmdirSync, statfsSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { isLoopback } from "../addresses.ts";
 import { quote, systemReason } from "../errors.ts";
 import type { Role } from "../identity/types.ts";
 import type { HttpVenue } from "../rendezvous/store.ts";
@@ -46,11 +47,9 @@ async function checkHost({ host }: HttpVenue, role: Role): Promise<Verdict[]> {
   ]);
   // Only a warning, since a platform may publish the name once that host is up. Meeting the peers settles it.
   if (found.length === 0) return [warning(`the name ${quote(host)} does not resolve here`, fix)];
-  const isLoopback = found.every(({ address }) => address.startsWith("127.") || address === "::1");
+  const isHere = found.every(({ address }) => isLoopback(address));
   const isElsewhere = spansHosts(role) && (role.nodeRank ?? 0) > 0;
-  return isLoopback && isElsewhere
-    ? [warning(`${quote(host)} is this host's loopback, but rank 0 is elsewhere`, fix)]
-    : [];
+  return isHere && isElsewhere ? [warning(`${quote(host)} is this host's loopback, but rank 0 is elsewhere`, fix)] : [];
 }
 
 export async function checkRendezvous(venue: Venue, role: Role, hasToken: boolean): Promise<Verdict[]> {

@@ -20,7 +20,7 @@ export interface Settings {
   liveness: number;
 }
 
-function readDevice(env: Environment, flags: Flags): DeviceChoice | undefined {
+export function readDevice(env: Environment, flags: Flags): DeviceChoice | undefined {
   const hostname = readSetting(flags, "hostname", env);
   if (hostname && flags.interface === undefined) return { ...hostname, kind: "hostname" };
   if (hostname) throw badValue(hostname.name, hostname.text, "either it or --interface, not both");

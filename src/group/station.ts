@@ -1,6 +1,6 @@
-/** A rank's listener for one world: its card, its routes to other cards, and questions in both directions. */
-import { readFileSync, readlinkSync } from "node:fs";
+import { formatEndpoint, isLoopback, LOOPBACK } from "../addresses.ts";
 import { LIMITS } from "../limits.ts";
+import { hostName, networkStack } from "../machine.ts";
 import { deviceAddresses } from "../native/device.ts";
 import { ERRNO, errnoText, SystemCallError } from "../native/errno.ts";
 import { NativeWorld } from "../native/world.ts";
@@ -9,32 +9,10 @@ import { type AskOptions, type Card, type Courier, Unreached } from "../rendezvo
 import type { Settings } from "./settings.ts";
 
 const LOCAL_SOCKET = "@";
-const LOOPBACK = "127.0.0.1";
 const CONNECT_SECONDS = 10;
-
-export function hostName(): string {
-  try {
-    return readFileSync("/proc/sys/kernel/hostname", "utf8").trim();
-  } catch {
-    return require("node:os").hostname();
-  }
-}
-
-/** Without /proc nothing shows that two ranks share a stack, and they use their ordinary addresses. */
-function networkStack(): string | undefined {
-  try {
-    return `${readFileSync("/proc/sys/kernel/random/boot_id", "latin1")}${readlinkSync("/proc/self/ns/net")}`;
-  } catch {
-    return undefined;
-  }
-}
 
 function shortHash(text: string): string {
   return Bun.hash(text).toString(36);
-}
-
-function isLoopback(address: string): boolean {
-  return address === "::1" || address.startsWith("127.");
 }
 
 function whyUnreached(errno: number): Unreached["why"] {
@@ -68,6 +46,7 @@ export class Station implements Courier {
         instance,
         host,
         hostId: shortHash(`${stack} ${host}`),
+        // Where nothing shows that two ranks share a stack, they use their ordinary addresses.
         // Machines cloned from one running image share a boot id, but not their addresses.
         stackId: stack ? shortHash(`${stack} ${offered.toSorted()}`) : instance,
         port: size > 1 ? this.#listen(oneHost) : 0,
@@ -128,9 +107,7 @@ export class Station implements Courier {
   /** For messages: where a rank was sought, and what the system said. */
   describeAttempt(card: Card, errno: number, addresses = this.#addressesOf(card)): string {
     const places = addresses.map((address) =>
-      address === LOCAL_SOCKET
-        ? "its local socket"
-        : `${address.includes(":") ? `[${address}]` : address}:${card.port}`,
+      address === LOCAL_SOCKET ? "its local socket" : formatEndpoint(address, card.port),
     );
     const reason = errno === ERRNO.ESRCH ? "another program answers" : errnoText(errno);
     return `${places.join(", ")}: ${reason}${this.#explain(card, errno)}`;

@@ -92,16 +92,6 @@ export function readFileIfPossible(path: string): string | undefined {
   }
 }
 
-/** What precedes an endpoint's last colon. */
-export function hostOf(endpoint: string): string {
-  const colon = endpoint.lastIndexOf(":");
-  return colon < 0 || endpoint.endsWith("]") ? endpoint : endpoint.slice(0, colon);
-}
-
-export function isLoopback(host: string): boolean {
-  return /^(localhost|127(\.\d+){3}|::1|\[::1\])$/i.test(host);
-}
-
 /** The distinct hosts, in order, and the first of them. */
 export function hostFacts(names: readonly string[], origin: string): Pick<Reading, "hosts" | "firstHost"> {
   const [first] = names;

@@ -4,11 +4,12 @@ import { toMusterError } from "../errors.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { type Console, type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
 import type { Environment } from "../parse.ts";
+import { descendants } from "../processes.ts";
 import { AgentStarter } from "./agents.ts";
 import { culpritWait, type Fault, firstCause, signalName } from "./blame.ts";
 import type { Child } from "./child.ts";
 import type { Logs } from "./logs.ts";
-import { descendants, type Reaper, sendSignal, within } from "./reaper.ts";
+import { type Reaper, sendSignal, within } from "./reaper.ts";
 import type { Request } from "./request.ts";
 
 /** Usually only agents are left at the end, and waiting for them is cheaper than listing every process. */

@@ -1,17 +1,11 @@
+import { LAST_PORT } from "../addresses.ts";
 import { badValue } from "../errors.ts";
 import { parseInteger, type Setting } from "../parse.ts";
-
-export const LOOPBACK = "127.0.0.1";
-export const LAST_PORT = 65535;
 
 export interface Address {
   /** Without the brackets of an IPv6 address. */
   host: string;
   port?: number;
-}
-
-export function formatEndpoint(host: string, port: number): string {
-  return host.includes(":") && !host.startsWith("[") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
 /** `host`, `host:port`, `[::1]:port` or a bare IPv6 address. */

@@ -1,7 +1,7 @@
 import { join } from "node:path";
+import { LOOPBACK } from "../addresses.ts";
 import type { MusterError } from "../errors.ts";
 import type { Fault } from "./blame.ts";
-import { LOOPBACK } from "./endpoints.ts";
 import type { Offer } from "./offer.ts";
 import type { Placement } from "./placement.ts";
 import type { Generation } from "./plan.ts";

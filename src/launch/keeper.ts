@@ -1,8 +1,8 @@
 /** The launcher's working half: runs a job's generations, and answers signals. See front.ts for the other half. */
 import { mkdirSync } from "node:fs";
-import { hostname } from "node:os";
 import { join } from "node:path";
 import { type MusterError, toMusterError } from "../errors.ts";
+import { hostName } from "../machine.ts";
 import { Console } from "../native/supervise.ts";
 import type { Environment } from "../parse.ts";
 import { Attempt } from "./attempt.ts";
@@ -109,7 +109,7 @@ export class Keeper {
   #signalFault(): Fault | undefined {
     if (!this.#signal) return undefined;
     const { name, at } = this.#signal;
-    return { account: `the launcher on ${hostname()} got ${name}`, status: signalStatus(name), at, final: true };
+    return { account: `the launcher on ${hostName()} got ${name}`, status: signalStatus(name), at, final: true };
   }
 
   async #runGeneration(restarts: number): Promise<Fault | undefined> {
@@ -142,7 +142,7 @@ export class Keeper {
     else if (request.shape.kind === "ipu") warn(`starting\n${request.argv.join("\n")}`);
     // A job of one process has nobody to take turns with, so its prompts need not wait for a newline.
     this.#console ??= new Console(plan.peers.length > 1);
-    const around = { request, host: hostname(), reaper: this.#reaper, console: this.#console, logs: this.#logs, warn };
+    const around = { request, host: hostName(), reaper: this.#reaper, console: this.#console, logs: this.#logs, warn };
     return new Attempt(plan.children, inherited, around);
   }
 

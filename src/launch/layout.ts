@@ -1,9 +1,11 @@
 /** Paddle's cluster layout: which trainer has which endpoint and device, from PaddleCloud's variables or arguments. */
+
+import { formatEndpoint } from "../addresses.ts";
 import { badValue, quote, usageError } from "../errors.ts";
 import { parseList } from "../identity/values.ts";
 import { LIMITS } from "../limits.ts";
 import { type Environment, parseInteger, readVariable, type Setting } from "../parse.ts";
-import { consecutivePorts, formatEndpoint } from "./endpoints.ts";
+import { consecutivePorts } from "./endpoints.ts";
 
 export interface Trainer {
   rank: number;

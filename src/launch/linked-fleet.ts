@@ -1,15 +1,16 @@
 /** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
+
+import { formatEndpoint } from "../addresses.ts";
 import { type AddressQuestion, addressForPeers, probeAddresses } from "../agent/address.ts";
 import { ERROR_KINDS, MusterError, toMusterError } from "../errors.ts";
 import { Mail } from "../group/mail.ts";
 import { digest } from "../identity/values.ts";
-import { listeningAddress } from "../rendezvous/http/addresses.ts";
 import type { StoreServer } from "../rendezvous/http/server.ts";
+import { listeningAddress } from "../rendezvous/http/venue-host.ts";
 import { readPortRange } from "../rendezvous/ports.ts";
 import { readToken } from "../rendezvous/token.ts";
 import { Alarm } from "./alarm.ts";
 import { type Fault, firstCause, isConsequence } from "./blame.ts";
-import { formatEndpoint } from "./endpoints.ts";
 import type { Agreement, Fleet, OfferMaker } from "./fleet.ts";
 import { inNodeTerms, type Meeting, type MeetingRequest, meet } from "./meeting.ts";
 import { havePortClash, type Offer } from "./offer.ts";

@@ -1,4 +1,6 @@
 /** Where a job's launchers meet, and how they come to form a world. */
+
+import { formatEndpoint, LOOPBACK } from "../addresses.ts";
 import { MusterError, usageError } from "../errors.ts";
 import { type JoinedWorld, joinWorld } from "../group/join.ts";
 import { resolveRole } from "../identity/role.ts";
@@ -13,7 +15,6 @@ import { HttpStore } from "../rendezvous/http/http-store.ts";
 import { openStore } from "../rendezvous/open-store.ts";
 import { readToken } from "../rendezvous/token.ts";
 import type { Venue } from "../rendezvous/venue.ts";
-import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
 import type { Master, Placement } from "./placement.ts";
 import { freePorts } from "./ports.ts";
 import { LONGEST_TIMER_MS } from "./reaper.ts";

@@ -1,4 +1,6 @@
 /** Reads the launcher's flags, each with the variable that may stand for it, and notices a flag that nothing read. */
+
+import { LAST_PORT } from "../addresses.ts";
 import { quote, usageError } from "../errors.ts";
 import { type Environment, type Flags, parseBoolean, parseInteger, readVariable, type Setting } from "../parse.ts";
 
@@ -69,7 +71,7 @@ export class Options {
   }
 
   port(...names: string[]): number | undefined {
-    return this.integer(names, 1, 65535);
+    return this.integer(names, 1, LAST_PORT);
   }
 
   isOn(name: string): boolean {

@@ -1,8 +1,9 @@
 /** The variables that Paddle's launchers give their children. Each function does the job-wide work once. */
+
+import { formatEndpoint, hostOf } from "../addresses.ts";
 import type { RoleName } from "../identity/types.ts";
 import type { Variables } from "./child.ts";
 import type { Devices } from "./devices.ts";
-import { formatEndpoint } from "./endpoints.ts";
 import type { Offer } from "./offer.ts";
 import type { Member, Roster } from "./roster.ts";
 import type { Shape } from "./shape.ts";
@@ -104,7 +105,7 @@ export function serverVariables(roster: Roster, shape: Shape, glooPath: string):
   return (member) => ({
     TRAINING_ROLE: TRAINING_ROLES[member.role],
     PADDLE_ROLE: TRAINING_ROLES[member.role],
-    POD_IP: member.endpoint.slice(0, member.endpoint.lastIndexOf(":")),
+    POD_IP: hostOf(member.endpoint),
     PADDLE_PORT: `${member.port}`,
     ...(member.role === "worker" && { PADDLE_TRAINER_ID: `${member.rank}` }),
     ...common,

@@ -1,11 +1,13 @@
 /** How many launchers a job has, which of them this is, and where they meet. */
-import { hostname, networkInterfaces } from "node:os";
+import { networkInterfaces } from "node:os";
+import { LOOPBACK } from "../addresses.ts";
 import { badValue, quote, usageError } from "../errors.ts";
 import type { Role } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
 import { LIMITS } from "../limits.ts";
+import { canListenOn, hostName } from "../machine.ts";
 import { parseChoice, parseInteger, readVariable, type Setting } from "../parse.ts";
-import { LOOPBACK, parseAddress } from "./endpoints.ts";
+import { parseAddress } from "./endpoints.ts";
 import type { Options } from "./options.ts";
 import { launcherRole } from "./scheduler.ts";
 import type { Shape } from "./shape.ts";
@@ -69,19 +71,13 @@ function readNodeCount(options: Options): { name: string; count: number } | unde
 
 /** An interface that has only just come up is missing from the runtime's list, but its address can be bound. */
 function canBind(host: string): boolean {
-  if (!/^[\d.]+$|:/.test(host) || host.startsWith("127.")) return false;
-  try {
-    Bun.listen({ hostname: host, port: 0, socket: { data() {} } }).stop(true);
-    return true;
-  } catch {
-    return false;
-  }
+  return /^[\d.]+$|:/.test(host) && !host.startsWith("127.") && canListenOn(host);
 }
 
 /** The position of this node among listed hosts, or -1. It looks up no name. */
 function findSelf(hosts: readonly string[]): number {
   const own = Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));
-  const name = hostname();
+  const name = hostName();
   const isOwn = (host: string): boolean =>
     own.includes(host) || `${name}.`.startsWith(`${host}.`) || host.startsWith(`${name}.`);
   const position = hosts.findIndex(isOwn);
@@ -98,7 +94,7 @@ function placeInList(shape: Shape, rank: Setting | undefined, host: Setting | un
   const position = host ? hosts.indexOf(host.text.trim()) : findSelf(hosts);
   if (position >= 0) return position;
   if (shape.stageDevices.length > 0) return undefined;
-  const self = host ? `${host.name} is ${quote(host.text)}, which` : `this node, ${hostname()},`;
+  const self = host ? `${host.name} is ${quote(host.text)}, which` : `this node, ${hostName()},`;
   throw usageError(`${self} is not in ${origin} (${quote(hosts.join())}); say which it is with --host or --node-rank`);
 }
 

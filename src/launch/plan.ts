@@ -1,10 +1,10 @@
 /** From the launchers' offers to this node's children and their variables. Pure. */
 import { join } from "node:path";
+import { formatEndpoint } from "../addresses.ts";
 import { usageError } from "../errors.ts";
 import type { RoleName } from "../identity/types.ts";
 import { LIMITS } from "../limits.ts";
 import type { Child, Variables } from "./child.ts";
-import { formatEndpoint } from "./endpoints.ts";
 import type { Offer } from "./offer.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
 import type { Master } from "./placement.ts";

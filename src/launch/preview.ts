@@ -1,9 +1,8 @@
-/** What a launcher would start, worked out without meeting anybody. */
-import { hostname } from "node:os";
 import { join } from "node:path";
+import { formatEndpoint, LOOPBACK } from "../addresses.ts";
+import { hostName } from "../machine.ts";
 import type { Environment } from "../parse.ts";
 import { type Child, completeVariables } from "./child.ts";
-import { formatEndpoint, LOOPBACK } from "./endpoints.ts";
 import { planBackups } from "./logs.ts";
 import { fixedPorts, makeOffer } from "./offer.ts";
 import type { Placement } from "./placement.ts";
@@ -18,7 +17,7 @@ export function previewChildren(request: Request, placement: Placement, env: Env
   const addressOf = (node: number): string => {
     if (node === launcher && address) return address;
     if (count === 1) return LOOPBACK;
-    return request.shape.nodes?.hosts[node] ?? (node === 0 ? master?.host : undefined) ?? hostname();
+    return request.shape.nodes?.hosts[node] ?? (node === 0 ? master?.host : undefined) ?? hostName();
   };
   const freePort = freePorts(env, fixedPorts(request));
   const offers = Array.from({ length: count }, (_, node) => makeOffer(request, node, addressOf(node), freePort));

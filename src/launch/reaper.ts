@@ -1,7 +1,5 @@
-/** Reaps this process's children, adopted ones included, and ends whatever descends from it. */
-import { readdirSync } from "node:fs";
 import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from "../native/supervise.ts";
-import { canSeeProcesses, type ProcessInfo, processInfo } from "../processes.ts";
+import { descendants } from "../processes.ts";
 
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
 const UNKILLABLE_MS = 5000;
@@ -22,17 +20,6 @@ export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   } catch {
     // It has ended already.
   }
-}
-
-export function descendants(): ProcessInfo[] {
-  const names = canSeeProcesses() ? readdirSync("/proc").filter((name) => /^\d+$/.test(name)) : [];
-  const byParent = Map.groupBy(
-    names.flatMap((name) => processInfo(Number(name)) ?? []),
-    ({ parent }) => parent,
-  );
-  const found = [...(byParent.get(process.pid) ?? [])];
-  for (const { pid } of found) found.push(...(byParent.get(pid) ?? []));
-  return found;
 }
 
 export class Reaper {

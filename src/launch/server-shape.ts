@@ -1,10 +1,12 @@
 /** The shapes of Paddle's parameter-server jobs. */
+
+import { LOOPBACK } from "../addresses.ts";
 import { badValue, usageError } from "../errors.ts";
 import type { RoleName } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
 import { parseChoice, parseInteger, readVariable, type Setting } from "../parse.ts";
 import { countHardware, launchDevices } from "./devices.ts";
-import { consecutivePorts, LOOPBACK, parseAddress } from "./endpoints.ts";
+import { consecutivePorts, parseAddress } from "./endpoints.ts";
 import { onPaddleCloud } from "./layout.ts";
 import type { Options } from "./options.ts";
 import { NO_DEVICES, parseCount, type Shape, type Slot, singleChildShape } from "./shape.ts";

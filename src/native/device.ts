@@ -1,3 +1,4 @@
+import { withoutBrackets } from "../addresses.ts";
 import { badValue } from "../errors.ts";
 import type { Setting } from "../parse.ts";
 import { checked, ERRNO } from "./errno.ts";
@@ -38,7 +39,7 @@ export function deviceAddresses(choice?: DeviceChoice): string[] {
   if (!choice) return addressesOf();
   const text = choice.text.trim();
   // PyTorch's GLOO_SOCKET_IFNAME is a list.
-  const names = choice.kind === "interface" ? text.split(/\s*,\s*/) : [text.replace(/^\[(.*)\]$/, "$1")];
+  const names = choice.kind === "interface" ? text.split(/\s*,\s*/) : [withoutBrackets(text)];
   const addresses = [...new Set(names.flatMap((name) => addressesOf(choice, name)))];
   if (addresses.some((address) => address === "0.0.0.0" || address === "::")) {
     throw badValue(choice.name, choice.text, "an address that other hosts can dial");

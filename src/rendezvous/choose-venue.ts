@@ -1,5 +1,6 @@
 /** Where a world meets. Every rank must reach the same answer from its own environment, without talking. */
 import { join, resolve } from "node:path";
+import { withoutBrackets } from "../addresses.ts";
 import { usageError } from "../errors.ts";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import type { GlooSettings, Role, RoleWorld } from "../identity/types.ts";
@@ -7,7 +8,7 @@ import { type Environment, type Flags, readSetting, readVariable } from "../pars
 import { runtimeDirectory } from "../runtime-directory.ts";
 import { readPortRange } from "./ports.ts";
 import type { Venue } from "./venue.ts";
-import { type Location, parseHostPort, parsePath, parseRendezvous, withoutBrackets } from "./venue-url.ts";
+import { type Location, parseHostPort, parsePath, parseRendezvous } from "./venue-url.ts";
 
 /** For ranks that share a rendezvous and nothing else. */
 const UNNAMED_JOB = "default";

@@ -1,7 +1,8 @@
 /** Clears away the entries of jobs that were killed while they formed. */
 import { lstat, readdir, readFile, rmdir, unlink } from "node:fs/promises";
 import { join } from "node:path";
-import { isRunning, nameProcess, pidSpace } from "../processes.ts";
+import { pidSpace } from "../machine.ts";
+import { isRunning, nameProcess } from "../processes.ts";
 import { isJobSegment } from "./store-names.ts";
 
 /** An entry whose writer cannot be looked up goes at this age. A rank 0 that still needs it puts it back. */

@@ -1,3 +1,4 @@
+import { LAST_PORT } from "../addresses.ts";
 import { badValue, systemError } from "../errors.ts";
 import { type Environment, readVariable } from "../parse.ts";
 
@@ -11,7 +12,7 @@ export function readPortRange(env: Environment): PortRange | undefined {
   if (!setting) return undefined;
   const [, low, high = low] = /^(\d+)(?:\s*[-:]\s*(\d+))?$/.exec(setting.text) ?? [];
   const [first, last] = [Number(low), Number(high)];
-  if (first >= 1 && first <= last && last <= 65535) return { first, last };
+  if (first >= 1 && first <= last && last <= LAST_PORT) return { first, last };
   throw badValue(setting.name, setting.text, "a range of ports such as 40000-40100");
 }
 

@@ -1,5 +1,6 @@
 /** The spellings of a rendezvous. */
 import { join, resolve } from "node:path";
+import { LAST_PORT, withoutBrackets } from "../addresses.ts";
 import { badValue } from "../errors.ts";
 import { type Environment, readVariable, type Setting } from "../parse.ts";
 
@@ -10,15 +11,10 @@ export type Location =
 
 const EXPECTED = "a directory, file:///directory, host:port, http://host:port, hdfs://… or afs://…";
 
-/** An IPv6 address as sockets take it. */
-export function withoutBrackets(host: string): string {
-  return host.replace(/^\[(.*)\]$/, "$1");
-}
-
 export function parseHostPort({ name, text }: Setting, address = text): Location {
   const [, host, port] = /^(\[[\w:.%-]+\]|[\w.-]+):(\d+)\/*$/.exec(address) ?? [];
-  if (host === undefined || !(Number(port) >= 1 && Number(port) <= 65535)) {
-    throw badValue(name, text, "host:port, with a port from 1 to 65535 and an IPv6 address in brackets");
+  if (host === undefined || !(Number(port) >= 1 && Number(port) <= LAST_PORT)) {
+    throw badValue(name, text, `host:port, with a port from 1 to ${LAST_PORT} and an IPv6 address in brackets`);
   }
   return { kind: "http", host: withoutBrackets(host), port: Number(port) };
 }

@@ -1,6 +1,6 @@
-import { hostName } from "../../group/station.ts";
 import type { World } from "../../group/world.ts";
 import { WORLD_NAMES, type WorldName } from "../../identity/types.ts";
+import { hostName } from "../../machine.ts";
 import { readSetting } from "../../parse.ts";
 import { lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";

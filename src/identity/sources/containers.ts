@@ -1,5 +1,6 @@
 /** Platforms that start one container on each node: Kubernetes, LeaderWorkerSet, SageMaker and AWS Batch. */
 import { badValue, usageError } from "../../errors.ts";
+import { hostName } from "../../machine.ts";
 import { type Environment, readVariable } from "../../parse.ts";
 import type { Context, Fact, Reading, Source } from "../types.ts";
 import {
@@ -32,7 +33,7 @@ function readIndexedJob({ env, given }: Context, { rank }: Reading): Reading {
   const reading = containerPerNode(given.rank ?? rank, given.size);
   // With ranks set by hand, as across the Jobs of a JobSet, these pods are not the whole job.
   if (given.rank) return reading;
-  const hostname = readVariable(env, "HOSTNAME")?.text ?? readFileIfPossible("/proc/sys/kernel/hostname")?.trim() ?? "";
+  const hostname = readVariable(env, "HOSTNAME")?.text ?? hostName();
   const [, job, index, ownDomain] = /^([^.]+)-(\d+)(\..+)?$/.exec(hostname) ?? [];
   if (job === undefined || Number(index) !== rank?.value) return reading;
   const domain = ownDomain ?? podDomain(readFileIfPossible("/etc/hosts") ?? "", hostname, `${job}-0`);

@@ -1,6 +1,8 @@
 /** What follows from lists of the workers' and servers' endpoints, whoever supplied them. */
+
+import { hostOf, isLoopback } from "../../addresses.ts";
 import type { Fact, PaddleDetails, Reading, StoreHost } from "../types.ts";
-import { digest, fact, hostFacts, hostOf, isLoopback } from "../values.ts";
+import { digest, fact, hostFacts } from "../values.ts";
 
 export type Endpoints = Fact<string[]> | undefined;
 

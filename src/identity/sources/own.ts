@@ -1,6 +1,8 @@
 /** The identities that need no other launcher. */
+
+import { hostOf } from "../../addresses.ts";
 import type { Reading, Source } from "../types.ts";
-import { fact, hostFacts, hostOf } from "../values.ts";
+import { fact, hostFacts } from "../values.ts";
 import { readTrainerList } from "./paddle-values.ts";
 
 const ZERO = fact(0, "default");

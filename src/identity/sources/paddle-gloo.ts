@@ -1,3 +1,4 @@
+import { LAST_PORT } from "../../addresses.ts";
 import { badValue } from "../../errors.ts";
 import { type Environment, parseInteger } from "../../parse.ts";
 import type { Fact, GlooSettings } from "../types.ts";
@@ -14,7 +15,7 @@ function readPath(env: Environment): string {
 function readHttpEndpoint(env: Environment): Fact<string> {
   const { name, text } = requireVariable(env, "PADDLE_GLOO_HTTP_ENDPOINT", "host:port");
   const port = Number(/^\S+:(\d+)$/.exec(text)?.[1]);
-  if (!(port >= 1 && port <= 65535)) throw badValue(name, text, "host:port");
+  if (!(port >= 1 && port <= LAST_PORT)) throw badValue(name, text, "host:port");
   return fact(text, name);
 }
 

@@ -4,9 +4,9 @@
  * here with a reset leaves no TIME_WAIT on the store's port, so any program can bind that as soon as the store closes.
  */
 import { connect } from "node:net";
+import { formatEndpoint } from "../../addresses.ts";
 import { errorCode } from "../../errors.ts";
 import { LIMITS } from "../../limits.ts";
-import { formatAddress } from "./addresses.ts";
 
 /** Long enough for the kernel to repeat a dropped SYN twice. A fresh try then beats its ever longer pauses. */
 const CONNECT_MILLISECONDS = 4000;
@@ -81,7 +81,7 @@ function answerReader(): (chunk: Buffer | undefined) => Answer | undefined {
 }
 
 function formatRequest({ address, port }: Peer, { method, target, headers, body }: Question): string {
-  const lines = [`${method} ${target} HTTP/1.1`, `Host: ${formatAddress(address, port)}`];
+  const lines = [`${method} ${target} HTTP/1.1`, `Host: ${formatEndpoint(address, port)}`];
   if (body !== undefined) lines.push(`Content-Length: ${Buffer.byteLength(body)}`);
   for (const [name, value] of Object.entries(headers ?? {})) lines.push(`${name}: ${value}`);
   return `${lines.join("\r\n")}\r\n\r\n${body ?? ""}`;

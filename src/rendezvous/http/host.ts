@@ -2,10 +2,10 @@
 import { errorCode } from "../../errors.ts";
 import type { HttpVenue } from "../store.ts";
 import { jobSegment } from "../store-names.ts";
-import { listeningAddress } from "./addresses.ts";
 import { type Endpoint, ownEndpoint } from "./endpoint.ts";
 import { digest } from "./protocol.ts";
 import type { StoreServer } from "./server.ts";
+import { listeningAddress } from "./venue-host.ts";
 
 /** Live ranks keep reading, so an entry that nobody has touched for this long was left by a dead one. */
 const ABANDONED_MILLISECONDS = 5000;

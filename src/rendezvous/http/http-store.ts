@@ -1,9 +1,9 @@
+import { formatEndpoint } from "../../addresses.ts";
 import { MusterError } from "../../errors.ts";
 import { LIMITS } from "../../limits.ts";
 import { backOff, unlessAborted } from "../pacing.ts";
 import type { HttpVenue, Store, StoreOptions } from "../store.ts";
 import { jobSegment, keySegment } from "../store-names.ts";
-import { formatAddress } from "./addresses.ts";
 import type { Endpoint } from "./endpoint.ts";
 import type { Host } from "./host.ts";
 import { type Findings, Search } from "./search.ts";
@@ -57,7 +57,7 @@ export class HttpStore implements Store {
   describe(): string {
     const { host = "localhost", ports } = this.#venue;
     const port = this.#current ? this.#port : undefined;
-    const address = `http://${formatAddress(host, port ?? ports.join(","))}`;
+    const address = `http://${formatEndpoint(host, port ?? ports.join(","))}`;
     const notes = [...(this.hosted ? ["served by this rank"] : []), ...(this.#named ? [] : this.#search.obstacles())];
     return `the store at ${address}${notes.length > 0 ? ` (${notes.join("; ")})` : ""}`;
   }

@@ -1,5 +1,5 @@
+import { formatEndpoint } from "../../addresses.ts";
 import { MusterError, quote, usageError } from "../../errors.ts";
-import { formatAddress } from "./addresses.ts";
 import { type Endpoint, PATIENCE_SECONDS, WAIT_SECONDS } from "./endpoint.ts";
 import { type Answer, exchange, type Peer, type Question } from "./exchange.ts";
 import { answerProof, digest, HEADERS, isSameProof, requestProof } from "./protocol.ts";
@@ -16,7 +16,7 @@ export class MusterEndpoint implements Endpoint {
   constructor(peer: Peer, greeting: Answer, token: string | undefined) {
     this.instance = greeting.headers.get(HEADERS.instance);
     this.#peer = peer;
-    this.#name = `the store at ${formatAddress(peer.address, peer.port)}`;
+    this.#name = `the store at ${formatEndpoint(peer.address, peer.port)}`;
     this.#token = token;
     this.#challenge = greeting.headers.get(HEADERS.challenge);
     if (token === undefined && this.#challenge !== undefined) {

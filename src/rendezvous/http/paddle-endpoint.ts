@@ -1,6 +1,6 @@
+import { formatEndpoint } from "../../addresses.ts";
 import { MusterError, usageError } from "../../errors.ts";
 import { sleep } from "../pacing.ts";
-import { formatAddress } from "./addresses.ts";
 import { type Endpoint, PATIENCE_SECONDS } from "./endpoint.ts";
 import { type Answer, exchange, type Peer, type Question, StrangerError } from "./exchange.ts";
 import { HEADERS } from "./protocol.ts";
@@ -26,7 +26,7 @@ export class PaddleEndpoint implements Endpoint {
 
   constructor(peer: Peer, token: string | undefined) {
     this.#peer = peer;
-    this.#name = formatAddress(peer.address, peer.port);
+    this.#name = formatEndpoint(peer.address, peer.port);
     if (token !== undefined) {
       throw usageError(`MUSTER_TOKEN is set, but what answers at ${this.#name} is no muster store and cannot check it`);
     }

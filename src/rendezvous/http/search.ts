@@ -1,14 +1,15 @@
+import { formatEndpoint, isLoopback, LOOPBACK } from "../../addresses.ts";
 import { MusterError, quote, systemReason } from "../../errors.ts";
 import { backOff } from "../pacing.ts";
 import type { HttpVenue, StoreOptions } from "../store.ts";
 import { jobSegment } from "../store-names.ts";
-import { formatAddress, isLoopback, isThisMachine, literalAddresses, lookUp } from "./addresses.ts";
 import { type Endpoint, PATIENCE_SECONDS } from "./endpoint.ts";
 import { exchange, type Peer, StrangerError } from "./exchange.ts";
 import { type Host, prepareHosting } from "./host.ts";
 import { MusterEndpoint } from "./muster-endpoint.ts";
 import { PaddleEndpoint } from "./paddle-endpoint.ts";
 import { HEADERS } from "./protocol.ts";
+import { isThisMachine, literalAddresses, lookUp } from "./venue-host.ts";
 
 const SHORTEST_PAUSE = 5;
 const LONGEST_PAUSE = 500;
@@ -96,7 +97,7 @@ export class Search {
     await Promise.all([
       probeAll(this.#addresses, true),
       this.#lookUp().then((fresh) => probeAll(fresh, true)),
-      tryLoopback && probeAll(["127.0.0.1"], false),
+      tryLoopback && probeAll([LOOPBACK], false),
     ]);
   }
 
@@ -112,7 +113,7 @@ export class Search {
   }
 
   async #probe(peer: Peer, named: boolean): Promise<void> {
-    const name = formatAddress(peer.address, peer.port);
+    const name = formatEndpoint(peer.address, peer.port);
     const attempt = `${name} ${named}`;
     if (this.#probing.has(attempt)) return;
     this.#probing.add(attempt);

@@ -1,7 +1,7 @@
-import { readFileSync } from "node:fs";
+import { formatEndpoint } from "../../addresses.ts";
 import { errorCode, MusterError, systemReason } from "../../errors.ts";
 import { bind } from "../../native/load.ts";
-import { formatAddress } from "./addresses.ts";
+import { resourceLimit } from "../../processes.ts";
 import { storeRoutes } from "./routes.ts";
 import { Table } from "./table.ts";
 
@@ -9,6 +9,7 @@ import { Table } from "./table.ts";
 const IDLE_SECONDS = 8;
 /** Left to the runtime and a rank's links before any waiting read gets one. */
 const RESERVED_DESCRIPTORS = 48;
+const USUAL_DESCRIPTORS = 1024;
 
 const native = bind({
   muster_port_widen_queue: { args: ["i32"], returns: "void" },
@@ -23,18 +24,10 @@ export interface StoreServer {
   stop(): Promise<void>;
 }
 
-function descriptorLimit(): number {
-  try {
-    return Number(/^Max open files +(\d+)/m.exec(readFileSync("/proc/self/limits", "utf8"))?.[1] ?? 1024);
-  } catch {
-    return 1024;
-  }
-}
-
 export function serveStore(address: string, port: number, job: string | undefined, token?: string): StoreServer {
   const table = new Table();
   const instance = crypto.randomUUID();
-  const waitingReads = (descriptorLimit() - RESERVED_DESCRIPTORS) / 2;
+  const waitingReads = ((resourceLimit("open files", "soft") ?? USUAL_DESCRIPTORS) - RESERVED_DESCRIPTORS) / 2;
   const keepOpen = (request: Request): void => server.timeout(request, 0);
   const app = storeRoutes({ table, instance, job, token, waitingReads, keepOpen });
   let server: Bun.Server<undefined>;
@@ -51,7 +44,7 @@ export function serveStore(address: string, port: number, job: string | undefine
     });
   } catch (cause) {
     const reason = errorCode(cause) === "EADDRINUSE" ? "address already in use" : systemReason(cause);
-    throw new MusterError("system", `cannot listen on ${formatAddress(address, port)}: ${reason}`);
+    throw new MusterError("system", `cannot listen on ${formatEndpoint(address, port)}: ${reason}`);
   }
   const bound = server.port ?? port;
   // Bun queues 512 connections, and each rank past that would wait a second to repeat its SYN.

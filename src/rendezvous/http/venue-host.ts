@@ -1,23 +1,13 @@
 /** What a store's host name means on this machine. */
-import { hostname, networkInterfaces } from "node:os";
+import { networkInterfaces } from "node:os";
+import { isLoopback, LOOPBACK, withoutBrackets } from "../../addresses.ts";
+import { canListenOn, hostName } from "../../machine.ts";
 
 const IPV4 = /^\d+\.\d+\.\d+\.\d+$/;
 
-function withoutBrackets(host: string): string {
-  return host.replace(/^\[(.*)\]$/, "$1");
-}
-
-export function formatAddress(host: string, port: number | string): string {
-  return host.includes(":") ? `[${withoutBrackets(host)}]:${port}` : `${host}:${port}`;
-}
-
-export function isLoopback(address: string): boolean {
-  return address === "::1" || (IPV4.test(address) && address.startsWith("127."));
-}
-
 /** The addresses of a host that needs no look-up. */
 export function literalAddresses(host: string): string[] | undefined {
-  if (host.toLowerCase() === "localhost") return ["127.0.0.1", "::1"];
+  if (host.toLowerCase() === "localhost") return [LOOPBACK, "::1"];
   return IPV4.test(host) || host.includes(":") ? [withoutBrackets(host)] : undefined;
 }
 
@@ -28,18 +18,9 @@ export async function lookUp(host: string): Promise<string[]> {
 }
 
 export function isThisMachine(host: string, addresses: readonly string[]): boolean {
-  if (addresses.length === 0) return host.toLowerCase().split(".")[0] === hostname().toLowerCase().split(".")[0];
+  if (addresses.length === 0) return host.toLowerCase().split(".")[0] === hostName().toLowerCase().split(".")[0];
   if (addresses.some((address) => isLoopback(address) || address === "0.0.0.0" || address === "::")) return true;
   return Object.values(networkInterfaces()).some((own) => own?.some(({ address }) => addresses.includes(address)));
-}
-
-function canListenOn(address: string): boolean {
-  try {
-    Bun.listen({ hostname: address, port: 0, socket: { data() {} } }).stop(true);
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 /** Where a store for this host listens: everywhere, since its name may mean anything here, unless that is loopback. */
