@@ -29,3 +29,9 @@ export function didYouMean(typed: string, known: readonly string[]): string {
   }
   return best === undefined ? "" : `; did you mean ${best}?`;
 }
+
+/** The one of `known` that differs from the word only in letter case, dashes and underscores. */
+export function findSpelling(typed: string, known: readonly string[]): string | undefined {
+  const bare = (word: string): string => word.toLowerCase().replace(/[-_]/g, "");
+  return known.find((candidate) => bare(candidate) === bare(typed));
+}

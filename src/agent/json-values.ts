@@ -1,10 +1,9 @@
-/** Opaque values as JSON, in both directions. */
-import { isUtf8 } from "node:buffer";
 import { usageError } from "../errors.ts";
 import { jsonValue, type Value } from "../group/values.ts";
 import { LIMITS } from "../limits.ts";
 import { Span } from "../native/memory.ts";
 import { isObject } from "../values/json.ts";
+import { asBase64, textOrBase64 } from "../values/text.ts";
 import type { Outcome } from "./request.ts";
 
 export function valueFromJson(given: unknown): Value {
@@ -20,7 +19,7 @@ export function valueFromJson(given: unknown): Value {
 function valueToJson({ form, data }: Value): string {
   const bytes = data.bytes();
   if (form === "json") return bytes.toString();
-  return JSON.stringify(form !== "binary" && isUtf8(bytes) ? bytes.toString() : { base64: bytes.toString("base64") });
+  return JSON.stringify(form === "binary" ? asBase64(bytes) : textOrBase64(bytes));
 }
 
 export function outcomeToJson(outcome: Outcome): string {

@@ -9,6 +9,7 @@ import type { ParameterName, Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import type { Arena } from "../native/memory.ts";
 import type { Operands } from "../values/operands.ts";
+import { countOf } from "../wording.ts";
 import type { Agent } from "./agent.ts";
 import type { Routine } from "./routines.ts";
 
@@ -23,7 +24,7 @@ export interface Inputs {
 
 export function checkCount(method: MethodName, given: number, ranks: number): void {
   if (given === ranks) return;
-  throw usageError(`${method} was given ${given} value${given === 1 ? "" : "s"}; expected ${ranks}, one for each rank`);
+  throw usageError(`${method} was given ${countOf(given, "value")}; expected ${ranks}, one for each rank`);
 }
 
 export type Outcome =

@@ -5,6 +5,7 @@ import { clusterDevices, countHardware } from "../launch/devices.ts";
 import { consecutivePorts } from "../launch/endpoints.ts";
 import { cloudHasPeers, cloudLayout, type Layout, layoutFromArguments, onPaddleCloud } from "../launch/layout.ts";
 import type { Setting } from "../parse.ts";
+import { formatTable } from "../wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print, warn } from "./output.ts";
 
@@ -49,12 +50,10 @@ function table({ nodeRank, nodes }: Layout): string {
       devices.join(),
     ]),
   );
-  rows.unshift(["node", "rank", "endpoint", "devices"]);
-  const widths = [0, 1, 2].map((column) => rows.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0));
-  return rows.map((row) => `${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  ")}\n`).join("");
+  return formatTable([["node", "rank", "endpoint", "devices"], ...rows]);
 }
 
-export const cluster: Command = {
+export const clusterCommand: Command = {
   summary: "Print Paddle's cluster layout: each trainer's rank, endpoint and device",
   details:
     "The layout comes from PaddleCloud's variables where they are set, else from the flags. Nothing is contacted.",

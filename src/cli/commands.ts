@@ -7,7 +7,7 @@ function method(name: MethodName): () => Promise<Command> {
 
 /** Every command, in the order of the help. Each loads on use, because start-up is most of a shell call's cost. */
 export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
-  run: async () => (await import("./run.ts")).run,
+  run: async () => (await import("./run.ts")).runCommand,
   role: async () => (await import("./role.ts")).roleCommand,
   shard: async () => (await import("./shard.ts")).shardCommand,
   barrier: method("barrier"),
@@ -33,7 +33,7 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   leave: method("leave"),
   agent: async () => (await import("./agent.ts")).agentCommand,
   client: async () => (await import("./client.ts")).clientCommand,
-  store: async () => (await import("./store.ts")).store,
-  cluster: async () => (await import("./cluster.ts")).cluster,
+  store: async () => (await import("./store.ts")).storeCommand,
+  cluster: async () => (await import("./cluster.ts")).clusterCommand,
   completion: async () => (await import("./completion.ts")).completionCommand,
 };

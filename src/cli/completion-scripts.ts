@@ -1,4 +1,5 @@
 /** The words of the command table, in each shell's own language. The scripts never run muster. */
+import { shellQuote } from "../wording.ts";
 
 export interface FlagWords {
   name: string;
@@ -15,10 +16,6 @@ export interface CommandWords {
   flags: FlagWords[];
 }
 
-function quoted(text: string): string {
-  return `'${text.replaceAll("'", "'\\''")}'`;
-}
-
 function spellings({ name, letter }: FlagWords): string[] {
   return [`--${name}`, ...(letter ? [`-${letter}`] : [])];
 }
@@ -29,7 +26,7 @@ function bashCase({ name, takes, flags }: CommandWords): string {
     flag.takes ? spellings(flag).map((each) => `|${each}=${words(flag.takes ?? [])}`) : [],
   );
   const names = flags.map((flag) => `--${flag.name}`).join(" ");
-  return `    ${name}) flags=${quoted(names)} operands=${quoted(words(takes))} values=${quoted(values.join(""))} ;;`;
+  return `    ${name}) flags=${shellQuote(names)} operands=${shellQuote(words(takes))} values=${shellQuote(values.join(""))} ;;`;
 }
 
 /** Bash splits `--op=sum` into three words. It needs neither bash-completion nor a recent bash. */
@@ -99,7 +96,7 @@ function zshCase({ name, takes, flags }: CommandWords): string {
   );
   const values = takes.length > 0 ? [`*:value:${zshAction(takes)}`] : [];
   const operands = takes === "program" ? ["(-)1:program:_command_names -e", "*:argument:_files"] : values;
-  return `    ${name}) _arguments -S ${[...specs, ...operands].map(quoted).join(" ")} ;;`;
+  return `    ${name}) _arguments -S ${[...specs, ...operands].map(shellQuote).join(" ")} ;;`;
 }
 
 /** It works both as a file in $fpath and through eval. */
@@ -108,7 +105,7 @@ function zsh(commands: CommandWords[]): string {
 
 _muster() {
   local -a summaries=(
-${commands.map(({ name, summary }) => `    ${quoted(`${name}:${summary}`)}`).join("\n")}
+${commands.map(({ name, summary }) => `    ${shellQuote(`${name}:${summary}`)}`).join("\n")}
   )
   local -a names=(\${summaries%%:*})
   local at=\${words[(i)(\${(j:|:)names})]}

@@ -1,11 +1,9 @@
+import { formatTable } from "../wording.ts";
 import { CALL_FLAGS, type Command, flagsOf, JOB_FLAGS } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
 import type { FlagSpec } from "./flags.ts";
 
-function columns(rows: [string, string][]): string {
-  const width = Math.max(...rows.map(([left]) => left.length));
-  return rows.map(([left, right]) => `  ${left.padEnd(width)}  ${right}\n`).join("");
-}
+const INDENT = "  ";
 
 export function flagSynopsis({ name, value, aliases = [] }: FlagSpec): string {
   const letters = aliases.filter((alias) => alias.length === 1).map((letter) => `-${letter}, `);
@@ -13,7 +11,10 @@ export function flagSynopsis({ name, value, aliases = [] }: FlagSpec): string {
 }
 
 function flagTable(specs: readonly FlagSpec[]): string {
-  return columns(specs.map((spec) => [flagSynopsis(spec), spec.help]));
+  return formatTable(
+    specs.map((spec) => [flagSynopsis(spec), spec.help]),
+    INDENT,
+  );
 }
 
 export function commandSynopsis(name: string, command: Command): string {
@@ -38,7 +39,7 @@ export async function overview(): Promise<string> {
     "muster tells a process its role in a distributed job, finds its peers and exchanges data with them.\n",
     "Usage: muster COMMAND [flags] [values]\n",
     "Example:\n  muster run -n 4 sh -c 'muster allreduce \"$(muster role rank)\"'\n",
-    `Commands:\n${columns(rows)}`,
+    `Commands:\n${formatTable(rows, INDENT)}`,
     `Flags of every command:\n${flagTable(CALL_FLAGS)}`,
     `Identity and rendezvous, where the environment does not say enough:\n${flagTable(JOB_FLAGS)}`,
     "muster COMMAND --help describes a command, and muster --version prints the version.\n",

@@ -1,6 +1,6 @@
 import { version } from "../../package.json";
 import { ERROR_KINDS, quote, toMusterError, usageError } from "../errors.ts";
-import { didYouMean } from "../suggest.ts";
+import { didYouMean, findSpelling } from "../suggest.ts";
 import { CALL_FLAGS, flagsOf, JOB_FLAGS } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
 import { parseCommandLine } from "./flags.ts";
@@ -14,11 +14,10 @@ const KNOWN_ELSEWHERE = new Map(Object.entries({ bcast: "broadcast", receive: "r
 /** `all_reduce`, `all-reduce` and `AllReduce` all mean `allreduce`. */
 function findCommand(typed: string): string {
   if (Object.hasOwn(COMMANDS, typed)) return typed;
-  const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
   const names = Object.keys(COMMANDS);
-  const name = names.find((candidate) => bare(candidate) === bare(typed));
+  const name = findSpelling(typed, names);
   if (name) return name;
-  const hint = didYouMean(KNOWN_ELSEWHERE.get(bare(typed)) ?? typed, names);
+  const hint = didYouMean(KNOWN_ELSEWHERE.get(findSpelling(typed, [...KNOWN_ELSEWHERE.keys()]) ?? "") ?? typed, names);
   throw usageError(`unknown command ${quote(typed)}${hint || "; muster --help lists them"}`);
 }
 

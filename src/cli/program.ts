@@ -1,6 +1,7 @@
 /** Runs the user's program as the shell would have: with the same bytes for arguments, and the same descriptors. */
 import { readdirSync, readlinkSync } from "node:fs";
 import { errorCode, systemReason } from "../errors.ts";
+import { shellQuote } from "../wording.ts";
 import { operandBytes } from "./arguments.ts";
 import { warn } from "./output.ts";
 
@@ -27,7 +28,7 @@ function attempt<Result>(read: () => Result): Result | undefined {
 /** The runtime can pass only UTF-8, and cannot run a script without `#!`. Each word is quoted, then escaped for %b. */
 function throughShell(argv: string[]): string[] {
   const octal = (byte: string): string => `\\0${byte.charCodeAt(0).toString(8)}`;
-  const words = operandBytes(argv).map((word) => `'${word.replaceAll("'", "'\\''")}'`.replace(/[\\\x80-\xff]/g, octal));
+  const words = operandBytes(argv).map((word) => shellQuote(word).replace(/[\\\x80-\xff]/g, octal));
   return ["/bin/sh", "-c", `eval "exec $(printf '%b ' "$@")"`, "muster", ...words];
 }
 

@@ -1,7 +1,6 @@
 import { writeSync } from "node:fs";
-import { formatBytes } from "../format-bytes.ts";
 import type { Environment } from "../parse.ts";
-import { formatSeconds } from "../rank-lists.ts";
+import { formatBytes, formatSeconds } from "../wording.ts";
 import { isTerminal, painter, terminalSize } from "./style.ts";
 
 const ERASE_LINE = "\x1b[K";

@@ -2,7 +2,8 @@ import { quote, usageError } from "../errors.ts";
 import { resolveRole, roleReport } from "../identity/role.ts";
 import { type Role, WORLD_NAMES, type WorldName } from "../identity/types.ts";
 import { type Flags, parseChoice } from "../parse.ts";
-import { didYouMean } from "../suggest.ts";
+import { didYouMean, findSpelling } from "../suggest.ts";
+import { formatTable, shellQuote } from "../wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
 
@@ -23,9 +24,8 @@ export function readWorld(flags: Flags): WorldName | undefined {
 
 /** `localRank`, `local-rank` and `LOCAL_RANK` are one key. */
 function findKey(typed: string, report: Report): string {
-  const bare = (key: string): string => key.toLowerCase().replace(/[-_]/g, "");
   const known = Object.keys(report);
-  const key = [...known, ...OPTIONAL_KEYS].find((candidate) => bare(candidate) === bare(typed));
+  const key = findSpelling(typed, [...known, ...OPTIONAL_KEYS]);
   if (key !== undefined && key in report) return key;
   if (key !== undefined) throw usageError(`${key} is unknown: the source ${report.source} does not give it here`);
   throw usageError(`unknown key ${quote(typed)}${didYouMean(typed, known) || `; expected one of ${known.join(", ")}`}`);
@@ -33,7 +33,7 @@ function findKey(typed: string, report: Report): string {
 
 function exportLine(key: string, value: unknown): string {
   const name = EXPORT_PREFIX + key.replace(/[A-Z]/g, "_$&").toUpperCase();
-  return `export ${name}='${String(value).replaceAll("'", "'\\''")}'\n`;
+  return `export ${name}=${shellQuote(String(value))}\n`;
 }
 
 function tableCell(value: unknown): string {
@@ -45,17 +45,7 @@ function tableCell(value: unknown): string {
 function table(report: Report, role: Role, world: WorldName | undefined): string {
   const origins = world ? { ...role.origins, rank: `--world ${world}`, size: `--world ${world}` } : role.origins;
   const rows = Object.entries(report).map(([key, value]) => [key, tableCell(value), origins[key] ?? ""]);
-  rows.unshift(["KEY", "VALUE", "FROM"]);
-  const widths = [0, 1].map((column) => Math.max(...rows.map((row) => row[column]?.length ?? 0)));
-  return rows
-    .map(
-      (row) =>
-        `${row
-          .map((cell, at) => cell.padEnd(widths[at] ?? 0))
-          .join("  ")
-          .trimEnd()}\n`,
-    )
-    .join("");
+  return formatTable([["KEY", "VALUE", "FROM"], ...rows]);
 }
 
 function run({ env, flags, operands }: Invocation): number {

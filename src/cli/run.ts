@@ -32,7 +32,7 @@ async function launch({ flags, operands, env }: Invocation, front?: number): Pro
   return new Keeper({ request, env, front, fleet, warn }).run();
 }
 
-export const run: Command = {
+export const runCommand: Command = {
   summary: "Start ranks on this node and supervise them",
   operands: "[--] COMMAND…",
   details:

@@ -1,9 +1,8 @@
-import { isUtf8 } from "node:buffer";
 import { systemError, usageError } from "../errors.ts";
 import { resolveRole } from "../identity/role.ts";
 import { shardOf } from "../identity/shard.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
-import { nonBlankLines } from "../values/text.ts";
+import { nonBlankLines, textOrBase64 } from "../values/text.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print, warn } from "./output.ts";
@@ -19,11 +18,6 @@ async function readLines(): Promise<string[]> {
   return nonBlankLines(Buffer.from(input));
 }
 
-function jsonValue(item: string): string | { base64: string } {
-  const bytes = Buffer.from(item, BYTES);
-  return isUtf8(bytes) ? bytes.toString() : { base64: bytes.toString("base64") };
-}
-
 async function run({ env, flags, operands }: Invocation): Promise<number> {
   const fromInput = operands.includes("-");
   if (fromInput && operands.length > 1) throw usageError("shard takes items or -, for standard input, but not both");
@@ -33,7 +27,7 @@ async function run({ env, flags, operands }: Invocation): Promise<number> {
   if (notice) warn(notice);
   const items = fromInput ? await readLines() : operandBytes(operands);
   const share = shardOf(items, role, world);
-  if (flags.json === "true") print(`${JSON.stringify(share.map(jsonValue))}\n`);
+  if (flags.json === "true") print(`${JSON.stringify(share.map((item) => textOrBase64(Buffer.from(item, BYTES))))}\n`);
   else if (share.length > 0) print(Buffer.from(`${share.join("\n")}\n`, BYTES));
   return 0;
 }

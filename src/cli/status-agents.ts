@@ -3,9 +3,9 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { MusterError } from "../errors.ts";
 import type { Environment } from "../parse.ts";
-import { formatSeconds } from "../rank-lists.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
 import type { Status } from "../status/report.ts";
+import { formatSeconds } from "../wording.ts";
 import { AgentLink } from "./agent-link.ts";
 
 /** An agent that has not told of itself by then is stopped, and the others will say so. */

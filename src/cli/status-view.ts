@@ -1,7 +1,8 @@
 /** The status as people read it. */
-import { countOf, rankRanges } from "../rank-lists.ts";
+
 import { groupRanks, type State } from "../status/grouping.ts";
 import { type Status, type WorldStatus, worldsInUse } from "../status/report.ts";
+import { countOf, padColumns, rankRanges } from "../wording.ts";
 import { type Colour, type Paint, printable } from "./style.ts";
 
 const RANK_COLUMNS = 24;
@@ -33,11 +34,9 @@ function rankTable(world: WorldStatus, paint: Paint): string[] {
     [state, rankCell(ranks), hostCell(hosts), calls, activity].map(printable),
   );
   if (rows.length === 0) return [];
-  const widths = HEADINGS.map((heading, at) => Math.max(heading.length, ...rows.map((row) => row[at]?.length ?? 0)));
-  const pad = (row: string[]): string[] =>
-    row.map((cell, at) => cell.padEnd(at < row.length - 1 ? (widths[at] ?? 0) : 0));
-  const lines = rows.map(pad).map(([state = "", ...rest]) => [paint(COLOURS[state.trim() as State], state), ...rest]);
-  return [paint("dim", pad(HEADINGS).join("  ")), ...lines.map((cells) => cells.join("  "))];
+  const [headings = [], ...padded] = padColumns([HEADINGS, ...rows]);
+  const lines = padded.map(([state = "", ...rest]) => [paint(COLOURS[state.trim() as State], state), ...rest]);
+  return [paint("dim", headings.join("  ")), ...lines.map((cells) => cells.join("  "))];
 }
 
 function worldLines(status: WorldStatus, paint: Paint): string[] {

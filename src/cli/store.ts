@@ -30,8 +30,8 @@ function chooseAddress({ operands, flags, env }: Invocation): { host: string | u
   return { host: flags.host?.trim() || address?.host, port: port ?? 0 };
 }
 
-export const store: Command = {
-  summary: "run an HTTP rendezvous store on its own",
+export const storeCommand: Command = {
+  summary: "Run an HTTP rendezvous store on its own",
   operands: "[ADDRESS]",
   details:
     "ADDRESS is PORT, HOST:PORT or http://HOST:PORT (default: --rendezvous, else a free port). The store prints its " +

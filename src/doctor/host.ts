@@ -2,7 +2,6 @@
 import { closeSync, statfsSync } from "node:fs";
 import { networkInterfaces } from "node:os";
 import { isLoopback } from "../addresses.ts";
-import { formatBytes } from "../format-bytes.ts";
 import type { Settings } from "../group/settings.ts";
 import { readDevice } from "../group/settings.ts";
 import { Station } from "../group/station.ts";
@@ -11,8 +10,8 @@ import { deviceAddresses } from "../native/device.ts";
 import { mapFile, openMemoryFile, reserve, unmapFile } from "../native/memory.ts";
 import type { Environment, Flags } from "../parse.ts";
 import { canSeeProcesses, resourceLimit } from "../processes.ts";
-import { countOf } from "../rank-lists.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
+import { countOf, formatBytes } from "../wording.ts";
 import { ok, problem, problemFrom, type Verdict, warning } from "./finding.ts";
 import { spansHosts } from "./rendezvous.ts";
 

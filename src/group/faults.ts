@@ -3,8 +3,8 @@ import { MusterError } from "../errors.ts";
 import { errnoText } from "../native/errno.ts";
 import { BAD_PAGE } from "../native/memory.ts";
 import type { EngineCall, Fault, Loss } from "../native/world.ts";
-import { formatSeconds } from "../rank-lists.ts";
 import { nameRank, type Table, Unreached, unreachedError } from "../rendezvous/formation/protocol.ts";
+import { formatSeconds } from "../wording.ts";
 import type { Station } from "./station.ts";
 
 export function lossError(

@@ -1,5 +1,5 @@
 /** Asking every rank what it is doing. It costs nothing until somebody waits long or asks for the status. */
-import { formatSeconds, listOf, nameRanks } from "../rank-lists.ts";
+
 import {
   type BlockedLink,
   blockedLinks,
@@ -8,6 +8,7 @@ import {
 } from "../rendezvous/formation/blocked-links.ts";
 import type { Absence, Card, LinksQuestion, Reply } from "../rendezvous/formation/protocol.ts";
 import { relay } from "../rendezvous/formation/relay.ts";
+import { formatSeconds, listOf, nameRanks } from "../wording.ts";
 import type { Doing } from "./activity.ts";
 import type { Group } from "./group.ts";
 
@@ -26,7 +27,7 @@ export interface RankState {
 export type SurveyQuestion =
   { type: "survey" | "blocked"; onward: number[] } | { type: "laggards"; call: number } | LinksQuestion;
 
-export function describeState({ unreached, doing, last }: RankState): string {
+function describeState({ unreached, doing, last }: RankState): string {
   if (unreached) return unreached === "gone" ? "has died or left" : "does not answer";
   if (doing) return `in ${doing.description} of the world ${doing.world} for ${formatSeconds(doing.seconds)}`;
   return last ? `last called ${last.description}, ${formatSeconds(last.seconds)} ago` : "has called nothing yet";

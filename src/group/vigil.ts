@@ -1,7 +1,7 @@
 /** Watches over one waiting call: its timeout, its caller, and the notes that say whom it waits for. */
 import { MusterError } from "../errors.ts";
-import { formatSeconds } from "../rank-lists.ts";
 import type { Absence } from "../rendezvous/formation/protocol.ts";
+import { formatSeconds } from "../wording.ts";
 
 const FORMING_SECONDS = 30 * 60;
 const FIRST_NOTE_SECONDS = 10;

@@ -7,7 +7,7 @@ import { LIMITS } from "../limits.ts";
 import { type Environment, parseInteger, readVariable, type Setting } from "../parse.ts";
 import { consecutivePorts } from "./endpoints.ts";
 
-export interface Trainer {
+interface Trainer {
   rank: number;
   endpoint: string;
   devices: string[];

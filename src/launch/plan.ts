@@ -4,6 +4,7 @@ import { formatEndpoint } from "../addresses.ts";
 import { usageError } from "../errors.ts";
 import type { RoleName } from "../identity/types.ts";
 import { LIMITS } from "../limits.ts";
+import { shellQuote } from "../wording.ts";
 import type { Child, Variables } from "./child.ts";
 import type { Offer } from "./offer.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
@@ -154,8 +155,7 @@ export function makePlan(request: Request, generation: Generation): Plan {
 
 /** For people: each child as a shell would start it. */
 export function describeChildren(children: readonly Child[]): string {
-  const quoted = (word: string): string =>
-    /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  const quoted = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : shellQuote(word));
   const describe = ({ name, env, argv }: Child): string => {
     const variables = Object.entries(env).map(([variable, value]) => `${variable}=${quoted(value)} \\\n`);
     return `# ${name}\n${variables.join("")}${argv.map(quoted).join(" ")}\n`;

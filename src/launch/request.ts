@@ -12,7 +12,7 @@ import { poprunCommand } from "./poprun.ts";
 import { readServerShape } from "./server-shape.ts";
 import { readCollectiveShape, type Shape, singleChildShape } from "./shape.ts";
 
-export interface Output {
+interface Output {
   labelled: boolean;
   /** The streams of a local rank that reach the launcher's own: bit 0 is standard output, bit 1 standard error. */
   shown(localRank: number): number;

@@ -22,13 +22,13 @@ export interface Origin {
   nonce: string;
 }
 
-export function hostOf({ group }: Call, rank: number): string | undefined {
+function hostIdOf({ group }: Call, rank: number): string | undefined {
   return group.table.cards[rank]?.hostId;
 }
 
 export async function identify(call: Call, path: string): Promise<string | undefined> {
   const found = await stat(raw(path), { bigint: true }).catch(unlessMissing);
-  return found && `${hostOf(call, call.rank)} ${found.dev} ${found.ino}`;
+  return found && `${hostIdOf(call, call.rank)} ${found.dev} ${found.ino}`;
 }
 
 /** Follows the symbolic links in as much of a path as exists. */
@@ -64,7 +64,7 @@ export function openDestination(call: Call, root: number, origin: Origin, path: 
   return attempt("write", path, async () => {
     if ((await identify(call, path)) === origin.identity) return undefined;
     const top = await resolve(path);
-    if (hostOf(call, call.rank) === hostOf(call, root) && top.startsWith(`${origin.path}/`)) {
+    if (hostIdOf(call, call.rank) === hostIdOf(call, root) && top.startsWith(`${origin.path}/`)) {
       throw new MusterError("system", `cannot copy ${show(origin.path)} into itself, as ${show(top)}`);
     }
     await mkdir(raw(`${parentOf(top)}/`), { recursive: true });

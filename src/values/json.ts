@@ -2,7 +2,7 @@
 import { LIMITS } from "../limits.ts";
 
 /** A number whose text a float64 would change: `1.0`, `1e3` or 2^53 + 1. JSON.stringify writes the text back. */
-export interface RawNumber {
+interface RawNumber {
   readonly rawJSON: string;
 }
 

@@ -1,6 +1,7 @@
 /** What an inline reduction works on: some numbers, and the shape to put the results back in. */
 import { badValue, quote, usageError } from "../errors.ts";
 import { LIMITS } from "../limits.ts";
+import { countOf } from "../wording.ts";
 import { isObject, parseJson } from "./json.ts";
 import { expectedInPlaceOf, type Numeral, readNumeral, toNumeral } from "./numerals.ts";
 
@@ -14,10 +15,6 @@ export interface Operands {
   outline: string;
   /** Plain numbers from a command line, which print as such. */
   isPlain: boolean;
-}
-
-function countOf(count: number): string {
-  return count === 1 ? "1 number" : `${count} numbers`;
 }
 
 export function fromJson(value: unknown, name: string): Operands {
@@ -53,7 +50,7 @@ export function fromJson(value: unknown, name: string): Operands {
   return {
     numerals,
     shape,
-    outline: /^(\[\d+\])?$/.test(outline) ? countOf(numerals.length) : outline,
+    outline: /^(\[\d+\])?$/.test(outline) ? countOf(numerals.length, "number") : outline,
     isPlain: false,
   };
 }
@@ -94,7 +91,7 @@ export function fromText(texts: readonly string[], name: string): Operands {
   if (texts.some((each) => each.trim() === "")) throw badValue(name, "", "a number");
   const numerals = readWords(texts.join(" "), name);
   const shape = numerals.length === 1 ? 0 : [...numerals.keys()];
-  return { numerals, shape, outline: countOf(numerals.length), isPlain: true };
+  return { numerals, shape, outline: countOf(numerals.length, "number"), isPlain: true };
 }
 
 export function render(shape: Shape, leaf: (index: number) => string): string {

@@ -1,4 +1,5 @@
-/** Text input as editors and other systems save it. */
+/** Between bytes and text: input as editors and other systems save it, and output for JSON. */
+import { isUtf8 } from "node:buffer";
 
 /** The same text as UTF-8 without a byte-order mark. Windows PowerShell redirects into UTF-16, with one. */
 export function withoutByteOrderMark(bytes: Buffer): Buffer {
@@ -20,4 +21,12 @@ function withoutReturns(line: string): string {
   let end = line.length;
   while (line[end - 1] === "\r") end--;
   return line.slice(0, end);
+}
+
+export function asBase64(bytes: Buffer): { base64: string } {
+  return { base64: bytes.toString("base64") };
+}
+
+export function textOrBase64(bytes: Buffer): string | { base64: string } {
+  return isUtf8(bytes) ? bytes.toString() : asBase64(bytes);
 }

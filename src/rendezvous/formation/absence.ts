@@ -1,4 +1,4 @@
-import { listOf, nameRanks } from "../../rank-lists.ts";
+import { listOf, nameRanks } from "../../wording.ts";
 import { stillLinking } from "./blocked-links.ts";
 import type { Absence, FormationPlan } from "./protocol.ts";
 

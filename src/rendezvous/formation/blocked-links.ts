@@ -1,5 +1,5 @@
 /** Which links hold forming up. A firewall that drops packets shows only when a dial ends, and a timeout may be sooner. */
-import { listOf } from "../../rank-lists.ts";
+import { listOf } from "../../wording.ts";
 import { type Absence, type Card, type Courier, nameRank, Unreached } from "./protocol.ts";
 
 const PATIENCE_SECONDS = 0.5;

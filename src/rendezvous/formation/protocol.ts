@@ -32,7 +32,7 @@ export interface Entry {
 }
 
 /** The settings that all ranks must share. Rank 0's hold. */
-export interface Terms {
+interface Terms {
   algorithm: string;
   liveness: number;
 }

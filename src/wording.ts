@@ -1,4 +1,4 @@
-/** Lists of ranks and hosts for people to read. */
+/** Lists, amounts and tables for people to read. */
 
 const LISTED_RUNS = 24;
 
@@ -34,4 +34,31 @@ export function formatSeconds(seconds: number): string {
   if (seconds >= 7200) return `${Number((seconds / 3600).toFixed(1))} h`;
   if (seconds >= 120) return `${Number((seconds / 60).toFixed(1))} min`;
   return `${Number(seconds.toPrecision(seconds < 10 ? 2 : 3))} s`;
+}
+
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+/** `1.5 GiB`. */
+export function formatBytes(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), BYTE_UNITS.length - 1);
+  const amount = bytes / 1024 ** power;
+  return `${amount.toFixed(power > 0 && amount < 100 ? 1 : 0)} ${BYTE_UNITS[power]}`;
+}
+
+/** Pads every cell but a row's last to the width of its column. */
+export function padColumns(rows: readonly (readonly string[])[]): string[][] {
+  const widths: number[] = [];
+  for (const row of rows) for (const [at, cell] of row.entries()) widths[at] = Math.max(widths[at] ?? 0, cell.length);
+  return rows.map((row) => row.map((cell, at) => (at < row.length - 1 ? cell.padEnd(widths[at] ?? 0) : cell)));
+}
+
+export function formatTable(rows: readonly (readonly string[])[], indent = ""): string {
+  return padColumns(rows)
+    .map((cells) => `${indent}${cells.join("  ").trimEnd()}\n`)
+    .join("");
+}
+
+/** One word for a POSIX shell. */
+export function shellQuote(text: string): string {
+  return `'${text.replaceAll("'", "'\\''")}'`;
 }
