@@ -8,8 +8,12 @@ export const LIMITS = {
   jsonResultBytes: 256 * MIB,
   jsonDepth: 128,
   inlineValues: 2 * MIB,
+  /** Numbers and lists from standard input, which are parsed as one string. */
+  textInputBytes: 256 * MIB,
   rpcCallsInFlight: 4096,
   storeValueBytes: 16 * MIB,
   storeTotalBytes: 256 * MIB,
   mailboxBytes: 64 * MIB,
+  /** It stops a path such as /dev/urandom from being read for ever. */
+  tokenFileBytes: 65_536,
 } as const;

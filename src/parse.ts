@@ -58,3 +58,9 @@ export function parseDuration({ name, text }: Setting): number {
   if (!match) throw badValue(name, text, "seconds, a time such as 90s or 5m, or none");
   return Number(match[1]) * (SECONDS_PER_UNIT[match[2] ?? "s"] ?? 1);
 }
+
+/** In seconds. */
+export function readTimeout(env: Environment, flags: Flags): number | undefined {
+  const setting = readSetting(flags, "timeout", env, "MUSTER_TIMEOUT");
+  return setting && parseDuration(setting);
+}

@@ -2,6 +2,7 @@
 
 import { LOOPBACK } from "../addresses.ts";
 import type { Group } from "../group/group.ts";
+import { within } from "../pacing.ts";
 import type { Card } from "../rendezvous/formation/protocol.ts";
 
 /** Once one address has answered, how long those that the rank prefers to it still have. */
@@ -46,7 +47,7 @@ export async function probeAddresses(
   await Promise.any(tries).catch(() => undefined);
   const best = (): string | undefined => card.addresses.find((address) => answered.has(address));
   const preferred = tries.slice(0, card.addresses.indexOf(best() ?? "") + 1);
-  await Promise.race([Promise.allSettled(preferred), Bun.sleep(GRACE_MILLISECONDS)]);
+  await within(GRACE_MILLISECONDS, Promise.allSettled(preferred));
   probing.abort();
   return { address: best() };
 }

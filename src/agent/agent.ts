@@ -6,7 +6,7 @@ import type { Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName, parametersOf } from "../methods/table.ts";
 import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
-import { type Environment, type Flags, parseDuration, readSetting } from "../parse.ts";
+import { type Environment, type Flags, readTimeout } from "../parse.ts";
 import { chooseVenue } from "../rendezvous/choose-venue.ts";
 import type { Acquaintances } from "./acquaintances.ts";
 import { bench } from "./handlers/bench.ts";
@@ -94,10 +94,7 @@ export class Agent {
 
   /** For callers on the socket. A command brings its own. */
   defaultTimeout(): number | undefined {
-    if (!this.#timeout) {
-      const setting = readSetting(this.#options.flags, "timeout", this.env, "MUSTER_TIMEOUT");
-      this.#timeout = { seconds: setting && parseDuration(setting) };
-    }
+    this.#timeout ??= { seconds: readTimeout(this.env, this.flags) };
     return this.#timeout.seconds;
   }
 

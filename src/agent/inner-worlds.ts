@@ -5,9 +5,9 @@
 import { type Failure, MusterError, usageError } from "../errors.ts";
 import type { Group } from "../group/group.ts";
 import type { Membership } from "../group/membership.ts";
+import { unlessAborted } from "../pacing.ts";
 import { type Card, Unreached, unreachedError } from "../rendezvous/formation/protocol.ts";
 import { relay } from "../rendezvous/formation/relay.ts";
-import { unlessAborted } from "../rendezvous/pacing.ts";
 import type { Store } from "../rendezvous/store.ts";
 
 const WATCH_MILLISECONDS = 250;

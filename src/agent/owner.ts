@@ -40,9 +40,14 @@ export function findOwner(role: Role, env: Environment, outlive: boolean): Proce
   return at(outlive && isFleeting ? parent : outermost) ?? nameProcess(process.ppid || process.pid);
 }
 
+/** The same for the usual spellings of one directory or address. */
+export function plainRendezvous(text: string | undefined): string | undefined {
+  return text?.replace(/^file:\/\/|\/+$/g, "");
+}
+
 /** Two commands share an agent only if they are the same rank of the same job. */
 export function agentKey(role: Role, env: Environment, flags: Flags): string {
-  const rendezvous = readSetting(flags, "rendezvous", env, "MUSTER_RENDEZVOUS")?.text.replace(/^file:\/\/|\/+$/g, "");
+  const rendezvous = plainRendezvous(readSetting(flags, "rendezvous", env, "MUSTER_RENDEZVOUS")?.text);
   const { source, index, workerNum, serverNum, job } = role;
   return Bun.hash(JSON.stringify([source, role.role, index, workerNum, serverNum, job, rendezvous])).toString(36);
 }

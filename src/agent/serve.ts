@@ -1,6 +1,7 @@
 /** An agent's life: from taking its socket to ending with its owner. */
 import { ownWorld } from "../identity/worlds.ts";
 import { onExit } from "../native/lifetime.ts";
+import { within } from "../pacing.ts";
 import { isRunning, type ProcessName } from "../processes.ts";
 import { Acquaintances } from "./acquaintances.ts";
 import { Agent, type AgentOptions } from "./agent.ts";
@@ -52,7 +53,7 @@ export function serve(
   };
   const end = async (): Promise<void> => {
     unlistUnlessMissed();
-    await Promise.race([agent.worlds.close(), Bun.sleep(FAREWELL_MILLISECONDS)]);
+    await within(FAREWELL_MILLISECONDS, agent.worlds.close());
     unlistUnlessMissed();
     process.exit(0);
   };

@@ -1,6 +1,7 @@
 /** The agent's side of one command: it takes the request and any input, and sends back what to print. */
 import { MusterError, toMusterError, usageError } from "../errors.ts";
 import type { Value } from "../group/values.ts";
+import { LIMITS } from "../limits.ts";
 import { METHODS } from "../methods/table.ts";
 import { Arena, Span } from "../native/memory.ts";
 import { fromText } from "../values/operands.ts";
@@ -12,8 +13,6 @@ import { type Client, checkCount, type Inputs, type Outcome } from "./request.ts
 import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
 
 const OUTPUT_BYTES = 2 ** 17;
-/** Numbers and lists are parsed as one string. */
-const TEXT_INPUT_BYTES = 2 ** 28;
 const NEWLINE = Span.of("\n");
 
 function endsInNewline({ data }: Value): boolean {
@@ -78,8 +77,8 @@ export class ShellSession {
 
   async #streamText(): Promise<Buffer> {
     const data = await this.#stream();
-    if (data.length > TEXT_INPUT_BYTES)
-      throw usageError(`standard input has ${data.length} bytes; past ${TEXT_INPUT_BYTES}, use --file`);
+    if (data.length > LIMITS.textInputBytes)
+      throw usageError(`standard input has ${data.length} bytes; past ${LIMITS.textInputBytes}, use --file`);
     return data.bytes();
   }
 

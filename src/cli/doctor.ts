@@ -1,5 +1,5 @@
 import type { Finding } from "../doctor/finding.ts";
-import { parseDuration, readSetting } from "../parse.ts";
+import { readTimeout } from "../parse.ts";
 import { countOf, rankRanges } from "../wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
@@ -55,8 +55,7 @@ function render(findings: Finding[], paint: Paint, columns: number): string {
 }
 
 async function run({ env, flags }: Invocation): Promise<number> {
-  const timeout = readSetting(flags, "timeout", env, "MUSTER_TIMEOUT");
-  const seconds = timeout ? parseDuration(timeout) : MEETING_SECONDS;
+  const seconds = readTimeout(env, flags) ?? MEETING_SECONDS;
   const tell = (findings: Finding[]): void => {
     const columns = isTerminal(1, env) ? terminalSize(1).columns : Number.POSITIVE_INFINITY;
     if (flags.json === "true") print(`${JSON.stringify({ ok: count(findings, "problem") === 0, findings })}\n`);

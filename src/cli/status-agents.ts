@@ -1,7 +1,9 @@
 /** Finds the agents that can tell of a job: the command's own, or any of this user's on this host. */
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
+import { plainRendezvous } from "../agent/owner.ts";
 import { MusterError } from "../errors.ts";
+import { LONGEST_TIMER_MILLISECONDS } from "../pacing.ts";
 import type { Environment } from "../parse.ts";
 import { runtimeDirectory } from "../runtime-directory.ts";
 import type { Status } from "../status/report.ts";
@@ -23,7 +25,8 @@ export async function askStatus(path: string, params: Record<string, unknown>, s
   });
   const silence = Promise.withResolvers<never>();
   const late = new MusterError("timeout", `the agent at ${path} has not answered in ${formatSeconds(seconds)}`);
-  const timer = seconds * 1000 < 2 ** 31 ? setTimeout(silence.reject, seconds * 1000, late) : undefined;
+  const timer =
+    seconds * 1000 <= LONGEST_TIMER_MILLISECONDS ? setTimeout(silence.reject, seconds * 1000, late) : undefined;
   const chunks: Buffer[] = [];
   try {
     const output = (bytes: Buffer): void => void chunks.push(Buffer.from(bytes));
@@ -64,6 +67,6 @@ function socketsIn(directory: string): string[] {
 export async function localJobs(env: Environment): Promise<Witness[][]> {
   const witnesses = await glanceAt(socketsIn(runtimeDirectory(env)));
   const jobOf = ({ glance: { job, rendezvous } }: Witness): string =>
-    JSON.stringify([job, rendezvous?.replace(/^file:\/\/|\/+$/g, "")]);
+    JSON.stringify([job, plainRendezvous(rendezvous)]);
   return [...Map.groupBy(witnesses, jobOf).values()];
 }

@@ -3,7 +3,7 @@ import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { ownWorld, requireWholeJob } from "../identity/worlds.ts";
 import { hostName } from "../machine.ts";
-import { parseDuration, readSetting } from "../parse.ts";
+import { readSetting, readTimeout } from "../parse.ts";
 import { type Status, worldsInUse } from "../status/report.ts";
 import { countOf, rankRanges } from "../wording.ts";
 import type { Command, Invocation } from "./command.ts";
@@ -108,8 +108,7 @@ function redraw(lines: string[], isFirst: boolean): string {
 async function run(invocation: Invocation): Promise<number> {
   const { env, flags } = invocation;
   const [role, world] = [resolveRole(env, flags), readWorld(flags)];
-  const timeout = readSetting(flags, "timeout", env, "MUSTER_TIMEOUT");
-  const seconds = (timeout && parseDuration(timeout)) || ANSWER_SECONDS;
+  const seconds = readTimeout(env, flags) || ANSWER_SECONDS;
   const watches = flags.watch === "true";
   const show = (status: Status, isFirst: boolean): void => {
     const lines = flags.json === "true" ? [JSON.stringify(status)] : renderStatus(status, painter(1, env));

@@ -1,13 +1,12 @@
 /** Watches over one waiting call: its timeout, its caller, and the notes that say whom it waits for. */
 import { MusterError } from "../errors.ts";
+import { LONGEST_TIMER_MILLISECONDS } from "../pacing.ts";
 import type { Absence } from "../rendezvous/formation/protocol.ts";
 import { formatSeconds } from "../wording.ts";
 
-const FORMING_SECONDS = 30 * 60;
+export const FORMING_SECONDS = 30 * 60;
 const FIRST_NOTE_SECONDS = 10;
 const NOTE_GROWTH = 3;
-/** Timers hold 32 bits of milliseconds. */
-const LONGEST_SLEEP_SECONDS = 86_400;
 
 export interface Caller {
   /** Seconds. Without it, forming has a limit and nothing else does. */
@@ -82,7 +81,7 @@ export class Vigil {
   #schedule(): void {
     const due = Math.min(this.#limit, this.caller.note ? this.#noteAt : Number.POSITIVE_INFINITY) - this.#elapsed;
     if (this.#ended || due === Number.POSITIVE_INFINITY) return;
-    const milliseconds = Math.ceil(1000 * Math.max(0, Math.min(due, LONGEST_SLEEP_SECONDS)));
+    const milliseconds = Math.min(Math.ceil(1000 * Math.max(0, due)), LONGEST_TIMER_MILLISECONDS);
     this.#timer = setTimeout(() => void this.#check(), milliseconds);
   }
 

@@ -3,17 +3,18 @@ import { closeSync } from "node:fs";
 import { toMusterError } from "../errors.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { type Console, type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
+import { within } from "../pacing.ts";
 import type { Environment } from "../parse.ts";
 import { descendants } from "../processes.ts";
 import { AgentStarter } from "./agents.ts";
 import { culpritWait, type Fault, firstCause, signalName } from "./blame.ts";
 import type { Child } from "./child.ts";
 import type { Logs } from "./logs.ts";
-import { type Reaper, sendSignal, within } from "./reaper.ts";
+import { type Reaper, sendSignal } from "./reaper.ts";
 import type { Request } from "./request.ts";
 
 /** Usually only agents are left at the end, and waiting for them is cheaper than listing every process. */
-const AGENT_EXIT_MS = 100;
+const AGENT_EXIT_MILLISECONDS = 100;
 
 /** As a shell reports a program that is missing, or cannot be run. */
 const STATUS_OF_ERRNO: Record<number, number> = { [ERRNO.ENOENT]: 127, [ERRNO.EACCES]: 126 };
@@ -147,7 +148,7 @@ export class Attempt {
     this.signalChildren("SIGCONT", "group");
     for (const { pid, agent } of this.#members)
       if (pid === undefined && agent !== undefined) sendSignal(agent, "SIGTERM");
-    if (this.#members.every(({ pid }) => pid === undefined)) await within(AGENT_EXIT_MS, reaper.childless());
+    if (this.#members.every(({ pid }) => pid === undefined)) await within(AGENT_EXIT_MILLISECONDS, reaper.childless());
     if (!reaper.collect()) return;
     const reached = new Set([process.pid, ...this.#members.flatMap(({ pid, agent }) => [pid, agent])]);
     for (const { pid, group } of descendants()) if (!reached.has(group)) sendSignal(pid, "SIGTERM");

@@ -15,7 +15,7 @@ export interface Fault {
 }
 
 /** Ends closer together than this may have been seen in either order. */
-const TIE_MS = 50;
+const TIE_MILLISECONDS = 50;
 const TAIL_LINES = 10;
 
 /** A rank that reports a lost peer is a victim, even if it ends before the culprit does. */
@@ -38,7 +38,7 @@ export function firstCause(faults: readonly Fault[]): Fault | undefined {
   const [first] = causes;
   if (!first) return inOrder[0];
   // A peer's death makes a program exit with an error; it does not get it killed.
-  return causes.find((fault) => fault.killed && fault.at - first.at < TIE_MS) ?? first;
+  return causes.find((fault) => fault.killed && fault.at - first.at < TIE_MILLISECONDS) ?? first;
 }
 
 export function describeFault({ account, tail = "" }: Fault): string {

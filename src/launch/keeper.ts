@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { type MusterError, toMusterError } from "../errors.ts";
 import { hostName } from "../machine.ts";
 import { Console } from "../native/supervise.ts";
+import { within } from "../pacing.ts";
 import type { Environment } from "../parse.ts";
 import { Attempt } from "./attempt.ts";
 import { culpritWait, describeFault, type Fault, signalStatus } from "./blame.ts";
@@ -14,15 +15,14 @@ import { Logs, planBackups, writeBackups } from "./logs.ts";
 import { fixedPorts, makeOffer } from "./offer.ts";
 import { describeChildren, makePlan, type Plan } from "./plan.ts";
 import { freePorts } from "./ports.ts";
-import { Reaper, within } from "./reaper.ts";
+import { Reaper } from "./reaper.ts";
 import type { Request } from "./request.ts";
 import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
 
 /** Schedulers signal both halves of the launcher at once, so only a later signal counts as a second one. */
-const REPEAT_MS = 500;
+const REPEAT_MILLISECONDS = 500;
 /** What a signalled launcher allows, beyond the grace, for its reader and for the other launchers. */
-const PARTING_MS = 2000;
-const BROKEN_PIPE_STATUS = 141;
+const PARTING_MILLISECONDS = 2000;
 
 export interface Duty {
   request: Request;
@@ -64,7 +64,7 @@ export class Keeper {
       this.#signal = { name, at: performance.now() };
       this.#signalled.resolve(undefined);
       this.#duty.fleet.raiseAlarm(this.#signalFault() as Fault);
-    } else if (performance.now() - this.#signal.at > REPEAT_MS) {
+    } else if (performance.now() - this.#signal.at > REPEAT_MILLISECONDS) {
       this.#hurry.resolve();
     }
   }
@@ -86,7 +86,7 @@ export class Keeper {
         const fault = await this.#runGeneration(restarts);
         if (!fault) return 0;
         // As for any program, a reader that has gone is not worth a message.
-        if (fault.status !== BROKEN_PIPE_STATUS || !this.#console?.readerLeft) this.#report(describeFault(fault));
+        if (fault.status !== signalStatus("SIGPIPE") || !this.#console?.readerLeft) this.#report(describeFault(fault));
         if (fault.final || restarts === request.maxRestarts) return fault.status;
         warn(`restarting the job (${restarts + 1} of ${request.maxRestarts})`);
       }
@@ -161,13 +161,15 @@ export class Keeper {
     // A failure that came before the signal is still the job's first. One that came after may be the signal's work.
     const ownFault = (): Fault | undefined => {
       const [fault, signal] = [attempt.fault, this.#signalFault()];
-      return fault && signal && signal.at - fault.at > REPEAT_MS ? { ...fault, final: true } : (signal ?? fault);
+      return fault && signal && signal.at - fault.at > REPEAT_MILLISECONDS
+        ? { ...fault, final: true }
+        : (signal ?? fault);
     };
     await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise);
 
     let outOfTime = false;
     const patience = this.#signalled.promise
-      .then(() => within(PARTING_MS, this.#hurry.promise))
+      .then(() => within(PARTING_MILLISECONDS, this.#hurry.promise))
       .then(() => {
         outOfTime = true;
       });

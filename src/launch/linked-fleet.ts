@@ -5,6 +5,7 @@ import { type AddressQuestion, addressForPeers, probeAddresses } from "../agent/
 import { ERROR_KINDS, MusterError, toMusterError } from "../errors.ts";
 import { Mail } from "../group/mail.ts";
 import { digest } from "../identity/values.ts";
+import { within } from "../pacing.ts";
 import type { StoreServer } from "../rendezvous/http/server.ts";
 import { listeningAddress } from "../rendezvous/http/venue-host.ts";
 import { readPortRange } from "../rendezvous/ports.ts";
@@ -14,12 +15,11 @@ import { type Fault, firstCause, isConsequence } from "./blame.ts";
 import type { Agreement, Fleet, OfferMaker } from "./fleet.ts";
 import { inNodeTerms, type Meeting, type MeetingRequest, meet } from "./meeting.ts";
 import { havePortClash, type Offer } from "./offer.ts";
-import { within } from "./reaper.ts";
 
 /** Launchers on one host may pick the same free ports. A clash that stays is one of ports that the user fixed. */
 const OFFER_ROUNDS = 4;
 /** How long a launcher that leaves a half-formed meeting takes to tell the others. */
-const LEAVING_MS = 1000;
+const LEAVING_MILLISECONDS = 1000;
 
 function rethrowInNodeTerms(cause: unknown): never {
   const { kind, message } = toMusterError(cause);
@@ -149,7 +149,7 @@ export class LinkedFleet implements Fleet {
   async close(error?: MusterError): Promise<void> {
     this.#leaving.abort();
     this.#alarm = undefined;
-    if (this.#joining) await within(LEAVING_MS, Promise.allSettled([this.#joining]));
+    if (this.#joining) await within(LEAVING_MILLISECONDS, Promise.allSettled([this.#joining]));
     const world = this.#meeting?.world;
     if (error && world && !world.group.heardFailure) {
       world.group.fail(new MusterError(error.kind, `${world.group.name(world.group.rank)}: ${error.message}`));

@@ -3,11 +3,13 @@
 import { formatEndpoint, LOOPBACK } from "../addresses.ts";
 import { MusterError, usageError } from "../errors.ts";
 import { type JoinedWorld, joinWorld } from "../group/join.ts";
+import { FORMING_SECONDS } from "../group/vigil.ts";
 import { resolveRole } from "../identity/role.ts";
 import { digest } from "../identity/values.ts";
 import { ownWorld } from "../identity/worlds.ts";
 import { deviceAddresses } from "../native/device.ts";
-import { type Environment, type Flags, parseDuration, readSetting } from "../parse.ts";
+import { LONGEST_TIMER_MILLISECONDS } from "../pacing.ts";
+import { type Environment, type Flags, readTimeout } from "../parse.ts";
 import { chooseVenue } from "../rendezvous/choose-venue.ts";
 import { ANY_RANK } from "../rendezvous/formation/protocol.ts";
 import { HttpStore } from "../rendezvous/http/http-store.ts";
@@ -17,11 +19,9 @@ import type { Venue } from "../rendezvous/venue.ts";
 import { formatSeconds } from "../wording.ts";
 import type { Master, Placement } from "./placement.ts";
 import { freePorts } from "./ports.ts";
-import { LONGEST_TIMER_MS } from "./reaper.ts";
 import type { Request } from "./request.ts";
 
-const DEFAULT_SECONDS = 30 * 60;
-const NOTE_MS = 10_000;
+const NOTE_MILLISECONDS = 10_000;
 
 export interface MeetingRequest {
   request: Request;
@@ -73,8 +73,8 @@ function chooseMeetingPlace({ request, placement, env, warn }: MeetingRequest): 
 
 /** Waits until the store is up, which shows whether this process is the one that serves it. */
 async function servesStore(store: HttpStore, seconds: number, signal: AbortSignal, note: (text: string) => void) {
-  const limit = AbortSignal.timeout(Math.min(seconds * 1000, LONGEST_TIMER_MS));
-  const timer = setTimeout(() => note(`still waiting for node 0 to open ${store.describe()}`), NOTE_MS);
+  const limit = AbortSignal.timeout(Math.min(seconds * 1000, LONGEST_TIMER_MILLISECONDS));
+  const timer = setTimeout(() => note(`still waiting for node 0 to open ${store.describe()}`), NOTE_MILLISECONDS);
   try {
     await store.watch("launchers/probe", "never written", AbortSignal.any([signal, limit]));
     return store.hosted;
@@ -91,8 +91,7 @@ async function servesStore(store: HttpStore, seconds: number, signal: AbortSigna
 export async function meet(meeting: MeetingRequest, signal: AbortSignal): Promise<Meeting> {
   const { placement, env, flags, warn } = meeting;
   const { venue, rank } = chooseMeetingPlace(meeting);
-  const setting = readSetting(flags, "timeout", env, "MUSTER_TIMEOUT");
-  const timeout = setting ? parseDuration(setting) : DEFAULT_SECONDS;
+  const timeout = readTimeout(env, flags) ?? FORMING_SECONDS;
   const hostRank = venue.kind === "http" ? (venue.hostRank ?? 0) : 0;
   const host = rank === undefined ? "if-local" : rank === hostRank ? "yes" : "no";
   const store = await openStore(venue, { token: readToken(env), host });

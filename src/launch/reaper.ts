@@ -1,17 +1,10 @@
 import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from "../native/supervise.ts";
+import { LONGEST_TIMER_MILLISECONDS, within } from "../pacing.ts";
 import { descendants } from "../processes.ts";
 
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
-const UNKILLABLE_MS = 5000;
-const KILL_ROUND_MS = 50;
-export const LONGEST_TIMER_MS = 2 ** 31 - 1;
-
-/** Resolves when `event` does, or after the time. */
-export async function within(milliseconds: number, event: Promise<unknown>): Promise<void> {
-  const { promise, resolve } = Promise.withResolvers<void>();
-  const timer = setTimeout(resolve, Math.min(milliseconds, LONGEST_TIMER_MS));
-  await Promise.race([event, promise]).finally(() => clearTimeout(timer));
-}
+const UNKILLABLE_MILLISECONDS = 5000;
+const KILL_ROUND_MILLISECONDS = 50;
 
 /** A negative pid is a process group. */
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
@@ -31,7 +24,7 @@ export class Reaper {
     adoptOrphans();
     process.on("SIGCHLD", () => this.collect());
     // A signal handler does not keep the event loop alive.
-    setInterval(() => {}, LONGEST_TIMER_MS);
+    setInterval(() => {}, LONGEST_TIMER_MILLISECONDS);
   }
 
   watch(pid: number, onExit: (exit: Exit) => void): void {
@@ -48,7 +41,7 @@ export class Reaper {
         setTimeout(() => {
           this.#yieldedTo = foreign;
           this.collect();
-        }, KILL_ROUND_MS);
+        }, KILL_ROUND_MILLISECONDS);
         return true;
       }
       const onExit = this.#watchers.get(pid);
@@ -70,13 +63,13 @@ export class Reaper {
 
   /** In rounds, because a process may fork between the listing and its death. Returns the pids that survived. */
   async killAll(): Promise<number[]> {
-    const deadline = performance.now() + UNKILLABLE_MS;
+    const deadline = performance.now() + UNKILLABLE_MILLISECONDS;
     while (this.collect()) {
       const left = descendants().map(({ pid }) => pid);
       if (performance.now() > deadline) return left;
       for (const pid of this.#watchers.keys()) sendSignal(-pid, "SIGKILL");
       for (const pid of left) sendSignal(pid, "SIGKILL");
-      await within(KILL_ROUND_MS, this.childless());
+      await within(KILL_ROUND_MILLISECONDS, this.childless());
     }
     return [];
   }

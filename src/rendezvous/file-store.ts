@@ -2,8 +2,8 @@ import { constants } from "node:fs";
 import { mkdir, open, readdir, readFile, rename, rmdir, unlink, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { errorCode, quote, systemError } from "../errors.ts";
+import { backOff, unlessAborted } from "../pacing.ts";
 import { sweep, writerLine } from "./file-sweep.ts";
-import { backOff, unlessAborted } from "./pacing.ts";
 import type { Store } from "./store.ts";
 import { isChild, jobSegment, keySegment } from "./store-names.ts";
 

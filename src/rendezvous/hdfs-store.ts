@@ -1,5 +1,5 @@
 import { badValue, MusterError, quote, systemError } from "../errors.ts";
-import { backOff, unlessAborted } from "./pacing.ts";
+import { backOff, unlessAborted } from "../pacing.ts";
 import type { HdfsVenue, Store } from "./store.ts";
 import { isChild, jobSegment, keySegment } from "./store-names.ts";
 

@@ -1,9 +1,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { badValue, quote, systemReason, usageError } from "../errors.ts";
+import { LIMITS } from "../limits.ts";
 import type { Environment } from "../parse.ts";
-
-/** Far more than any secret needs; it stops a path such as /dev/urandom from being read for ever. */
-const TOKEN_FILE_BYTES = 65_536;
 
 function readStart(path: string, limit: number): Buffer {
   const bytes = Buffer.alloc(limit);
@@ -26,12 +24,12 @@ function withoutLineEnd(text: string): string {
 function readTokenFile(path: string): string {
   let bytes: Buffer;
   try {
-    bytes = readStart(path, TOKEN_FILE_BYTES + 1);
+    bytes = readStart(path, LIMITS.tokenFileBytes + 1);
   } catch (cause) {
     throw usageError(`MUSTER_TOKEN_FILE is ${quote(path)}, which cannot be read: ${systemReason(cause)}`);
   }
-  if (bytes.length > TOKEN_FILE_BYTES) {
-    throw badValue("MUSTER_TOKEN_FILE", path, `a file of at most ${TOKEN_FILE_BYTES} bytes`);
+  if (bytes.length > LIMITS.tokenFileBytes) {
+    throw badValue("MUSTER_TOKEN_FILE", path, `a file of at most ${LIMITS.tokenFileBytes} bytes`);
   }
   const text = bytes.toString();
   // Decoding random bytes as text would lose most of the secret.

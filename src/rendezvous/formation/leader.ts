@@ -1,7 +1,7 @@
 /** Rank 0's side of forming a world. */
 import { MusterError, toMusterError } from "../../errors.ts";
+import { sleep, unlessAborted } from "../../pacing.ts";
 import { randomHex } from "../../random.ts";
-import { sleep, unlessAborted } from "../pacing.ts";
 import type { Store } from "../store.ts";
 import { notJoined } from "./absence.ts";
 import { type BlockedLink, blockedLinks, stillLinking } from "./blocked-links.ts";

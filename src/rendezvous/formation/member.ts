@@ -1,6 +1,6 @@
 /** Every other rank's side of forming a world. */
 import { MusterError, toMusterError } from "../../errors.ts";
-import { backOff, sleep } from "../pacing.ts";
+import { backOff, sleep } from "../../pacing.ts";
 import type { Store } from "../store.ts";
 import { notJoined } from "./absence.ts";
 import {

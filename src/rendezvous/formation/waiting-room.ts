@@ -2,7 +2,7 @@
  * Rank 0 knows who has arrived. While rank 0 itself is missing, the others leave their names in the store, so that a
  * timeout can still name every rank that is missing and no rank that is not.
  */
-import { sleep } from "../pacing.ts";
+import { sleep, within } from "../../pacing.ts";
 import type { Store } from "../store.ts";
 import { type FormationPlan, parseEntry, Unreached } from "./protocol.ts";
 
@@ -59,7 +59,7 @@ export class WaitingRoom {
 
   async absentees(): Promise<number[]> {
     if (!this.#hasEntered) return [0];
-    await Promise.race([this.#look(), Bun.sleep(this.#store.isSlow ? 10_000 : 2000)]);
+    await within(this.#store.isSlow ? 10_000 : 2000, this.#look());
     const { rank, size } = this.#plan;
     return Array.from({ length: size }, (_, other) => other).filter(
       (other) => other !== rank && !this.#seen.has(other),

@@ -1,7 +1,7 @@
 import { formatEndpoint } from "../../addresses.ts";
 import { MusterError } from "../../errors.ts";
 import { LIMITS } from "../../limits.ts";
-import { backOff, unlessAborted } from "../pacing.ts";
+import { backOff, unlessAborted } from "../../pacing.ts";
 import type { HttpVenue, Store, StoreOptions } from "../store.ts";
 import { jobSegment, keySegment } from "../store-names.ts";
 import type { Endpoint } from "./endpoint.ts";

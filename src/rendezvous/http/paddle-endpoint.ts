@@ -1,6 +1,6 @@
 import { formatEndpoint } from "../../addresses.ts";
 import { MusterError, usageError } from "../../errors.ts";
-import { sleep } from "../pacing.ts";
+import { sleep } from "../../pacing.ts";
 import { type Endpoint, PATIENCE_SECONDS } from "./endpoint.ts";
 import { type Answer, exchange, type Peer, type Question, StrangerError } from "./exchange.ts";
 import { HEADERS } from "./protocol.ts";

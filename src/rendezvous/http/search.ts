@@ -1,6 +1,6 @@
 import { formatEndpoint, isLoopback, LOOPBACK } from "../../addresses.ts";
 import { MusterError, quote, systemReason } from "../../errors.ts";
-import { backOff } from "../pacing.ts";
+import { backOff } from "../../pacing.ts";
 import type { HttpVenue, StoreOptions } from "../store.ts";
 import { jobSegment } from "../store-names.ts";
 import { type Endpoint, PATIENCE_SECONDS } from "./endpoint.ts";

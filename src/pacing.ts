@@ -1,4 +1,14 @@
-/** Waits for the stores' retry loops. Each rejects with the signal's reason once that aborts. */
+/** Ways to wait. Those that take a signal reject with its reason once that aborts. */
+
+/** Timers hold 32 bits of milliseconds. */
+export const LONGEST_TIMER_MILLISECONDS = 2 ** 31 - 1;
+
+/** Resolves when `event` does, or after the time. */
+export async function within(milliseconds: number, event: Promise<unknown>): Promise<void> {
+  const { promise, resolve } = Promise.withResolvers<void>();
+  const timer = setTimeout(resolve, Math.min(milliseconds, LONGEST_TIMER_MILLISECONDS));
+  await Promise.race([event, promise]).finally(() => clearTimeout(timer));
+}
 
 /** Settles as `promise` does, unless the signal aborts first. */
 export function unlessAborted<Result>(promise: Promise<Result>, signal: AbortSignal): Promise<Result> {
