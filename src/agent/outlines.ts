@@ -1,5 +1,6 @@
 /** Comparing the shapes of JSON values that are too long for a call's description, so as to show where they differ. */
 import { MusterError } from "../errors.ts";
+import { allreduceStep } from "../group/steps.ts";
 import { allgatherJson, broadcastJson } from "../group/values.ts";
 import type { Call } from "../group/world.ts";
 import { Span } from "../native/memory.ts";
@@ -28,8 +29,7 @@ export async function agreeOnOutline(
   // The greatest digest, and the complement of the least.
   const extremes = BigInt64Array.of(digest, ~digest);
   const data = Span.of(new Uint8Array(extremes.buffer));
-  const kinds = { type: DTYPES.indexOf("int64"), op: OPERATORS.indexOf("max") };
-  await call.step({ collective: "reduce", ...kinds, input: data, output: data, bytes: 16, offsets: [0, 16] });
+  await call.step(allreduceStep(data, DTYPES.indexOf("int64"), OPERATORS.indexOf("max")));
   if (extremes[0] === ~(extremes[1] ?? 0n)) return;
 
   const digests = await allgatherJson(call, String(digest));

@@ -67,8 +67,7 @@ export class OutputFile {
 
   /** `offset` and `count` are about `file`. */
   get #hasRange(): boolean {
-    const { offset, count } = this.#request.params;
-    return this.#parameter === "file" && (offset !== undefined || count !== undefined);
+    return this.#parameter === "file" && this.#request.hasRange;
   }
 
   #openDraft(existing: Stats | undefined): { descriptor: number } {

@@ -78,6 +78,11 @@ export class Request {
     return this.agent.worlds.get(this.params.world);
   }
 
+  /** Whether the call is about a part of `file`. */
+  get hasRange(): boolean {
+    return this.params.offset !== undefined || this.params.count !== undefined;
+  }
+
   /** A parameter as this caller writes it. */
   spell(name: ParameterName): string {
     return this.client.isShell ? `--${name}` : name;

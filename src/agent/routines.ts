@@ -25,10 +25,7 @@ export function inPlaceRoutine(request: Request, whole: Span, description: strin
   const { timeout } = request.caller;
   return (signal, arena) => {
     if (agent.worlds !== worlds || !agent.files.stillMaps(params.file ?? "", whole, arena)) return undefined;
-    const turn = world.collectives.takeTurn();
-    return world
-      .collective(turn, description, { timeout, signal }, async (call) => call.step(step))
-      .finally(turn.release);
+    return world.nextCollective(description, { timeout, signal }, async (call) => call.step(step));
   };
 }
 

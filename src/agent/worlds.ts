@@ -11,7 +11,6 @@ import { ownWorld, requireWholeJob, seatIn } from "../identity/worlds.ts";
 import { openStore } from "../rendezvous/open-store.ts";
 import type { StoreOptions } from "../rendezvous/store.ts";
 import type { Venue } from "../rendezvous/venue.ts";
-import { type AddressQuestion, probeAddresses } from "./address.ts";
 import {
   type InnerQuestion,
   type InnerWorldName,
@@ -131,9 +130,8 @@ export class Worlds {
   }
 
   #answering(world: World): World {
-    world.onAgentQuestion = async (question: InnerQuestion | AddressQuestion) => {
+    world.onAgentQuestion = async (question: InnerQuestion) => {
       const { group } = await world.form();
-      if (question.topic === "address") return probeAddresses(group, question);
       const inner = this.get(question.world);
       if (question.topic === "summons") this.#summons(group, question.world).receive(question.entry);
       inner.form().catch(() => {});

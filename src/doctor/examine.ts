@@ -112,10 +112,8 @@ async function compareNotes(
   timeout: number,
   tell: Examination["tell"],
 ): Promise<Finding[]> {
-  const collective = <Result>(body: (call: Call) => Promise<Result>): Promise<Result> => {
-    const turn = world.collectives.takeTurn();
-    return world.collective(turn, "doctor", { timeout: timeout + TRYING_SECONDS }, body).finally(turn.release);
-  };
+  const collective = <Result>(body: (call: Call) => Promise<Result>): Promise<Result> =>
+    world.nextCollective("doctor", { timeout: timeout + TRYING_SECONDS }, body);
   const { group } = await world.attend("meeting the other ranks", { timeout }, {}, (formed) => formed);
   notes.add("peers", await checkReach(group));
   const bad = notes.findings.filter(({ level }) => level !== "ok");

@@ -4,6 +4,7 @@ import type { Environment, Flags } from "../parse.ts";
 import type { Store } from "../rendezvous/store.ts";
 import { Activity } from "./activity.ts";
 import type { Group } from "./group.ts";
+import type { Mail } from "./mail.ts";
 import { readSettings } from "./settings.ts";
 import { allgatherJson } from "./values.ts";
 import type { Caller } from "./vigil.ts";
@@ -25,26 +26,25 @@ export interface JoinRequest {
 export interface JoinedWorld {
   /** Its `watchers` hear of lost ranks and of failures, and `fail` tells everyone of one. */
   group: Group;
+  mail: Mail;
   /** Each rank's item, in rank order. */
-  allgather<Item>(description: string, item: Item, caller?: Caller): Promise<Item[]>;
+  allgather<Item>(description: string, item: Item): Promise<Item[]>;
   leave(): Promise<void>;
 }
 
 export async function joinWorld({ name, seat, store, env, flags, caller, advice }: JoinRequest): Promise<JoinedWorld> {
   const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
   const world = new World(name, new Activity(), async () => plan);
-  const group = await world
-    .attend("joining", caller, {}, (formed) => formed.group)
+  const { group, mail } = await world
+    .attend("joining", caller, {}, (formed) => formed)
     .catch(async (cause) => {
       await world.close();
       throw cause;
     });
   return {
     group,
-    allgather(description, item, waiter = {}) {
-      const turn = world.collectives.takeTurn();
-      return world.collective(turn, description, waiter, (call) => allgatherJson(call, item)).finally(turn.release);
-    },
+    mail,
+    allgather: (description, item) => world.nextCollective(description, {}, (call) => allgatherJson(call, item)),
     leave: () => world.close(),
   };
 }

@@ -4,6 +4,7 @@ import { Leader } from "../rendezvous/formation/leader.ts";
 import { Member } from "../rendezvous/formation/member.ts";
 import type { Absence, Formation, FormationPlan, Question } from "../rendezvous/formation/protocol.ts";
 import type { Activity } from "./activity.ts";
+import { type AddressQuestion, probeAddresses } from "./address.ts";
 import { Group } from "./group.ts";
 import { Mail } from "./mail.ts";
 import type { Settings } from "./settings.ts";
@@ -106,12 +107,13 @@ export class Membership {
     return this.#formed;
   }
 
-  async #answer(question: Question | SurveyQuestion | { type: "agent" }): Promise<object> {
+  async #answer(question: Question | SurveyQuestion | AddressQuestion | { type: "agent" }): Promise<object> {
     if (question.type === "survey" || question.type === "laggards" || question.type === "blocked") {
       if (!this.#formed) throw new Error("not formed yet");
       return this.#formed.survey.answer(question);
     }
     if (question.type === "links" && this.#formed) return this.#formed.survey.answer(question);
+    if (question.type === "address") return probeAddresses((await this.form()).group, question);
     if (question.type === "agent") return this.onAgentQuestion(question as never);
     return (this.#formation as Formation).answer(question as Question);
   }

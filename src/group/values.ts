@@ -3,6 +3,7 @@
  * frame for each value. Small values fit in their frames; otherwise a second step carries them all, end to end.
  */
 import { type Arena, Span } from "../native/memory.ts";
+import { broadcastStep } from "./steps.ts";
 import type { Call } from "./world.ts";
 
 /**
@@ -103,7 +104,7 @@ function joined(spans: readonly Span[], arena: Arena): Span {
 
 async function broadcastFrames(call: Call, root: number, values: readonly Value[], count: number): Promise<Frame[]> {
   const frames = writeFrames(values, count);
-  await call.step({ collective: "broadcast", root, input: frames, output: frames, bytes: frames.length });
+  await call.step(broadcastStep(frames, root));
   return readFrames(frames);
 }
 
@@ -118,7 +119,7 @@ export async function broadcastValue(
   const fit = allFit(frames);
   const result = value ?? (layOut(frames, destination, fit).values[0] as Value);
   const { data } = result;
-  if (!fit) await call.step({ collective: "broadcast", root, input: data, output: data, bytes: data.length });
+  if (!fit) await call.step(broadcastStep(data, root));
   return result;
 }
 

@@ -32,6 +32,7 @@ export class World extends Membership {
   readonly collectives = new Queue();
   /** A send or recv holds its turn only until the mailbox knows of it. */
   readonly messages = new Queue();
+
   /** Runs a call that may wait, once the world has formed. */
   async attend<Result>(
     description: string,
@@ -102,5 +103,11 @@ export class World extends Membership {
         );
       }
     });
+  }
+
+  /** For a caller that has nothing to prepare between taking its turn and making the call. */
+  nextCollective<Result>(description: string, caller: Caller, body: (call: Call) => Promise<Result>): Promise<Result> {
+    const turn = this.collectives.takeTurn();
+    return this.collective(turn, description, caller, body).finally(turn.release);
   }
 }

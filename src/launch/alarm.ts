@@ -1,5 +1,4 @@
-/** Lets any launcher stop all the others without failing their world, which they need for the restart. */
-import type { Group } from "../group/group.ts";
+import type { JoinedWorld } from "../group/join.ts";
 import type { Mail } from "../group/mail.ts";
 import { jsonValue } from "../group/values.ts";
 import type { Fault } from "./blame.ts";
@@ -13,7 +12,7 @@ export class Alarm {
   readonly #mail: Mail;
   readonly #generation: number;
 
-  constructor({ rank, size }: Group, mail: Mail, generation: number) {
+  constructor({ group: { rank, size }, mail }: JoinedWorld, generation: number) {
     this.#neighbours = [(rank - 1) >> 1, 2 * rank + 1, 2 * rank + 2].filter((other) => other >= 0 && other < size);
     this.#mail = mail;
     this.#generation = generation;

@@ -1,9 +1,8 @@
 /** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
 
 import { formatEndpoint } from "../addresses.ts";
-import { type AddressQuestion, addressForPeers, probeAddresses } from "../agent/address.ts";
 import { ERROR_KINDS, MusterError, toMusterError } from "../errors.ts";
-import { Mail } from "../group/mail.ts";
+import { addressForPeers } from "../group/address.ts";
 import { digest } from "../identity/values.ts";
 import { within } from "../pacing.ts";
 import type { StoreServer } from "../rendezvous/http/server.ts";
@@ -27,7 +26,6 @@ function rethrowInNodeTerms(cause: unknown): never {
 }
 
 interface Joined extends Meeting {
-  mail: Mail;
   /** This node's, as the others reach it. */
   address: string;
 }
@@ -54,13 +52,10 @@ export class LinkedFleet implements Fleet {
       this.#brokenAt ??= performance.now();
       this.#alarm?.ringHere();
     });
-    const { responder } = group.station;
-    group.station.responder = (question: AddressQuestion) =>
-      question.topic === "address" ? probeAddresses(group, question) : responder(question as never);
-    // Past this, every launcher can be asked for an address.
+    // Launchers that differ in their terms find out here.
     await world.allgather(this.#terms(), null);
     const address = this.#wish.placement.address ?? (await addressForPeers(group));
-    return { ...this.#meeting, mail: new Mail(group), address };
+    return { ...this.#meeting, address };
   }
 
   /** The first launcher serves the ranks' store: the master's port must be left to the framework. */
@@ -91,9 +86,9 @@ export class LinkedFleet implements Fleet {
   async agree(makeOffer: OfferMaker): Promise<Agreement> {
     const { request, placement } = this.#wish;
     this.#joining ??= this.#join();
-    const { world, venue, hosted, mail, address } = await this.#joining.catch(rethrowInNodeTerms);
+    const { world, venue, hosted, address } = await this.#joining.catch(rethrowInNodeTerms);
     const { rank, station } = world.group;
-    this.#alarm = new Alarm(world.group, mail, this.#generation++);
+    this.#alarm = new Alarm(world, this.#generation++);
 
     // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
     const given = request.rendezvous ?? (venue.kind === "file" ? venue.directory : undefined);

@@ -3,6 +3,8 @@
  * similar copy, and compare those by checksum; then on the files that anyone lacks, which go out in batches. While one
  * batch is on the network, the root reads the next and the others write the one before.
  */
+
+import { allreduceStep, broadcastStep } from "../group/steps.ts";
 import { broadcastJson, broadcastValue } from "../group/values.ts";
 import type { Call } from "../group/world.ts";
 import { type Arena, Span } from "../native/memory.ts";
@@ -49,8 +51,7 @@ export class Transfer {
   async #anywhere(files: readonly Entry[], test: (entry: Entry) => boolean): Promise<Entry[]> {
     if (files.length === 0) return [];
     const votes = Span.of(Uint8Array.from(files, (entry) => Number(test(entry))));
-    const [type, op, bytes] = [DTYPES.indexOf("uint8"), OPERATORS.indexOf("max"), votes.length];
-    await this.call.step({ collective: "reduce", type, op, input: votes, output: votes, bytes, offsets: [0, bytes] });
+    await this.call.step(allreduceStep(votes, DTYPES.indexOf("uint8"), OPERATORS.indexOf("max")));
     return files.filter((_, index) => votes.bytes()[index]);
   }
 
@@ -83,7 +84,7 @@ export class Transfer {
 
   async #send({ length }: Batch, buffer: Span): Promise<void> {
     const data = buffer.slice(0, length + CHECKSUM_BYTES);
-    await this.call.step({ collective: "broadcast", root: this.root, input: data, output: data, bytes: data.length });
+    await this.call.step(broadcastStep(data, this.root));
   }
 
   async #store(receiver: Receiver, batch: Batch, buffer: Buffer, lacking: Map<Entry, Holding>): Promise<void> {

@@ -5,6 +5,7 @@
 import { fchmodSync, mkdirSync, type Stats, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { MusterError, quote, systemError, toMusterError, usageError } from "../../errors.ts";
+import { broadcastStep } from "../../group/steps.ts";
 import type { Call } from "../../group/world.ts";
 import { Span } from "../../native/memory.ts";
 import { DTYPES, type Dtype } from "../../values/dtypes.ts";
@@ -25,10 +26,6 @@ interface Target {
   inPlace: OutputFile | undefined;
 }
 
-function hasRange({ params }: Request): boolean {
-  return params.offset !== undefined || params.count !== undefined;
-}
-
 function look(request: Request, parameter: "file" | "out", mustExist: boolean): Stats | undefined {
   const [name, path = ""] = [request.spell(parameter), request.params[parameter]];
   let found: Stats | undefined;
@@ -44,7 +41,7 @@ function look(request: Request, parameter: "file" | "out", mustExist: boolean): 
 function openSource(request: Request): { array?: Span; opening: Opening } {
   const found = look(request, "file", true) as Stats;
   const dtype = DTYPES.indexOf(request.params.dtype as Dtype);
-  if (!hasRange(request) && (request.client.isShell || found.isDirectory()))
+  if (!request.hasRange && (request.client.isShell || found.isDirectory()))
     return { opening: [STAGED, 0, 0, 0, 0, dtype] };
   const array = openArray(request, { elements: false }).data;
   const mode = found.nlink > 0 ? found.mode & 0o777 : 0;
@@ -56,7 +53,7 @@ function openTarget(request: Request, isRoot: boolean): Target | undefined {
   if (!parameter) return undefined;
   const found = look(request, parameter, false);
   const isMapped =
-    (parameter === "file" && hasRange(request)) ||
+    (parameter === "file" && request.hasRange) ||
     (found?.isFile() && (found.nlink === 0 || (!request.client.isShell && found.size > 0)));
   const inPlace = isMapped ? new OutputFile(request, parameter) : undefined;
   return { parameter, path: request.params[parameter] ?? "", found, inPlace };
@@ -152,7 +149,7 @@ export function broadcastFile(request: Request, isRoot: boolean, root: number): 
   return request.collective(`broadcast of a file from root ${root}`, async (call) => {
     const numbers = Float64Array.from(source?.opening ?? ([0, 0, 0, 0, 0, 0] satisfies Opening));
     const frame = Span.of(new Uint8Array(numbers.buffer));
-    await call.step({ collective: "broadcast", root, input: frame, output: frame, bytes: frame.length });
+    await call.step(broadcastStep(frame, root));
     const opening = [...numbers] as Opening;
     requireAgreement(call, root, DTYPES[opening[5]], request.params.dtype);
     try {

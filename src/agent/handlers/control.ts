@@ -1,8 +1,9 @@
 /** The methods that are about the rank and its worlds, and move no data. */
+
+import { addressForPeers } from "../../group/address.ts";
 import { roleReport } from "../../identity/role.ts";
 import { shardOf } from "../../identity/shard.ts";
 import { freePort, readPortRange } from "../../rendezvous/ports.ts";
-import { addressForPeers } from "../address.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { pathForClients } from "../sockets.ts";
 

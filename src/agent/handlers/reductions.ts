@@ -1,5 +1,6 @@
 /** allreduce, reduce and reduce_scatter, on inline numbers and on files. */
 import { usageError } from "../../errors.ts";
+import { allreduceStep } from "../../group/steps.ts";
 import { shareOf } from "../../identity/shard.ts";
 import type { Seat } from "../../identity/types.ts";
 import { Span } from "../../native/memory.ts";
@@ -48,16 +49,7 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
   const worded = (what: string): string => describe(request, root, dtype ? `${what} as ${dtype}` : what);
   await request.collective(worded(isLong(outline) ? "a large JSON value" : outline), async (call) => {
     if (isLong(outline)) await agreeOnOutline(call, outline, worded);
-    const { type, op } = encoding;
-    await call.step({
-      collective: "reduce",
-      type,
-      op,
-      input: data,
-      output: data,
-      bytes: data.length,
-      offsets: [0, data.length],
-    });
+    await call.step(allreduceStep(data, encoding.type, encoding.op));
   });
   const results = numerals.map((_, index) => encoding.read(view, index * encoding.bytes, seat.size));
   if (request.method === "reduce" && seat.rank !== root) return undefined;

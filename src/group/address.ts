@@ -1,9 +1,9 @@
 /** Which of a rank's addresses its peers can reach. Only a peer can tell. */
 
 import { LOOPBACK } from "../addresses.ts";
-import type { Group } from "../group/group.ts";
 import { within } from "../pacing.ts";
 import type { Card } from "../rendezvous/formation/protocol.ts";
+import type { Group } from "./group.ts";
 
 /** Once one address has answered, how long those that the rank prefers to it still have. */
 const GRACE_MILLISECONDS = 200;
@@ -11,8 +11,7 @@ const GRACE_MILLISECONDS = 200;
 const WITNESSES = 3;
 
 export interface AddressQuestion {
-  type: "agent";
-  topic: "address";
+  type: "address";
   rank: number;
 }
 
@@ -21,7 +20,7 @@ export async function addressForPeers(group: Group): Promise<string> {
   const own = station.card;
   const remote = [...table.cards.entries()].filter(([, card]) => card.stackId !== own.stackId);
   if (remote.length === 0) return station.restrictedTo?.[0] ?? LOOPBACK;
-  const question: AddressQuestion = { type: "agent", topic: "address", rank };
+  const question: AddressQuestion = { type: "address", rank };
   const witnesses = own.addresses.length > 1 ? remote.filter(([other]) => !group.isLost(other)) : [];
   for (const [, card] of witnesses.slice(0, WITNESSES)) {
     const options = { signal: AbortSignal.timeout(10_000) };
