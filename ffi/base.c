@@ -22,6 +22,13 @@ int start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   return error;
 }
 
+int join_within(pthread_t thread, int64_t nanoseconds) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  int64_t end = now.tv_nsec + nanoseconds;
+  return pthread_timedjoin_np(thread, NULL, &(struct timespec){now.tv_sec + end / SECOND, end % SECOND});
+}
+
 void close_quietly(int descriptor) {
   int error = errno;
   if (descriptor >= 0) close(descriptor);

@@ -34,6 +34,8 @@ static inline int64_t now_ns(void) {
 
 /* Starts a thread that takes none of the process's signals. Returns 0 or an errno. */
 int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+/* Returns 0, or ETIMEDOUT if the thread is still running. */
+int join_within(pthread_t thread, int64_t nanoseconds);
 
 /* Closes a descriptor that may be -1, keeping errno. */
 void close_quietly(int descriptor);

@@ -122,11 +122,7 @@ static int look_up(address_list *list, const char *name, int64_t patience) {
     free(lookup);
     return error;
   }
-  struct timespec limit;
-  clock_gettime(CLOCK_REALTIME, &limit);
-  int64_t nanoseconds = limit.tv_nsec + patience;
-  limit = (struct timespec){limit.tv_sec + nanoseconds / SECOND, nanoseconds % SECOND};
-  error = pthread_timedjoin_np(thread, NULL, &limit);
+  error = join_within(thread, patience);
   if (error) {
     pthread_detach(thread);
   } else {

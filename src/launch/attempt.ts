@@ -1,8 +1,9 @@
 /** One generation of this node's children: starts them with their agents, watches them and stops them. */
 import { closeSync } from "node:fs";
 import { toMusterError } from "../errors.ts";
+import type { Console } from "../native/console.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
-import { type Console, type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
+import { type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
 import { within } from "../pacing.ts";
 import type { Environment } from "../parse.ts";
 import { descendants } from "../processes.ts";

@@ -3,7 +3,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { type MusterError, toMusterError } from "../errors.ts";
 import { hostName } from "../machine.ts";
-import { Console } from "../native/supervise.ts";
+import { Console } from "../native/console.ts";
 import { within } from "../pacing.ts";
 import type { Environment } from "../parse.ts";
 import { Attempt } from "./attempt.ts";

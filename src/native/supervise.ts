@@ -1,8 +1,6 @@
-/** Bindings for ffi/supervise.c. */
-import type { Pointer } from "bun:ffi";
 import { readFileSync } from "node:fs";
 import type { Environment } from "../parse.ts";
-import { checked, ERRNO, SystemCallError } from "./errno.ts";
+import { checked, ERRNO } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
 const native = bind({
@@ -14,17 +12,10 @@ const native = bind({
   muster_signal_is_ignored: { args: ["i32"], returns: "i32" },
   muster_pipe: { args: ["ptr"], returns: "i32" },
   muster_try_port: { args: ["i32"], returns: "i32" },
-  muster_console_create: { args: ["i32"], returns: "ptr" },
-  muster_console_set_draining: { args: ["ptr", "i32"] },
-  muster_console_end_error_line: { args: ["ptr"] },
-  muster_relay_start: { args: ["ptr", "ptr", "i32", "i32", "ptr"], returns: "ptr" },
-  muster_relay_join: { args: ["ptr", "i32"], returns: "i32" },
-  muster_relay_destroy: { args: ["ptr", "ptr", "i32", "ptr"] },
 });
 
 const SIGHUP = 1;
 const SIGNALLED = 256;
-const TAIL_BYTES = 3000;
 
 /** From now on, a descendant whose parent dies becomes this process's child, not init's. */
 export function adoptOrphans(): void {
@@ -101,69 +92,4 @@ export function portIsFree(port: number): boolean {
   const result = native.muster_try_port(port);
   if (result === -ERRNO.EADDRINUSE || result === -ERRNO.EACCES) return false;
   return checked(`cannot test port ${port}`, result) === 0;
-}
-
-export interface RelayOptions {
-  label: string;
-  /** A descriptor, which the relay takes over. */
-  log: number | undefined;
-  /** Bit 0 shows standard output, bit 1 standard error. */
-  shown: number;
-}
-
-export interface RelaySummary {
-  tail: string;
-  /** Errnos, or 0. */
-  consoleError: number;
-  logError: number;
-}
-
-/** Copies children's output to this process's own. */
-export class Console {
-  readonly #handle: Pointer;
-  readonly #relays: Pointer[] = [];
-  /** Whether a drain gave up on a reader that does not read, and whether one found the reader gone. */
-  stalled = false;
-  readerLeft = false;
-
-  constructor(wholeLines: boolean) {
-    const handle = native.muster_console_create(Number(wholeLines));
-    if (!handle) throw new SystemCallError("cannot relay output", ERRNO.EMFILE);
-    this.#handle = handle as Pointer;
-  }
-
-  /** The caller closes the two descriptors once the child has them. */
-  openRelay({ label, log, shown }: RelayOptions): { index: number; output: number; error: number } {
-    const ends = new Int32Array(2);
-    const relay = native.muster_relay_start(this.#handle, cString(label), log ?? -1, shown, ends);
-    const [output, error] = ends as unknown as [number, number];
-    if (!relay) throw new SystemCallError("cannot relay a child's output", output);
-    return { index: this.#relays.push(relay as Pointer) - 1, output, error };
-  }
-
-  /** Ends the relays and sums them up, by index. Gives none if the reader stalls and `giveUp` says so. */
-  async drain(giveUp: () => boolean): Promise<RelaySummary[]> {
-    native.muster_console_set_draining(this.#handle, 1);
-    const summaries: RelaySummary[] = [];
-    const tail = Buffer.alloc(TAIL_BYTES);
-    const summary = new Int32Array(3);
-    for (const relay of this.#relays.splice(0)) {
-      while (native.muster_relay_join(relay, 50) < 0) {
-        await Bun.sleep(1);
-        this.stalled = giveUp();
-        if (this.stalled) return [];
-      }
-      native.muster_relay_destroy(relay, tail, tail.length, summary);
-      const [length, consoleError, logError] = summary as unknown as [number, number, number];
-      this.readerLeft ||= consoleError === ERRNO.EPIPE;
-      summaries.push({ tail: tail.toString("utf8", 0, length), consoleError, logError });
-    }
-    native.muster_console_set_draining(this.#handle, 0);
-    return summaries;
-  }
-
-  /** After `drain`: lets the launcher's own message start on a fresh line. */
-  endErrorLine(): void {
-    native.muster_console_end_error_line(this.#handle);
-  }
 }
