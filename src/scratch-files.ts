@@ -1,4 +1,4 @@
-/** The files that muster keeps beside a user's for a moment: drafts and markers. */
+/** muster's own short-lived files, such as the drafts and markers that it keeps beside a user's. */
 import { rmSync } from "node:fs";
 import { randomHex } from "./random.ts";
 
@@ -10,8 +10,8 @@ export function isScratchName(name: string): boolean {
   return /^\.muster-[0-9a-f]{16}$/.test(name);
 }
 
-/** Never fails, since it runs after a call has ended, where an error would have nobody to go to. */
-export function removeScratch(path: string | Buffer): void {
+/** For clearing up after a call or an agent, where an error would have nobody to go to and would stop the rest. */
+export function removeQuietly(path: string | Buffer): void {
   try {
     rmSync(path, { force: true });
   } catch {

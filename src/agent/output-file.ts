@@ -3,7 +3,7 @@ import { closeSync, fchmodSync, lstatSync, openSync, readlinkSync, renameSync, t
 import { dirname } from "node:path";
 import { MusterError, quote, systemError, usageError } from "../errors.ts";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
-import { removeScratch, scratchName } from "../scratch-files.ts";
+import { removeQuietly, scratchName } from "../scratch-files.ts";
 import { DTYPE_BYTES } from "../values/dtypes.ts";
 import { type ArrayFormat, checkNpyType, elementCount, isNpyPath, writeNpyHeader } from "../values/npy.ts";
 import { isDescriptorPath, isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";
@@ -77,7 +77,7 @@ export class OutputFile {
     this.#draft = { path, descriptor, target };
     this.#request.arena.defer(() => {
       closeSync(descriptor);
-      removeScratch(path);
+      removeQuietly(path);
     });
     if (existing) fchmodSync(descriptor, existing.mode & 0o7777);
     return this.#draft;

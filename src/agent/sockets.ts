@@ -8,6 +8,7 @@ import { hasHungUp } from "../native/lifetime.ts";
 import { lockRange } from "../native/memory.ts";
 import { canSeeProcesses } from "../processes.ts";
 import { refusePlanted, SOCKET_PATH_BYTES } from "../runtime-directory.ts";
+import { removeQuietly } from "../scratch-files.ts";
 import type { Agent } from "./agent.ts";
 import { Connection } from "./connection.ts";
 import { RpcLines } from "./rpc-lines.ts";
@@ -127,14 +128,14 @@ export function listen(agent: Agent): () => void {
     listenForHttp(agent, `${path}.http`);
     listenForLines(agent, path);
   } catch (cause) {
-    rmSync(`${path}.lock`, { force: true });
+    removeQuietly(`${path}.lock`);
     throw cause instanceof MusterError ? cause : systemError(`cannot listen on ${path}`, cause);
   } finally {
     process.umask(mask);
   }
   let isListed = true;
   return () => {
-    if (isListed) for (const suffix of ["", ".http", ".lock"]) rmSync(path + suffix, { force: true });
+    if (isListed) for (const suffix of ["", ".http", ".lock"]) removeQuietly(path + suffix);
     isListed = false;
   };
 }

@@ -1,11 +1,11 @@
 import { type FileHandle, open, rename, rm, symlink } from "node:fs/promises";
-import { removeScratch, scratchName } from "../scratch-files.ts";
+import { removeQuietly, scratchName } from "../scratch-files.ts";
 import { parentOf, raw } from "./files.ts";
 
 /** An agent ends with its owner, without waiting for its calls to clear up. */
 const unfinished = new Set<string>();
 process.on("exit", () => {
-  for (const path of unfinished) removeScratch(raw(path));
+  for (const path of unfinished) removeQuietly(raw(path));
 });
 
 /**
