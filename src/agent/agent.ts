@@ -8,6 +8,7 @@ import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
 import { type Environment, type Flags, readTimeout } from "../parse.ts";
 import { chooseVenue } from "../rendezvous/choose-venue.ts";
+import { watchAbsentees } from "./absentees.ts";
 import type { Acquaintances } from "./acquaintances.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter } from "./handlers/collectives.ts";
@@ -89,6 +90,7 @@ export class Agent {
         return this.#settings;
       },
       venue: (world) => chooseVenue(role, world, env, flags),
+      onForming: role.launched ? (world) => watchAbsentees(world, role, this.socketPath) : undefined,
     });
   }
 

@@ -24,6 +24,7 @@ export interface Situation {
   role: Role;
   settings(): Settings;
   venue(world: RoleWorld): Venue;
+  onForming?(world: World): void;
 }
 
 function isInner(name: WorldName): name is InnerWorldName {
@@ -89,6 +90,7 @@ export class Worlds {
     // Server 0 serves Paddle's store until the workers have formed, so they do that first, as under Paddle.
     const first = isPaddles && name === "all" ? this.get() : undefined;
     const prepare = async (): Promise<WorldPlan> => {
+      this.#situation.onForming?.(world);
       await first?.form();
       const options = { ...hosting(role, name, seat, venue), token: settings.token };
       const needsStore = seat.size > 1 || (isPaddles && (name === "worker" || options.awaitWorld !== undefined));
@@ -101,7 +103,8 @@ export class Worlds {
         hostOf: (rank) => knownHost(role, name, rank),
       };
     };
-    return this.#answering(new World(name, this.#activity, prepare, first));
+    const world = new World(name, this.#activity, prepare, first);
+    return this.#answering(world);
   }
 
   #summons(group: Group, name: InnerWorldName): Summons {

@@ -1,5 +1,6 @@
 /** One generation of this node's children: starts them with their agents, watches them and stops them. */
 import { closeSync } from "node:fs";
+import { recordDeparture } from "../departures.ts";
 import { toMusterError } from "../errors.ts";
 import type { Console } from "../native/console.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
@@ -119,7 +120,9 @@ export class Attempt {
     // The end of its agent is how the rank's peers learn that it has gone.
     if (member.agent !== undefined) sendSignal(member.agent, "SIGTERM");
     if (this.#stopping) return;
+    const { env, seat } = member.child;
     if (exit.status !== 0) this.#fail(member, describeExit(exit), exit);
+    else if (env.MUSTER_SOCKET) recordDeparture(env.MUSTER_SOCKET, seat);
     if (member.child.awaited && --this.#awaited === 0) this.#over.resolve();
   }
 

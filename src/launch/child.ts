@@ -1,3 +1,4 @@
+import type { Departure } from "../departures.ts";
 import { launcherMark } from "../identity/launcher-mark.ts";
 import type { Environment } from "../parse.ts";
 
@@ -8,6 +9,8 @@ export interface Child {
   /** For messages: "rank 3", "server 0". */
   name: string;
   label: string;
+  /** Who it is within the job. */
+  seat: Departure;
   /** Its place among this node's children of its role. */
   localRank: number;
   logName: string;

@@ -137,6 +137,7 @@ export function makePlan(request: Request, generation: Generation): Plan {
     (member, index): Child => ({
       name: shape.kind === "ipu" ? "poprun" : nameOf(member),
       label: withServers ? nameOf(member) : `${member.rank}`,
+      seat: { role: member.role, rank: member.rank },
       localRank: member.localRank,
       logName: `${LOG_NAMES[member.role]}.${member.localRank}`,
       argv: request.argv,

@@ -2,7 +2,8 @@
 import { describe, expect, test } from "bun:test";
 import { track } from "../failures/processes.ts";
 import { attempt, command, expectErrors, formed, HOST, TRANSPORTS, untilDoing } from "../failures/support.ts";
-import { startAgents } from "../support/job.ts";
+import { shellJob, startAgents } from "../support/job.ts";
+import { muster } from "../support/muster.ts";
 
 const WAIT_SECONDS = 12;
 
@@ -58,4 +59,19 @@ test.concurrent("waiting for a world to form uses no CPU to speak of", async () 
   // Polling slows down as the wait grows.
   await Bun.sleep(4000);
   await expectThrift(waiting.map(({ pid }) => pid));
+});
+
+test.concurrent.each([0, 2])(
+  "under run, nobody waits on for rank %d once it has ended without joining",
+  async (rank) => {
+    const { outputs } = await shellJob(3, `[ $MUSTER_RANK = ${rank} ] || muster barrier 2>&1 || echo "status $?"`);
+    const ending = `rank ${rank} on ${HOST} has ended without joining the world worker\nstatus 4\n`;
+    expect(outputs).toEqual([0, 1, 2].map((other) => (other === rank ? "" : expect.stringContaining(ending))));
+  },
+);
+
+test.concurrent("under run, a server that has ended does not fail the workers' slow forming", async () => {
+  const script = `[ $TRAINING_ROLE = TRAINER ] || exit 0; [ $MUSTER_RANK = 0 ] || sleep ${WAIT_SECONDS + 1}; muster allreduce 1`;
+  const { status, stdout } = await muster(["run", "--server_num=1", "--worker_num=2", "sh", "-c", script]);
+  expect([status, stdout]).toEqual([0, "2\n2\n"]);
 });

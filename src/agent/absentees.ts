@@ -1,0 +1,30 @@
+/**
+ * Before a world has formed, no link tells that a member has gone, and by hand another process could take its place.
+ * Under `muster run` none can, so forming need not wait for a rank that the launcher has seen end.
+ */
+import { readDepartures } from "../departures.ts";
+import { MusterError } from "../errors.ts";
+import type { Membership } from "../group/membership.ts";
+import { hostName } from "../group/station.ts";
+import type { Role } from "../identity/types.ts";
+
+/** Long enough for a short timeout, or a waiting command's first note, to name all the missing ranks first. */
+const LOOK_MILLISECONDS = 12_000;
+
+function endedMembers(world: string, { workerNum }: Role, socketPath: string): number[] {
+  return readDepartures(socketPath).flatMap(({ role, rank }) => {
+    if (role === world || (world === "all" && role === "worker")) return rank;
+    return world === "all" && role === "server" ? workerNum + rank : [];
+  });
+}
+
+export function watchAbsentees(world: Membership, role: Role, socketPath: string): void {
+  const timer = setInterval(() => {
+    if (world.hasTable || world.failure || !world.isStarted) return clearInterval(timer);
+    const [rank] = endedMembers(world.name, role, socketPath);
+    if (rank === undefined) return;
+    clearInterval(timer);
+    const message = `rank ${rank} on ${hostName()} has ended without joining the world ${world.name}`;
+    void world.fail(new MusterError("peer_lost", message, [rank]));
+  }, LOOK_MILLISECONDS);
+}
