@@ -29,7 +29,7 @@ export function canSeeProcesses(): boolean {
   return procIsOurs;
 }
 
-export function processInfo(pid: number): ProcessInfo | undefined {
+function processInfo(pid: number): ProcessInfo | undefined {
   if (!canSeeProcesses()) return undefined;
   try {
     const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
