@@ -5,8 +5,8 @@
 import { readDepartures } from "../departures.ts";
 import { MusterError } from "../errors.ts";
 import type { Membership } from "../group/membership.ts";
-import { hostName } from "../group/station.ts";
 import type { Role } from "../identity/types.ts";
+import { hostName } from "../machine.ts";
 
 /** Long enough for a short timeout, or a waiting command's first note, to name all the missing ranks first. */
 const LOOK_MILLISECONDS = 12_000;
