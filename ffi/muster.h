@@ -158,6 +158,7 @@ typedef struct {
   uint64_t flags;
 } muster_number;
 
+/* After any of the last four the caller must call muster_fail, or other ranks may wait in that call for ever. */
 enum muster_status {
   MUSTER_DONE,
   MUSTER_PENDING,   /* MUSTER_EVENT_FINISHED follows; the buffers must stay in place until then */
