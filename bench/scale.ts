@@ -2,15 +2,11 @@
  * Forms a world of many ranks in one process, through the real formation code and a real `muster store`. Only the links
  * between ranks are simulated: a question is handed over in memory, and counted at the size that it has as JSON.
  */
+
+import { randomHex } from "../src/random.ts";
 import { Leader } from "../src/rendezvous/formation/leader.ts";
 import { Member } from "../src/rendezvous/formation/member.ts";
-import {
-  type Card,
-  type Courier,
-  type Formation,
-  type Question,
-  randomHex,
-} from "../src/rendezvous/formation/protocol.ts";
+import type { Card, Courier, Formation, Question } from "../src/rendezvous/formation/protocol.ts";
 import { openStore } from "../src/rendezvous/open-store.ts";
 import type { Store } from "../src/rendezvous/store.ts";
 import { MUSTER } from "../test/support/muster.ts";
@@ -97,22 +93,24 @@ export async function formSimulated(size: number, port: number): Promise<{ secon
   };
 }
 
-export async function scale(): Promise<string> {
-  const server = Bun.spawn([MUSTER, "store", "127.0.0.1:0"], { stderr: "inherit" });
+export async function withStore<Result>(work: (port: number) => Promise<Result>): Promise<Result> {
+  const server = Bun.spawn([MUSTER, "store", "127.0.0.1:0"], { env: {}, stderr: "inherit" });
   try {
     const { value } = await server.stdout.getReader().read();
-    const port = Number(new URL(new TextDecoder().decode(value).trim()).port);
+    return await work(Number(new URL(new TextDecoder().decode(value).trim()).port));
+  } finally {
+    server.kill();
+  }
+}
+
+export function scale(): Promise<string> {
+  return withStore(async (port) => {
     const rows: string[][] = [];
     for (const size of [1000, 10_000]) {
       const { seconds, busiest } = await formSimulated(size, port);
       rows.push([size, seconds, busiest.storeRequests, busiest.questions, busiest.bytes / 1e6].map(figure));
     }
-    return table(
-      "Forming simulated ranks (goal: 10,000 in under 10 s)",
-      ["ranks", "seconds", "most store requests of a rank", "most questions at a rank", "most MB at a rank"],
-      rows,
-    );
-  } finally {
-    server.kill();
-  }
+    const head = ["ranks", "seconds", "most store requests of a rank", "most questions at a rank", "most MB at a rank"];
+    return table("Forming simulated ranks (goal: 10,000 in under 10 s)", head, rows);
+  });
 }

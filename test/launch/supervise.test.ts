@@ -162,13 +162,17 @@ describe.concurrent("signals", () => {
 
   test("SIGTSTP suspends the ranks, and SIGCONT resumes them", async () => {
     const cwd = scratch();
-    const { child, done } = launch("", `echo $$ >pid; ${awaitFiles("go")}`, { cwd });
+    // A shell that is stopped in the middle of a vfork never shows as stopped, so this one starts nothing.
+    const { child, done } = launch("", "echo $$ >pid; exec sleep 600", { cwd });
     const [pid] = await pidsIn(cwd, 1);
+    const stopped = () =>
+      [pid, child.pid].filter((each) => readFileSync(`/proc/${each}/stat`, "utf8").includes(") T "));
     child.kill("SIGTSTP");
-    await until(() => [pid, child.pid].every((each) => readFileSync(`/proc/${each}/stat`, "utf8").includes(") T ")));
-    writeFileSync(join(cwd, "go"), "");
+    await until(() => stopped().length === 2);
     child.kill("SIGCONT");
-    expect((await done).status).toBe(0);
+    await until(() => stopped().length === 0);
+    child.kill("SIGTERM");
+    expect((await done).status).toBe(143);
   });
 
   test("SIGTERM ends a launcher whose reader has stalled", async () => {
