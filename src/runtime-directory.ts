@@ -12,6 +12,7 @@ import {
 import { dirname, join, resolve } from "node:path";
 import { errorCode, MusterError, systemReason } from "./errors.ts";
 import type { Environment } from "./parse.ts";
+import { isPrivateDirectory } from "./private-directory.ts";
 
 /** What a plain client can pass to connect(2). */
 export const SOCKET_PATH_BYTES = 107;
@@ -19,15 +20,14 @@ export const SOCKET_PATH_BYTES = 107;
 const SOCKET_NAME_BYTES = 57;
 const ALIAS_PREFIX = "alias-";
 
-/** Another user could have made the directory first, to plant a socket in it; such a one is passed over. */
-function claim(directory: string, uid: number): void {
+/** Throws for one that is not private, which is then passed over. */
+function claim(directory: string): void {
   try {
     mkdirSync(directory, 0o700);
   } catch (cause) {
     if (errorCode(cause) !== "EEXIST") throw cause;
   }
-  const found = lstatSync(directory);
-  if (!found.isDirectory() || found.uid !== uid || (found.mode & 0o077) !== 0) {
+  if (!isPrivateDirectory(lstatSync(directory))) {
     throw new Error("not a private directory of this user");
   }
   accessSync(directory, constants.W_OK);
@@ -51,12 +51,12 @@ function linkTo(directory: string, alias: string): void {
 }
 
 /** A name for the directory under which its sockets' paths fit. Without one, muster's own commands still work. */
-function shorten(directory: string, others: string[], uid: number): string {
+function shorten(directory: string, others: string[]): string {
   for (const other of others) {
     const alias = join(other, ALIAS_PREFIX + Bun.hash(directory).toString(36));
     if (!holdsSockets(alias)) continue;
     try {
-      claim(other, uid);
+      claim(other);
       linkTo(directory, alias);
       return alias;
     } catch {
@@ -77,8 +77,8 @@ export function runtimeDirectory(env: Environment): string {
   const refusals: string[] = [];
   for (const directory of env.MUSTER_RUNTIME_DIR ? within(env.MUSTER_RUNTIME_DIR) : usual()) {
     try {
-      claim(directory, uid);
-      return holdsSockets(directory) ? directory : shorten(directory, usual(), uid);
+      claim(directory);
+      return holdsSockets(directory) ? directory : shorten(directory, usual());
     } catch (cause) {
       refusals.push(`${directory}: ${systemReason(cause)}`);
     }

@@ -6,6 +6,7 @@ import type { Acquaintance } from "../agent/shell-protocol.ts";
 import { bearsOnIdentity } from "../identity/variables.ts";
 import { fs } from "../lazy-fs.ts";
 import type { Environment, Flags } from "../parse.ts";
+import { isPrivateDirectory } from "../private-directory.ts";
 import { AgentLink } from "./agent-link.ts";
 import { JOB_FLAGS } from "./command.ts";
 
@@ -23,10 +24,8 @@ export function acquaintanceOf(env: Environment, flags: Flags): Acquaintance | u
   return { fingerprint, link, pid: process.pid };
 }
 
-/** Another user could have made the directory, to plant a socket in it. */
 function isOwnLink(link: string): boolean {
-  const directory = fs().lstatSync(link.slice(0, link.lastIndexOf("/")));
-  return directory.isDirectory() && directory.uid === process.geteuid?.() && (directory.mode & 0o077) === 0;
+  return isPrivateDirectory(fs().lstatSync(link.slice(0, link.lastIndexOf("/"))));
 }
 
 /** An agent that may know this command already. It still has to say so. */
