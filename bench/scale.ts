@@ -3,12 +3,12 @@
  * between ranks are simulated: a question is handed over in memory, and counted at the size that it has as JSON.
  */
 
-import { randomHex } from "../src/random.ts";
-import { Leader } from "../src/rendezvous/formation/leader.ts";
-import { Member } from "../src/rendezvous/formation/member.ts";
-import type { Card, Courier, Formation, Question } from "../src/rendezvous/formation/protocol.ts";
-import { openStore } from "../src/rendezvous/open-store.ts";
-import type { Store } from "../src/rendezvous/store.ts";
+import { Leader } from "../src/membership/leader.ts";
+import { Member } from "../src/membership/member.ts";
+import type { Formation, PeerInfo, PeerRpc, Question } from "../src/membership/protocol.ts";
+import { openStore } from "../src/store/open-store.ts";
+import type { Store } from "../src/store/store.ts";
+import { randomHex } from "../src/util/random.ts";
 import { MUSTER } from "../test/support/muster.ts";
 import { figure, table } from "./report.ts";
 
@@ -43,7 +43,7 @@ function counting(store: Store, load: Load): Store {
 
 export async function formSimulated(size: number, port: number): Promise<{ seconds: number; busiest: Load }> {
   const ranks = new Map<string, { load: Load; formation: Formation }>();
-  const venue = {
+  const location = {
     kind: "http",
     host: "127.0.0.1",
     ports: [port],
@@ -55,7 +55,7 @@ export async function formSimulated(size: number, port: number): Promise<{ secon
   const began = performance.now();
   const outcomes = Array.from({ length: size }, async (_, rank) => {
     const host = `node-${Math.floor(rank / RANKS_PER_HOST)}`;
-    const card: Card = {
+    const peer: PeerInfo = {
       instance: randomHex(16),
       host,
       hostId: host,
@@ -65,10 +65,10 @@ export async function formSimulated(size: number, port: number): Promise<{ secon
       addresses: ["127.0.0.1"],
     };
     const load = { storeRequests: 0, questions: 0, bytes: 0 };
-    const courier: Courier = {
-      card,
+    const rpc: PeerRpc = {
+      peer,
       useSecret() {},
-      async ask<Answer>(to: Card, question: object): Promise<Answer> {
+      async ask<Answer>(to: PeerInfo, question: object): Promise<Answer> {
         const peer = ranks.get(to.instance) as { load: Load; formation: Formation };
         const reply = await peer.formation.answer(question as Question);
         for (const side of [load, peer.load]) {
@@ -78,12 +78,12 @@ export async function formSimulated(size: number, port: number): Promise<{ secon
         return reply as Answer;
       },
     };
-    const store = counting(await openStore({ ...venue, ports: [port] }, { token: undefined, host: "no" }), load);
-    const plan = { world: "worker", rank, size, terms: { algorithm: "auto", liveness: 30 }, courier, store };
+    const store = counting(await openStore({ ...location, ports: [port] }, { token: undefined, host: "no" }), load);
+    const plan = { world: "worker", rank, size, terms: { algorithm: "auto", liveness: 30 }, rpc, store };
     const formation = rank === 0 ? new Leader(plan) : new Member(plan);
-    ranks.set(card.instance, { load, formation });
+    ranks.set(peer.instance, { load, formation });
     const outcome = await formation.outcome;
-    if (outcome.rank !== rank || outcome.table.cards[rank] !== card) throw new Error(`rank ${rank} got a wrong table`);
+    if (outcome.rank !== rank || outcome.table.peers[rank] !== peer) throw new Error(`rank ${rank} got a wrong table`);
   });
   await Promise.all(outcomes);
   const most = (key: keyof Load): number => [...ranks.values()].reduce((max, { load }) => Math.max(max, load[key]), 0);

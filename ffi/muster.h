@@ -222,7 +222,7 @@ MUSTER_API int32_t muster_adopt_orphans(void);
 /* `strings` holds the arguments and then the variables, each ended by a zero byte. A negative descriptor is /dev/null.
  */
 MUSTER_API int32_t muster_spawn(const char *path, char *strings, int32_t arguments, int32_t variables,
-                                const int32_t stdio[3], int32_t keeper);
+                                const int32_t stdio[3], int32_t supervisor);
 /* A child that has ended, without reaping it: its pid, 0 if none has, or -ECHILD if there are no children. */
 MUSTER_API int32_t muster_ended_child(void);
 /* The child's exit status, or 256 plus the signal that killed it. */

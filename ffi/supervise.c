@@ -22,7 +22,7 @@ typedef struct {
   const char *path;
   char **argv, **envp;
   const int32_t *stdio;
-  bool keeper;
+  bool supervisor;
   pid_t parent;
   int error;
 } spawn_request;
@@ -48,16 +48,16 @@ static bool redirect(const int32_t stdio[3]) {
 static int become_child(void *argument) {
   spawn_request *request = argument;
   for (int number = 1; number < NSIG; number++) {
-    /* nohup's wish is passed on, and a keeper must survive the user's signals until it has handlers for them. */
+    /* nohup's wish is passed on, and a supervisor must survive the user's signals until it has handlers for them. */
     bool ignore = number == SIGHUP ? muster_signal_is_ignored(number)
-                                   : request->keeper && (number == SIGUSR1 || number == SIGUSR2);
+                                   : request->supervisor && (number == SIGUSR1 || number == SIGUSR2);
     struct sigaction action = {.sa_handler = ignore ? SIG_IGN : SIG_DFL};
     sigaction(number, &action, NULL);
   }
   sigset_t none;
   sigemptyset(&none);
-  if ((request->keeper ? setsid() : setpgid(0, 0)) >= 0 &&
-      prctl(PR_SET_PDEATHSIG, request->keeper ? SIGALRM : SIGKILL) == 0 && getppid() == request->parent &&
+  if ((request->supervisor ? setsid() : setpgid(0, 0)) >= 0 &&
+      prctl(PR_SET_PDEATHSIG, request->supervisor ? SIGALRM : SIGKILL) == 0 && getppid() == request->parent &&
       redirect(request->stdio) && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
     execvpe(request->path, request->argv, request->envp);
   request->error = errno;
@@ -70,14 +70,14 @@ static char *point_at(char **pointers, int32_t count, char *strings) {
 }
 
 int32_t muster_spawn(const char *path, char *strings, int32_t arguments, int32_t variables, const int32_t stdio[3],
-                     int32_t keeper) {
+                     int32_t supervisor) {
   /* For a script without "#!", execvpe copies the argument pointers onto the stack. */
   size_t stack_bytes = SPAWN_STACK_BYTES + 16 * (size_t)arguments;
   char *stack = malloc(stack_bytes);
   char **pointers = calloc((size_t)arguments + (size_t)variables + 2, sizeof *pointers);
   int32_t result = -ENOMEM;
   if (stack && pointers) {
-    spawn_request request = {path, pointers, pointers + arguments + 1, stdio, keeper != 0, getpid(), 0};
+    spawn_request request = {path, pointers, pointers + arguments + 1, stdio, supervisor != 0, getpid(), 0};
     point_at(request.envp, variables, point_at(request.argv, arguments, strings));
     sigset_t all, before;
     sigfillset(&all);

@@ -2,11 +2,12 @@
  * Before a world has formed, no link tells that a member has gone, and by hand another process could take its place.
  * Under `muster run` none can, so forming need not wait for a rank that the launcher has seen end.
  */
-import { readDepartures } from "../departures.ts";
-import { MusterError } from "../errors.ts";
-import type { Membership } from "../group/membership.ts";
+
+import type { Membership } from "../comm/membership.ts";
 import type { Role } from "../identity/types.ts";
-import { hostName } from "../machine.ts";
+import { readDepartures } from "../util/departures.ts";
+import { MusterError } from "../util/errors.ts";
+import { hostName } from "../util/machine.ts";
 
 /** Long enough for a short timeout, or a waiting command's first note, to name all the missing ranks first. */
 const LOOK_MILLISECONDS = 12_000;

@@ -1,21 +1,22 @@
 /** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
-import { toMusterError, usageError } from "../errors.ts";
-import { readSettings, type Settings } from "../group/settings.ts";
+
+import { readSettings, type Settings } from "../comm/settings.ts";
 import type { Role } from "../identity/types.ts";
 import type { Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName, parametersOf } from "../methods/table.ts";
 import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
-import { type Environment, type Flags, readTimeout } from "../parse.ts";
-import { chooseVenue } from "../rendezvous/choose-venue.ts";
+import { chooseLocation } from "../store/choose-location.ts";
+import { toMusterError, usageError } from "../util/errors.ts";
+import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
 import { watchAbsentees } from "./absentees.ts";
-import type { Acquaintances } from "./acquaintances.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter } from "./handlers/collectives.ts";
 import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
 import { status } from "./handlers/status.ts";
+import type { AgentLookupCache } from "./lookup-cache.ts";
 import { MappedFiles } from "./mapped-files.ts";
 import { type Client, type Outcome, Request } from "./request.ts";
 import { Routines } from "./routines.ts";
@@ -51,7 +52,7 @@ export interface AgentOptions {
   env: Environment;
   flags: Flags;
   socketPath: string;
-  acquaintances: Acquaintances;
+  lookupCache: AgentLookupCache;
   /** Stops new callers from finding this agent, and returns the function that ends its process. */
   retire: (() => () => void) | undefined;
 }
@@ -63,7 +64,7 @@ export class Agent {
   readonly env: Environment;
   readonly flags: Flags;
   readonly socketPath: string;
-  readonly acquaintances: Acquaintances;
+  readonly lookupCache: AgentLookupCache;
   worlds: Worlds;
   readonly #options: AgentOptions;
   #settings: Settings | undefined;
@@ -76,7 +77,7 @@ export class Agent {
       env: this.env,
       flags: this.flags,
       socketPath: this.socketPath,
-      acquaintances: this.acquaintances,
+      lookupCache: this.lookupCache,
     } = options);
     this.worlds = this.#freshWorlds();
   }
@@ -89,7 +90,7 @@ export class Agent {
         this.#settings ??= readSettings(env, flags);
         return this.#settings;
       },
-      venue: (world) => chooseVenue(role, world, env, flags),
+      location: (world) => chooseLocation(role, world, env, flags),
       onForming: role.launched ? (world) => watchAbsentees(world, role, this.socketPath) : undefined,
     });
   }

@@ -1,8 +1,8 @@
 /** The part of a caller's file that a call works on. */
 import { fstatSync, type Stats, statSync } from "node:fs";
-import { quote, usageError } from "../errors.ts";
 import { ERRNO } from "../native/errno.ts";
 import { lockRange, type Span } from "../native/memory.ts";
+import { quote, usageError } from "../util/errors.ts";
 import { DTYPE_BYTES, type Dtype } from "../values/dtypes.ts";
 import {
   type ArrayFormat,

@@ -2,13 +2,14 @@
  * The worlds `node` and `leaders`, which form over the links of the role's world and need no store. A rank that wants
  * one asks its rank 0 to convene it, and that summons the members' agents, whatever their scripts are doing.
  */
-import { type Failure, MusterError, usageError } from "../errors.ts";
-import type { Group } from "../group/group.ts";
-import type { Membership } from "../group/membership.ts";
-import { unlessAborted } from "../pacing.ts";
-import { type Card, Unreached, unreachedError } from "../rendezvous/formation/protocol.ts";
-import { relay } from "../rendezvous/formation/relay.ts";
-import type { Store } from "../rendezvous/store.ts";
+
+import type { Group } from "../comm/group.ts";
+import type { Membership } from "../comm/membership.ts";
+import { type PeerInfo, Unreached, unreachedError } from "../membership/protocol.ts";
+import { relay } from "../membership/relay.ts";
+import type { Store } from "../store/store.ts";
+import { type Failure, MusterError, usageError } from "../util/errors.ts";
+import { unlessAborted } from "../util/pacing.ts";
 
 const WATCH_MILLISECONDS = 250;
 
@@ -21,9 +22,9 @@ export type InnerQuestion = { type: "agent"; world: InnerWorldName } & (
 
 /** The members' ranks in the role's world. */
 export function innerMembers({ table, station, rank }: Group, world: InnerWorldName): number[] {
-  const ranks = [...table.cards.keys()];
-  const hosts = Map.groupBy(ranks, (other) => table.cards[other]?.hostId);
-  const neighbours = hosts.get(station.card.hostId) ?? [];
+  const ranks = [...table.peers.keys()];
+  const hosts = Map.groupBy(ranks, (other) => table.peers[other]?.hostId);
+  const neighbours = hosts.get(station.peer.hostId) ?? [];
   if (world === "node") return neighbours;
   if (neighbours[0] === rank) return [...hosts.values()].map(([first]) => first as number);
   throw usageError(`rank ${rank} is not the first on its host, so it does not belong to the world leaders`);
@@ -33,7 +34,7 @@ export function innerMembers({ table, station, rank }: Group, world: InnerWorldN
 function unreachedMember(group: Group, members: number[], rank: number, world: string, cause: Unreached): Failure {
   if (group.heardFailure) return group.heardFailure.toJSON();
   const index = members.indexOf(rank);
-  const { kind, message } = unreachedError(index, group.table.cards[rank] as Card, cause);
+  const { kind, message } = unreachedError(index, group.table.peers[rank] as PeerInfo, cause);
   return { kind, message: `in the world ${world}, ${message}`, ranks: [index] };
 }
 
@@ -61,7 +62,7 @@ export function summon(group: Group, world: InnerWorldName, entry: string, ranks
   return relay<number, Failure>(
     ranks,
     (rank, onward) =>
-      group.station.ask(group.table.cards[rank] as Card, { type: "agent", topic: "summons", world, entry, onward }),
+      group.station.ask(group.table.peers[rank] as PeerInfo, { type: "agent", topic: "summons", world, entry, onward }),
     (rank, cause) => [unreachedMember(group, members, rank, world, cause)],
   );
 }
@@ -103,9 +104,9 @@ export class Summons implements Store {
     const members = innerMembers(group, world);
     const first = members[0] as number;
     try {
-      const card = group.table.cards[first] as Card;
+      const peer = group.table.peers[first] as PeerInfo;
       const { failure } = await group.station.ask<{ failure?: Failure }>(
-        card,
+        peer,
         { type: "agent", topic: "convene", world },
         { signal },
       );

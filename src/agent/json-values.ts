@@ -1,7 +1,7 @@
-import { usageError } from "../errors.ts";
-import { jsonValue, type Value } from "../group/values.ts";
-import { LIMITS } from "../limits.ts";
+import { jsonValue, type Value } from "../comm/values.ts";
 import { Span } from "../native/memory.ts";
+import { usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
 import { isObject } from "../values/json.ts";
 import { asBase64, textOrBase64 } from "../values/text.ts";
 import type { Outcome } from "./request.ts";

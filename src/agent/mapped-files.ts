@@ -1,8 +1,8 @@
 /** The files that callers name, mapped. A training loop names the same few again and again, so mappings are kept. */
 import { type BigIntStats, closeSync, constants, fstatSync, openSync, statSync } from "node:fs";
-import { errorCode, quote, systemError, systemReason, usageError } from "../errors.ts";
-import { KEEP_FILES_MILLISECONDS } from "../group/group.ts";
+import { KEEP_FILES_MILLISECONDS } from "../comm/group.ts";
 import { type Arena, mapFile, type Span, unmapFile } from "../native/memory.ts";
+import { errorCode, quote, systemError, systemReason, usageError } from "../util/errors.ts";
 
 const KEPT_FILES = 32;
 

@@ -1,9 +1,10 @@
 /** Comparing the shapes of JSON values that are too long for a call's description, so as to show where they differ. */
-import { MusterError } from "../errors.ts";
-import { allreduceStep } from "../group/steps.ts";
-import { allgatherJson, broadcastJson } from "../group/values.ts";
-import type { Call } from "../group/world.ts";
+
+import { allreduceStep } from "../comm/steps.ts";
+import { allgatherJson, broadcastJson } from "../comm/values.ts";
+import type { Call } from "../comm/world.ts";
 import { Span } from "../native/memory.ts";
+import { MusterError } from "../util/errors.ts";
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
 
 /** With the rest of a description, this fits MUSTER_LABEL_BYTES. */

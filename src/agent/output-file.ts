@@ -1,9 +1,9 @@
 /** A file that takes a call's result. */
 import { closeSync, fchmodSync, lstatSync, openSync, readlinkSync, renameSync, type Stats, statSync } from "node:fs";
 import { dirname } from "node:path";
-import { MusterError, quote, systemError, usageError } from "../errors.ts";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
-import { removeQuietly, scratchName } from "../scratch-files.ts";
+import { MusterError, quote, systemError, usageError } from "../util/errors.ts";
+import { removeQuietly, scratchName } from "../util/scratch-files.ts";
 import { DTYPE_BYTES } from "../values/dtypes.ts";
 import { type ArrayFormat, checkNpyType, elementCount, isNpyPath, writeNpyHeader } from "../values/npy.ts";
 import { isDescriptorPath, isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";

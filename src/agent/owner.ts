@@ -1,6 +1,6 @@
 /** Which process an agent lives and ends with, and where a command looks for its agent. */
 import type { Role } from "../identity/types.ts";
-import { type Environment, type Flags, readSetting } from "../parse.ts";
+import { type Environment, type Flags, readSetting } from "../util/parse.ts";
 import {
   lineage,
   nameProcess,
@@ -9,7 +9,7 @@ import {
   processTag,
   programOf,
   startedWith,
-} from "../processes.ts";
+} from "../util/processes.ts";
 
 const SHELL = /^(r?ba|da|a|z|m?k|pdk|ya|t?c|fi|po)?sh(93)?(-[\d.]+|-static)?$|^busybox$/;
 /** Programs that run a command as their child and add nothing to who it is. */

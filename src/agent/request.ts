@@ -1,15 +1,16 @@
 /** One call as its handler sees it, whichever socket it came in on. */
-import { usageError } from "../errors.ts";
-import { Queue, type Turn } from "../group/queue.ts";
-import type { Value } from "../group/values.ts";
-import type { Caller } from "../group/vigil.ts";
-import type { Call, World } from "../group/world.ts";
+
+import { Queue, type Turn } from "../comm/queue.ts";
+import type { Value } from "../comm/values.ts";
+import type { Caller } from "../comm/vigil.ts";
+import type { Call, World } from "../comm/world.ts";
 import type { Seat } from "../identity/types.ts";
 import type { ParameterName, Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import type { Arena } from "../native/memory.ts";
+import { usageError } from "../util/errors.ts";
+import { countOf } from "../util/wording.ts";
 import type { Operands } from "../values/operands.ts";
-import { countOf } from "../wording.ts";
 import type { Agent } from "./agent.ts";
 import type { Routine } from "./routines.ts";
 

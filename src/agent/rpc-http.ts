@@ -1,7 +1,7 @@
 /** The same JSON-RPC as `POST /`, for curl. */
 import { Hono } from "hono/tiny";
-import { LIMITS } from "../limits.ts";
 import { Arena } from "../native/memory.ts";
+import { LIMITS } from "../util/limits.ts";
 import type { Agent } from "./agent.ts";
 import { answer, tooLongReply } from "./rpc.ts";
 

@@ -1,6 +1,7 @@
 /** JSON-RPC on the agent's socket, one message a line. */
-import { LIMITS } from "../limits.ts";
+
 import { Arena } from "../native/memory.ts";
+import { LIMITS } from "../util/limits.ts";
 import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
 import { answer, tooLongReply } from "./rpc.ts";

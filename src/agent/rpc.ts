@@ -1,13 +1,13 @@
 /** JSON-RPC 2.0: from the text of a message to the text of its reply. */
 import { isUtf8 } from "node:buffer";
-import { ERROR_KINDS, type MusterError, quote, toMusterError, usageError } from "../errors.ts";
-import { LIMITS } from "../limits.ts";
 import { openRpcDocument, rpcMethodNames } from "../methods/openrpc.ts";
 import type { Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
-import { didYouMean } from "../suggest.ts";
+import { ERROR_KINDS, type MusterError, quote, toMusterError, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { didYouMean } from "../util/suggest.ts";
 import { isObject, isRawNumber, parseJson } from "../values/json.ts";
 import { fromJson } from "../values/operands.ts";
 import type { Agent } from "./agent.ts";

@@ -1,11 +1,11 @@
 /** An agent's life: from taking its socket to ending with its owner. */
 import { ownWorld } from "../identity/worlds.ts";
 import { onExit } from "../native/lifetime.ts";
-import { within } from "../pacing.ts";
-import { isRunning, type ProcessName } from "../processes.ts";
-import { Acquaintances } from "./acquaintances.ts";
+import { within } from "../util/pacing.ts";
+import { isRunning, type ProcessName } from "../util/processes.ts";
 import { Agent, type AgentOptions } from "./agent.ts";
-import type { Acquaintance } from "./shell-protocol.ts";
+import { AgentLookupCache } from "./lookup-cache.ts";
+import type { CallerKey } from "./shell-protocol.ts";
 import { claimPath, listen } from "./sockets.ts";
 
 const OWNER_POLL_MILLISECONDS = 100;
@@ -23,22 +23,22 @@ function watchOwner(owner: ProcessName, onEnd: () => void): void {
  * Returns false if another agent has the socket.
  */
 export function serve(
-  options: Omit<AgentOptions, "retire" | "acquaintances"> & {
+  options: Omit<AgentOptions, "retire" | "lookupCache"> & {
     isProvided: boolean;
     isDetached: boolean;
-    firstAcquaintance?: Acquaintance;
+    firstCallerKey?: CallerKey;
   },
   owner: ProcessName | undefined,
 ): boolean {
   const { role, isProvided, isDetached } = options;
-  const acquaintances = new Acquaintances(options.socketPath, owner?.pid);
-  if (options.firstAcquaintance) acquaintances.meet(options.firstAcquaintance);
+  const lookupCache = new AgentLookupCache(options.socketPath, owner?.pid);
+  if (options.firstCallerKey) lookupCache.meet(options.firstCallerKey);
   const retire = (): (() => never) => {
-    acquaintances.forgetAll();
+    lookupCache.forgetAll();
     unlist();
     return () => process.exit(0);
   };
-  const agent = new Agent({ ...options, acquaintances, retire: isProvided ? undefined : retire });
+  const agent = new Agent({ ...options, lookupCache, retire: isProvided ? undefined : retire });
   // A mistake in the settings should stop the command that made it, and not stay behind in an agent. But a program
   // under `muster run` may never call muster at all.
   if (!isProvided && !role.undescribedPeers && (role.role === "worker" || role.role === "server")) {
@@ -48,7 +48,7 @@ export function serve(
   const unlist = listen(agent);
   // A dead socket tells the owner's next command not to start a new agent, which would be out of step.
   const unlistUnlessMissed = (): void => {
-    acquaintances.forgetAll();
+    lookupCache.forgetAll();
     if (!(isDetached && owner && isRunning(owner))) unlist();
   };
   const end = async (): Promise<void> => {

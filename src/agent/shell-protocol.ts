@@ -22,7 +22,7 @@ export const FRAME = {
 const HEAD_BYTES = 5;
 
 /** What an agent knows a command by. */
-export interface Acquaintance {
+export interface CallerKey {
   /** Of its environment and its job's flags. */
   fingerprint: string;
   /** Where it will look for a link to the socket, if its environment does not name one. */
@@ -41,7 +41,7 @@ export interface ShellRequest {
   json: boolean;
   /** The command's role and rank, where an agent that it was only pointed to could be another rank's. */
   identity?: string;
-  acquaintance?: Acquaintance;
+  callerKey?: CallerKey;
   /** The command has not worked out that this agent is its own. One that does not know it does nothing. */
   isGuess?: boolean;
 }

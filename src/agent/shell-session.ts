@@ -1,9 +1,10 @@
 /** The agent's side of one command: it takes the request and any input, and sends back what to print. */
-import { MusterError, toMusterError, usageError } from "../errors.ts";
-import type { Value } from "../group/values.ts";
-import { LIMITS } from "../limits.ts";
+
+import type { Value } from "../comm/values.ts";
 import { METHODS } from "../methods/table.ts";
 import { Arena, Span } from "../native/memory.ts";
+import { MusterError, toMusterError, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
 import { fromText } from "../values/operands.ts";
 import { nonBlankLines, withoutByteOrderMark } from "../values/text.ts";
 import type { Agent } from "./agent.ts";
@@ -136,12 +137,12 @@ export class ShellSession {
     let ending = "";
     try {
       const request = JSON.parse(text) as ShellRequest;
-      const { acquaintance, isGuess } = request;
-      if (isGuess && !(acquaintance && this.agent.acquaintances.knows(acquaintance))) {
+      const { callerKey, isGuess } = request;
+      if (isGuess && !(callerKey && this.agent.lookupCache.knows(callerKey))) {
         return void connection.write(frame(FRAME.stranger));
       }
       this.#check(request);
-      if (acquaintance && !isGuess) this.agent.acquaintances.meet(acquaintance);
+      if (callerKey && !isGuess) this.agent.lookupCache.meet(callerKey);
       const client: Client = {
         isShell: true,
         signal: connection.signal,

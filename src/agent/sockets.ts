@@ -2,13 +2,13 @@
 import { closeSync, constants, lstatSync, openSync, rmSync, statSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import type { Socket } from "bun";
-import { MusterError, systemError } from "../errors.ts";
 import { ERRNO } from "../native/errno.ts";
 import { hasHungUp } from "../native/lifetime.ts";
 import { lockRange } from "../native/memory.ts";
-import { canSeeProcesses } from "../processes.ts";
-import { refusePlanted, SOCKET_PATH_BYTES } from "../runtime-directory.ts";
-import { removeQuietly } from "../scratch-files.ts";
+import { MusterError, systemError } from "../util/errors.ts";
+import { canSeeProcesses } from "../util/processes.ts";
+import { refusePlanted, SOCKET_PATH_BYTES } from "../util/runtime-directory.ts";
+import { removeQuietly } from "../util/scratch-files.ts";
 import type { Agent } from "./agent.ts";
 import { Connection } from "./connection.ts";
 import { RpcLines } from "./rpc-lines.ts";

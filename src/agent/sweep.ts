@@ -1,9 +1,9 @@
 /** Clears the runtime directory of what killed agents and launchers have left. */
 import { lstatSync, readdirSync, readlinkSync, rmSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Environment } from "../parse.ts";
-import { isRunning, pidNamespace } from "../processes.ts";
-import { runtimeDirectory } from "../runtime-directory.ts";
+import type { Environment } from "../util/parse.ts";
+import { isRunning, pidNamespace } from "../util/processes.ts";
+import { runtimeDirectory } from "../util/runtime-directory.ts";
 
 /** Nothing tells whether a process of another pid namespace is alive, but no job runs for this long. */
 const ABANDONED_MILLISECONDS = 60 * 24 * 3600 * 1000;

@@ -1,16 +1,16 @@
 /** A rank's worlds, each made on first use, and how each finds its peers. */
 
-import { hostOf } from "../addresses.ts";
-import { Activity } from "../group/activity.ts";
-import type { Group } from "../group/group.ts";
-import type { WorldPlan } from "../group/membership.ts";
-import type { Settings } from "../group/settings.ts";
-import { World } from "../group/world.ts";
+import { Activity } from "../comm/activity.ts";
+import type { Group } from "../comm/group.ts";
+import type { WorldPlan } from "../comm/membership.ts";
+import type { Settings } from "../comm/settings.ts";
+import { World } from "../comm/world.ts";
 import type { Role, RoleWorld, Seat, WorldName } from "../identity/types.ts";
 import { ownWorld, requireWholeJob, seatIn } from "../identity/worlds.ts";
-import { openStore } from "../rendezvous/open-store.ts";
-import type { StoreOptions } from "../rendezvous/store.ts";
-import type { Venue } from "../rendezvous/venue.ts";
+import type { StoreLocation } from "../store/location.ts";
+import { openStore } from "../store/open-store.ts";
+import type { StoreOptions } from "../store/store.ts";
+import { hostOf } from "../util/addresses.ts";
 import {
   type InnerQuestion,
   type InnerWorldName,
@@ -23,7 +23,7 @@ import {
 export interface Situation {
   role: Role;
   settings(): Settings;
-  venue(world: RoleWorld): Venue;
+  location(world: RoleWorld): StoreLocation;
   onForming?(world: World): void;
 }
 
@@ -31,15 +31,15 @@ function isInner(name: WorldName): name is InnerWorldName {
   return name === "node" || name === "leaders";
 }
 
-/** Whether this rank serves an HTTP store. The venue's host may turn out to be another rank's than rank 0's. */
-function hosting(role: Role, world: RoleWorld, seat: Seat, venue: Venue): Omit<StoreOptions, "token"> {
-  if (venue.kind !== "http") return { host: seat.rank === 0 ? "yes" : "no" };
-  if (venue.paddle) {
+/** Whether this rank serves an HTTP store. The location's host may turn out to be another rank's than rank 0's. */
+function hosting(role: Role, world: RoleWorld, seat: Seat, location: StoreLocation): Omit<StoreOptions, "token"> {
+  if (location.kind !== "http") return { host: seat.rank === 0 ? "yes" : "no" };
+  if (location.paddle) {
     if (role.role !== "server" || role.rank !== 0) return { host: "no" };
     return { host: "yes", awaitWorld: world === "server" && role.workerNum > 0 ? "worker" : undefined };
   }
-  if (seat.rank === (venue.hostRank ?? 0)) return { host: "yes" };
-  const mayBeThere = venue.configured ? role.rank === 0 : venue.hostRank === undefined && role.localRank === 0;
+  if (seat.rank === (location.hostRank ?? 0)) return { host: "yes" };
+  const mayBeThere = location.configured ? role.rank === 0 : location.hostRank === undefined && role.localRank === 0;
   return { host: mayBeThere ? "if-local" : "no" };
 }
 
@@ -85,21 +85,21 @@ export class Worlds {
     const { role } = this.#situation;
     const seat = seatIn(role, name);
     const settings = this.#situation.settings();
-    const venue = this.#situation.venue(name);
-    const isPaddles = venue.kind === "http" && venue.paddle;
+    const location = this.#situation.location(name);
+    const isPaddles = location.kind === "http" && location.paddle;
     // Server 0 serves Paddle's store until the workers have formed, so they do that first, as under Paddle.
     const first = isPaddles && name === "all" ? this.get() : undefined;
     const prepare = async (): Promise<WorldPlan> => {
       this.#situation.onForming?.(world);
       await first?.form();
-      const options = { ...hosting(role, name, seat, venue), token: settings.token };
+      const options = { ...hosting(role, name, seat, location), token: settings.token };
       const needsStore = seat.size > 1 || (isPaddles && (name === "worker" || options.awaitWorld !== undefined));
       return {
         ...seat,
         settings,
-        oneHost: seat.size === 1 || (venue.kind === "file" && venue.local),
-        store: needsStore ? await openStore(venue, options) : undefined,
-        advice: venue.advice,
+        oneHost: seat.size === 1 || (location.kind === "file" && location.local),
+        store: needsStore ? await openStore(location, options) : undefined,
+        advice: location.advice,
         hostOf: (rank) => knownHost(role, name, rank),
       };
     };
@@ -125,7 +125,7 @@ export class Worlds {
         settings: { ...this.#situation.settings(), ...(name === "node" && { ports: undefined }) },
         oneHost: name === "node" || members.length === 1,
         store: members.length > 1 ? this.#summons(group, name) : undefined,
-        hostOf: (rank) => group.table.cards[members[rank] ?? 0]?.host,
+        hostOf: (rank) => group.table.peers[members[rank] ?? 0]?.host,
       };
     };
     const world = new World(name, this.#activity, prepare, parent);

@@ -1,7 +1,7 @@
 /** A command's side of the conversation with its agent. */
 import { Connection } from "../agent/connection.ts";
 import { FRAME, frame, frameReader, SHELL_VERSION, type ShellRequest } from "../agent/shell-protocol.ts";
-import { type Failure, MusterError } from "../errors.ts";
+import { type Failure, MusterError } from "../util/errors.ts";
 import { warn } from "./output.ts";
 
 export interface Conversation {

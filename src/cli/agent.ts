@@ -2,17 +2,17 @@ import { join, resolve } from "node:path";
 import { agentKey, findOwner, socketName } from "../agent/owner.ts";
 import { serve } from "../agent/serve.ts";
 import { sweep } from "../agent/sweep.ts";
-import { usageError } from "../errors.ts";
 import { effectiveEnvironment } from "../identity/launcher-mark.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { closeStandardOutput } from "../native/lifetime.ts";
-import { readVariable } from "../parse.ts";
-import { runtimeDirectory } from "../runtime-directory.ts";
+import { usageError } from "../util/errors.ts";
+import { readVariable } from "../util/parse.ts";
+import { runtimeDirectory } from "../util/runtime-directory.ts";
 import type { Command, Invocation } from "./command.ts";
 import { HANDOVER, readOwner } from "./find-agent.ts";
 import { print } from "./output.ts";
-import { acquaintanceOf } from "./shortcut.ts";
+import { callerKeyOf } from "./shortcut.ts";
 
 function run({ env, flags }: Invocation): Promise<number> {
   const handedOver = env[HANDOVER];
@@ -25,9 +25,9 @@ function run({ env, flags }: Invocation): Promise<number> {
       ? join(runtimeDirectory(env), socketName(owner, agentKey(role, env, flags)))
       : resolve(named ?? "");
   // Its rank starts with this very environment.
-  const firstAcquaintance = isProvided ? acquaintanceOf(env, {}) : undefined;
+  const firstCallerKey = isProvided ? callerKeyOf(env, {}) : undefined;
   if (
-    !serve({ role, env, flags, socketPath, isProvided, isDetached: handedOver !== undefined, firstAcquaintance }, owner)
+    !serve({ role, env, flags, socketPath, isProvided, isDetached: handedOver !== undefined, firstCallerKey }, owner)
   ) {
     // Two commands of one rank started an agent at once. The other's will do for both.
     if (handedOver) return Promise.resolve(0);

@@ -1,4 +1,4 @@
-import { fs } from "../lazy-fs.ts";
+import { fs } from "../util/lazy-fs.ts";
 
 /** The operands as Latin-1 text, a character a byte. The runtime replaces bytes that are not UTF-8; /proc has them. */
 export function operandBytes(operands: readonly string[]): string[] {

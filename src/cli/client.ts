@@ -1,7 +1,7 @@
 import python from "../clients/muster.py" with { type: "text" };
 import typescript from "../clients/muster.ts" with { type: "text" };
-import { usageError } from "../errors.ts";
-import { parseChoice } from "../parse.ts";
+import { usageError } from "../util/errors.ts";
+import { parseChoice } from "../util/parse.ts";
 import type { Command } from "./command.ts";
 import { print } from "./output.ts";
 

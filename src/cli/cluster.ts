@@ -1,11 +1,11 @@
-import { LOOPBACK } from "../addresses.ts";
-import { badValue, usageError } from "../errors.ts";
 import { parseList } from "../identity/values.ts";
 import { clusterDevices, countHardware } from "../launch/devices.ts";
 import { consecutivePorts } from "../launch/endpoints.ts";
 import { cloudHasPeers, cloudLayout, type Layout, layoutFromArguments, onPaddleCloud } from "../launch/layout.ts";
-import type { Setting } from "../parse.ts";
-import { formatTable } from "../wording.ts";
+import { LOOPBACK } from "../util/addresses.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import type { Setting } from "../util/parse.ts";
+import { formatTable } from "../util/wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print, warn } from "./output.ts";
 

@@ -1,4 +1,4 @@
-import type { Environment } from "../parse.ts";
+import type { Environment } from "../util/parse.ts";
 import type { CommandLine, FlagSpec } from "./flags.ts";
 
 export interface Invocation extends CommandLine {

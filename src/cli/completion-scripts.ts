@@ -1,5 +1,5 @@
 /** The words of the command table, in each shell's own language. The scripts never run muster. */
-import { shellQuote } from "../wording.ts";
+import { shellQuote } from "../util/wording.ts";
 
 export interface FlagWords {
   name: string;

@@ -1,7 +1,7 @@
-import { usageError } from "../errors.ts";
 import { SOURCE_NAMES } from "../identity/types.ts";
 import { PARAMETERS } from "../methods/parameters.ts";
-import { parseChoice } from "../parse.ts";
+import { usageError } from "../util/errors.ts";
+import { parseChoice } from "../util/parse.ts";
 import { type Command, flagsOf, type Invocation } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
 import { type CommandWords, type FlagWords, SCRIPTS } from "./completion-scripts.ts";

@@ -1,6 +1,6 @@
 import type { Finding } from "../doctor/finding.ts";
-import { readTimeout } from "../parse.ts";
-import { countOf, rankRanges } from "../wording.ts";
+import { readTimeout } from "../util/parse.ts";
+import { countOf, rankRanges } from "../util/wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
 import { readWorld } from "./role.ts";

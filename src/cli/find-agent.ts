@@ -2,14 +2,14 @@
 import { existsSync, rmSync } from "node:fs";
 import { agentKey, findOwner, socketName } from "../agent/owner.ts";
 import { identityOf } from "../agent/shell-protocol.ts";
-import { badValue, ERROR_KINDS, type ErrorKind, MusterError, systemError } from "../errors.ts";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
-import { type Environment, type Flags, parseInteger, readVariable } from "../parse.ts";
-import { isRunning, lineage, nameProcess, type ProcessName } from "../processes.ts";
-import { refusePlanted, runtimeDirectory } from "../runtime-directory.ts";
+import { badValue, ERROR_KINDS, type ErrorKind, MusterError, systemError } from "../util/errors.ts";
+import { type Environment, type Flags, parseInteger, readVariable } from "../util/parse.ts";
+import { isRunning, lineage, nameProcess, type ProcessName } from "../util/processes.ts";
+import { refusePlanted, runtimeDirectory } from "../util/runtime-directory.ts";
 import { AgentLink } from "./agent-link.ts";
 import { JOB_FLAGS } from "./command.ts";
 import { warn } from "./output.ts";

@@ -1,6 +1,6 @@
-import { quote, usageError } from "../errors.ts";
-import { type Flags, parseBoolean } from "../parse.ts";
-import { didYouMean } from "../suggest.ts";
+import { quote, usageError } from "../util/errors.ts";
+import { type Flags, parseBoolean } from "../util/parse.ts";
+import { didYouMean } from "../util/suggest.ts";
 
 export interface FlagSpec {
   /** The long name, with dashes. Users may write underscores. */

@@ -1,4 +1,4 @@
-import { formatTable } from "../wording.ts";
+import { formatTable } from "../util/wording.ts";
 import { CALL_FLAGS, type Command, flagsOf, JOB_FLAGS } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
 import type { FlagSpec } from "./flags.ts";

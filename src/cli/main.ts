@@ -1,6 +1,6 @@
 import { version } from "../../package.json";
-import { ERROR_KINDS, quote, toMusterError, usageError } from "../errors.ts";
-import { didYouMean, findSpelling } from "../suggest.ts";
+import { ERROR_KINDS, quote, toMusterError, usageError } from "../util/errors.ts";
+import { didYouMean, findSpelling } from "../util/suggest.ts";
 import { CALL_FLAGS, flagsOf, JOB_FLAGS } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
 import { parseCommandLine } from "./flags.ts";

@@ -1,17 +1,17 @@
 /** Makes a command of a method of the agent. */
 
 import type { ShellRequest } from "../agent/shell-protocol.ts";
-import { errorCode, quote, systemError, usageError } from "../errors.ts";
-import { fs } from "../lazy-fs.ts";
 import { PARAMETERS, type ParameterName } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName } from "../methods/table.ts";
-import { readSetting } from "../parse.ts";
+import { errorCode, quote, systemError, usageError } from "../util/errors.ts";
+import { fs } from "../util/lazy-fs.ts";
+import { readSetting } from "../util/parse.ts";
 import type { Conversation } from "./agent-link.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
 import type { Intent } from "./find-agent.ts";
 import { ResultPrinter } from "./output.ts";
-import { acquaintanceOf, openShortcut } from "./shortcut.ts";
+import { callerKeyOf, openShortcut } from "./shortcut.ts";
 
 const INPUT_BYTES = 2 ** 17;
 
@@ -73,11 +73,11 @@ export async function callAgent(
   conversation: Conversation,
   intent: Intent = "use",
 ): Promise<void> {
-  const acquaintance = intent === "use" ? acquaintanceOf(env, flags) : undefined;
-  const shortcut = acquaintance && (await openShortcut(env, acquaintance));
-  if (await shortcut?.call({ ...request, acquaintance, isGuess: true }, conversation)) return;
+  const callerKey = intent === "use" ? callerKeyOf(env, flags) : undefined;
+  const shortcut = callerKey && (await openShortcut(env, callerKey));
+  if (await shortcut?.call({ ...request, callerKey, isGuess: true }, conversation)) return;
   const link = await (await import("./find-agent.ts")).findAgent(env, flags, intent);
-  await link?.call({ ...request, acquaintance }, conversation);
+  await link?.call({ ...request, callerKey }, conversation);
 }
 
 /** The help and the flags of a method, around a way to run it. */

@@ -1,4 +1,4 @@
-import { usageError } from "../errors.ts";
+import { usageError } from "../util/errors.ts";
 import type { Command, Invocation } from "./command.ts";
 import { callAgent, describeMethod, shellRequest } from "./method-command.ts";
 import { inheritedDescriptors, runProgram } from "./program.ts";

@@ -1,5 +1,5 @@
-import { errorCode, systemError } from "../errors.ts";
-import { fs } from "../lazy-fs.ts";
+import { errorCode, systemError } from "../util/errors.ts";
+import { fs } from "../util/lazy-fs.ts";
 
 /** What a shell reports for a program that SIGPIPE ended. */
 const BROKEN_PIPE_STATUS = 141;

@@ -1,4 +1,4 @@
-import { freePort, readPortRange } from "../rendezvous/ports.ts";
+import { freePort, readPortRange } from "../store/ports.ts";
 import type { Command } from "./command.ts";
 import { describeMethod } from "./method-command.ts";
 import { print } from "./output.ts";

@@ -1,7 +1,7 @@
 /** Runs the user's program as the shell would have: with the same bytes for arguments, and the same descriptors. */
 import { readdirSync, readlinkSync } from "node:fs";
-import { errorCode, systemReason } from "../errors.ts";
-import { shellQuote } from "../wording.ts";
+import { errorCode, systemReason } from "../util/errors.ts";
+import { shellQuote } from "../util/wording.ts";
 import { operandBytes } from "./arguments.ts";
 import { warn } from "./output.ts";
 

@@ -1,6 +1,6 @@
 import { writeSync } from "node:fs";
-import type { Environment } from "../parse.ts";
-import { formatBytes, formatSeconds } from "../wording.ts";
+import type { Environment } from "../util/parse.ts";
+import { formatBytes, formatSeconds } from "../util/wording.ts";
 import { isTerminal, painter, terminalSize } from "./style.ts";
 
 const ERASE_LINE = "\x1b[K";

@@ -1,9 +1,9 @@
-import { quote, usageError } from "../errors.ts";
 import { resolveRole, roleReport } from "../identity/role.ts";
 import { type Role, WORLD_NAMES, type WorldName } from "../identity/types.ts";
-import { type Flags, parseChoice } from "../parse.ts";
-import { didYouMean, findSpelling } from "../suggest.ts";
-import { formatTable, shellQuote } from "../wording.ts";
+import { quote, usageError } from "../util/errors.ts";
+import { type Flags, parseChoice } from "../util/parse.ts";
+import { didYouMean, findSpelling } from "../util/suggest.ts";
+import { formatTable, shellQuote } from "../util/wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
 

@@ -1,11 +1,11 @@
-import { usageError } from "../errors.ts";
+import { usageError } from "../util/errors.ts";
 import type { Command, Invocation } from "./command.ts";
 import { parseCommandLine } from "./flags.ts";
 import { print, warn } from "./output.ts";
 import { IPU_FLAGS, REFUSED_FLAGS, RUN_FLAGS } from "./run-flags.ts";
 
-/** `front` is the pid of the launcher's front process; a dry run has none. */
-async function launch({ flags, operands, env }: Invocation, front?: number): Promise<number> {
+/** `parent` is the pid of the launcher's parent process; a dry run has none. */
+async function launch({ flags, operands, env }: Invocation, parent?: number): Promise<number> {
   const { Options } = await import("../launch/options.ts");
   const { readRequest } = await import("../launch/request.ts");
   const ipu = operands[0] === "ipu" ? parseCommandLine(operands.slice(1), IPU_FLAGS, true) : undefined;
@@ -16,7 +16,7 @@ async function launch({ flags, operands, env }: Invocation, front?: number): Pro
   if (output.verbosity !== "errors") for (const warning of options.warnings) warn(warning);
   if (!placement) warn("no endpoint of the job is on this node, so nothing runs here");
 
-  if (front === undefined) {
+  if (parent === undefined) {
     const children = placement ? (await import("../launch/preview.ts")).previewChildren(request, placement, env) : [];
     if (flags.json === "true")
       print(`${JSON.stringify({ children: children.map(({ argv, env }) => ({ argv, env })) })}\n`);
@@ -24,12 +24,12 @@ async function launch({ flags, operands, env }: Invocation, front?: number): Pro
     return 0;
   }
   if (!placement) return 0;
-  const fleet =
+  const launchers =
     placement.count === 1
-      ? (await import("../launch/fleet.ts")).loneFleet(placement)
-      : new (await import("../launch/linked-fleet.ts")).LinkedFleet({ request, placement, env, flags, warn });
-  const { Keeper } = await import("../launch/keeper.ts");
-  return new Keeper({ request, env, front, fleet, warn }).run();
+      ? (await import("../launch/launcher-group.ts")).loneLauncher(placement)
+      : new (await import("../launch/linked-group.ts")).LinkedGroup({ request, placement, env, flags, warn });
+  const { Supervisor } = await import("../launch/supervisor.ts");
+  return new Supervisor({ request, env, parent, launchers, warn }).run();
 }
 
 export const runCommand: Command = {
@@ -50,9 +50,9 @@ export const runCommand: Command = {
     );
     const flags = Object.fromEntries(accepted);
     if (flags["dry-run"] === "true") return launch({ ...invocation, flags });
-    const { FRONT_VARIABLE, runFront } = await import("../launch/front.ts");
-    const { [FRONT_VARIABLE]: front, ...env } = invocation.env;
-    if (front === undefined) return runFront(env, warn);
-    return launch({ ...invocation, flags, env }, Number(front));
+    const { PARENT_VARIABLE, runParent } = await import("../launch/parent.ts");
+    const { [PARENT_VARIABLE]: parent, ...env } = invocation.env;
+    if (parent === undefined) return runParent(env, warn);
+    return launch({ ...invocation, flags, env }, Number(parent));
   },
 };

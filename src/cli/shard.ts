@@ -1,7 +1,7 @@
-import { systemError, usageError } from "../errors.ts";
 import { resolveRole } from "../identity/role.ts";
 import { shardOf } from "../identity/shard.ts";
 import { requireWholeJob } from "../identity/worlds.ts";
+import { systemError, usageError } from "../util/errors.ts";
 import { nonBlankLines, textOrBase64 } from "../values/text.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";

@@ -2,16 +2,16 @@
  * Working out who a process is, and which agent is its own, is a third of a shell call. But the answer follows from the
  * environment and the flags, so an agent remembers the ones that have led to it, and a command tries there first.
  */
-import type { Acquaintance } from "../agent/shell-protocol.ts";
+import type { CallerKey } from "../agent/shell-protocol.ts";
 import { bearsOnIdentity } from "../identity/variables.ts";
-import { fs } from "../lazy-fs.ts";
-import type { Environment, Flags } from "../parse.ts";
-import { isPrivateDirectory } from "../private-directory.ts";
+import { fs } from "../util/lazy-fs.ts";
+import type { Environment, Flags } from "../util/parse.ts";
+import { isPrivateDirectory } from "../util/private-directory.ts";
 import { AgentLink } from "./agent-link.ts";
 import { JOB_FLAGS } from "./command.ts";
 
 /** Undefined under Hydra, whose launches only the process tree tells apart. */
-export function acquaintanceOf(env: Environment, flags: Flags): Acquaintance | undefined {
+export function callerKeyOf(env: Environment, flags: Flags): CallerKey | undefined {
   if (env.PMI_SIZE ?? env.PMI_PORT) return undefined;
   const names = Object.keys(env).filter(bearsOnIdentity);
   const settled = names.sort().map((name) => [name, env[name]]);
@@ -29,7 +29,7 @@ function isOwnLink(link: string): boolean {
 }
 
 /** An agent that may know this command already. It still has to say so. */
-export async function openShortcut(env: Environment, { link }: Acquaintance): Promise<AgentLink | undefined> {
+export async function openShortcut(env: Environment, { link }: CallerKey): Promise<AgentLink | undefined> {
   try {
     return link === undefined || isOwnLink(link) ? await AgentLink.open(link ?? env.MUSTER_SOCKET ?? "") : undefined;
   } catch {

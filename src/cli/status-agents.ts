@@ -2,12 +2,12 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { plainRendezvous } from "../agent/owner.ts";
-import { MusterError } from "../errors.ts";
-import { LONGEST_TIMER_MILLISECONDS } from "../pacing.ts";
-import type { Environment } from "../parse.ts";
-import { runtimeDirectory } from "../runtime-directory.ts";
 import type { Status } from "../status/report.ts";
-import { formatSeconds } from "../wording.ts";
+import { MusterError } from "../util/errors.ts";
+import { LONGEST_TIMER_MILLISECONDS } from "../util/pacing.ts";
+import type { Environment } from "../util/parse.ts";
+import { runtimeDirectory } from "../util/runtime-directory.ts";
+import { formatSeconds } from "../util/wording.ts";
 import { AgentLink } from "./agent-link.ts";
 
 /** An agent that has not told of itself by then is stopped, and the others will say so. */

@@ -2,7 +2,7 @@
 
 import { groupRanks, type State } from "../status/grouping.ts";
 import { type Status, type WorldStatus, worldsInUse } from "../status/report.ts";
-import { countOf, padColumns, rankRanges } from "../wording.ts";
+import { countOf, padColumns, rankRanges } from "../util/wording.ts";
 import { type Colour, type Paint, printable } from "./style.ts";
 
 const RANK_COLUMNS = 24;

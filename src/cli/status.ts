@@ -1,11 +1,11 @@
-import { MusterError, quote, usageError } from "../errors.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { ownWorld, requireWholeJob } from "../identity/worlds.ts";
-import { hostName } from "../machine.ts";
-import { readSetting, readTimeout } from "../parse.ts";
 import { type Status, worldsInUse } from "../status/report.ts";
-import { countOf, rankRanges } from "../wording.ts";
+import { MusterError, quote, usageError } from "../util/errors.ts";
+import { hostName } from "../util/machine.ts";
+import { readSetting, readTimeout } from "../util/parse.ts";
+import { countOf, rankRanges } from "../util/wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { findAgent } from "./find-agent.ts";
 import { describeMethod } from "./method-command.ts";

@@ -1,9 +1,9 @@
-import { formatEndpoint, LAST_PORT } from "../addresses.ts";
-import { badValue, quote, usageError } from "../errors.ts";
-import { hostName } from "../machine.ts";
-import { parseInteger, readSetting, type Setting } from "../parse.ts";
-import { listeningAddress, literalAddresses } from "../rendezvous/http/venue-host.ts";
-import { readToken } from "../rendezvous/token.ts";
+import { listeningAddress, literalAddresses } from "../store/http/location-host.ts";
+import { readToken } from "../store/token.ts";
+import { formatEndpoint, LAST_PORT } from "../util/addresses.ts";
+import { badValue, quote, usageError } from "../util/errors.ts";
+import { hostName } from "../util/machine.ts";
+import { parseInteger, readSetting, type Setting } from "../util/parse.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
 
@@ -49,7 +49,7 @@ export const storeCommand: Command = {
       process.once("SIGTERM", resolve);
       process.once("SIGINT", resolve);
     });
-    const { serveStore } = await import("../rendezvous/http/server.ts");
+    const { serveStore } = await import("../store/http/server.ts");
     const address = literalAddresses(invocation.flags.host?.trim() ?? "")?.[0] ?? listeningAddress(host);
     const server = serveStore(address, port, undefined, token);
     const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostName() : host;

@@ -1,6 +1,6 @@
 /** Colour and layout for people. Nothing here is imported by a command that scripts call in a loop. */
 import { fstatSync } from "node:fs";
-import type { Environment } from "../parse.ts";
+import type { Environment } from "../util/parse.ts";
 
 const CODES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 

@@ -3,17 +3,17 @@
  * name, so that neither its failure nor its calls touch the job's agents.
  */
 import { Worlds } from "../agent/worlds.ts";
-import { toMusterError } from "../errors.ts";
-import { readSettings, type Settings } from "../group/settings.ts";
-import { allgatherJson } from "../group/values.ts";
-import type { Call, World } from "../group/world.ts";
+import { readSettings, type Settings } from "../comm/settings.ts";
+import { allgatherJson } from "../comm/values.ts";
+import type { Call, World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role, RoleWorld, WorldName } from "../identity/types.ts";
 import { ownWorld, seatIn } from "../identity/worlds.ts";
-import type { Environment, Flags } from "../parse.ts";
-import { chooseVenue } from "../rendezvous/choose-venue.ts";
-import type { Venue } from "../rendezvous/venue.ts";
-import { countOf } from "../wording.ts";
+import { chooseLocation } from "../store/choose-location.ts";
+import type { StoreLocation } from "../store/location.ts";
+import { toMusterError } from "../util/errors.ts";
+import type { Environment, Flags } from "../util/parse.ts";
+import { countOf } from "../util/wording.ts";
 import { CHECKS, type Check, type Finding, ok, problemFrom, type Verdict } from "./finding.ts";
 import { checkAddresses, checkLimits, checkMemory } from "./host.ts";
 import { checkIdentity } from "./identity.ts";
@@ -73,13 +73,13 @@ async function examineNode(notes: Notes, { env, flags, world: named }: Examinati
 
   // These two form through their role's world.
   const world = named === undefined || named === "node" || named === "leaders" ? ownWorld(role) : named;
-  const venue = await notes.try("rendezvous", () => chooseVenue(role, world, env, flags));
-  if (!venue) return undefined;
-  if (seatIn(role, world).size === 1 && !(venue.kind === "http" && venue.paddle)) {
+  const location = await notes.try("rendezvous", () => chooseLocation(role, world, env, flags));
+  if (!location) return undefined;
+  if (seatIn(role, world).size === 1 && !(location.kind === "http" && location.paddle)) {
     notes.add("rendezvous", [ok("none is needed for one rank")]);
     return undefined;
   }
-  notes.add("rendezvous", await checkRendezvous(venue, role, settings?.token !== undefined));
+  notes.add("rendezvous", await checkRendezvous(location, role, settings?.token !== undefined));
   return settings && { role, settings, world };
 }
 
@@ -118,7 +118,7 @@ async function compareNotes(
   notes.add("peers", await checkReach(group));
   const bad = notes.findings.filter(({ level }) => level !== "ok");
   const findings = merge(notes.findings, await collective((call) => allgatherJson(call, bad)));
-  const hosts = countOf(new Set(group.table.cards.map(({ hostId }) => hostId)).size, "host");
+  const hosts = countOf(new Set(group.table.peers.map(({ hostId }) => hostId)).size, "host");
   const whom = triesAllPairs(group.size) ? "every other" : "those that it tried, near and far";
   const reach = findings.some(({ check }) => check === "peers") ? "" : `, and each reaches ${whom}`;
   findings.unshift({ check: "peers", ...ok(`${countOf(group.size, "rank")} on ${hosts} met${reach}`) });
@@ -135,12 +135,12 @@ export async function examine(examination: Examination): Promise<Finding[]> {
   const situation = await examineNode(notes, examination);
   if (situation && seconds !== undefined) {
     const { role, settings, world } = situation;
-    const venue = (name: RoleWorld): Venue => {
-      const real = chooseVenue(role, name, env, flags);
+    const location = (name: RoleWorld): StoreLocation => {
+      const real = chooseLocation(role, name, env, flags);
       return { ...real, job: `${real.job} doctor` };
     };
     const liveness = Math.min(settings.liveness, LIVENESS_SECONDS);
-    const worlds = new Worlds({ role, settings: () => ({ ...settings, liveness }), venue });
+    const worlds = new Worlds({ role, settings: () => ({ ...settings, liveness }), location });
     try {
       return await compareNotes(worlds.get(world), notes, seconds, tell);
     } catch (cause) {

@@ -1,4 +1,4 @@
-import { toMusterError } from "../errors.ts";
+import { toMusterError } from "../util/errors.ts";
 
 export const CHECKS = ["identity", "rendezvous", "addresses", "memory", "limits", "peers"] as const;
 export type Check = (typeof CHECKS)[number];

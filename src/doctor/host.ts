@@ -1,17 +1,17 @@
 /** What a rank needs of its host: addresses, a port, shared memory and room under its limits. */
 import { closeSync, statfsSync } from "node:fs";
 import { networkInterfaces } from "node:os";
-import { isLoopback } from "../addresses.ts";
-import type { Settings } from "../group/settings.ts";
-import { readDevice } from "../group/settings.ts";
-import { Station } from "../group/station.ts";
+import type { Settings } from "../comm/settings.ts";
+import { readDevice } from "../comm/settings.ts";
+import { PeerEndpoint } from "../comm/station.ts";
 import type { Role } from "../identity/types.ts";
 import { deviceAddresses } from "../native/device.ts";
 import { mapFile, openMemoryFile, reserve, unmapFile } from "../native/memory.ts";
-import type { Environment, Flags } from "../parse.ts";
-import { canSeeProcesses, resourceLimit } from "../processes.ts";
-import { runtimeDirectory } from "../runtime-directory.ts";
-import { countOf, formatBytes } from "../wording.ts";
+import { isLoopback } from "../util/addresses.ts";
+import type { Environment, Flags } from "../util/parse.ts";
+import { canSeeProcesses, resourceLimit } from "../util/processes.ts";
+import { runtimeDirectory } from "../util/runtime-directory.ts";
+import { countOf, formatBytes } from "../util/wording.ts";
 import { ok, problem, problemFrom, type Verdict, warning } from "./finding.ts";
 import { spansHosts } from "./rendezvous.ts";
 
@@ -70,9 +70,9 @@ function checkSharing(settings: Settings): Verdict {
     } finally {
       closeSync(descriptor);
     }
-    const station = new Station(2, { ...settings, ports: undefined, addresses: undefined }, true);
+    const station = new PeerEndpoint(2, { ...settings, ports: undefined, addresses: undefined }, true);
     station.close();
-    if (!station.card.sharesMemory) return warning("ranks on this host will use TCP: a local socket is refused", allow);
+    if (!station.peer.sharesMemory) return warning("ranks on this host will use TCP: a local socket is refused", allow);
   } catch (cause) {
     return problemFrom(cause, allow);
   }

@@ -1,7 +1,7 @@
 import { applies, DETECTION_ORDER } from "../identity/detect.ts";
 import { MARK } from "../identity/launcher-mark.ts";
 import type { Role, SourceName } from "../identity/types.ts";
-import { type Environment, readVariable } from "../parse.ts";
+import { type Environment, readVariable } from "../util/parse.ts";
 import { ok, problemFrom, type Verdict, warning } from "./finding.ts";
 
 /** `muster run` sets the variables of these for other frameworks, so they are no second opinion. */

@@ -1,6 +1,6 @@
 /** Who can reach whom. A job needs links in both directions between any two ranks, though not in every call. */
-import type { Group } from "../group/group.ts";
-import { type Card, nameRank } from "../rendezvous/formation/protocol.ts";
+import type { Group } from "../comm/group.ts";
+import { nameRank, type PeerInfo } from "../membership/protocol.ts";
 import { problem, type Verdict } from "./finding.ts";
 
 const PATIENCE_SECONDS = 2;
@@ -24,12 +24,12 @@ export function peersToTry(rank: number, size: number): number[] {
 
 /** A problem for each rank that this one cannot reach. */
 export async function checkReach({ station, table, rank, size }: Group): Promise<Verdict[]> {
-  const tries = peersToTry(rank, size).map((peer) => {
-    const card = table.cards[peer] as Card;
+  const tries = peersToTry(rank, size).map((other) => {
+    const peer = table.peers[other] as PeerInfo;
     const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(2000 * PATIENCE_SECONDS) };
-    return station.ask(card, { type: "ping" }, options).then(
+    return station.ask(peer, { type: "ping" }, options).then(
       () => [],
-      (cause: Error) => [problem(`cannot reach ${nameRank(peer, card)} (${cause.message})`, OPEN_FIREWALL)],
+      (cause: Error) => [problem(`cannot reach ${nameRank(other, peer)} (${cause.message})`, OPEN_FIREWALL)],
     );
   });
   return (await Promise.all(tries)).flat();

@@ -1,10 +1,10 @@
 import { existsSync, mkdtempSync, rmdirSync, statfsSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { isLoopback } from "../addresses.ts";
-import { quote, systemReason } from "../errors.ts";
 import type { Role } from "../identity/types.ts";
-import type { HttpVenue } from "../rendezvous/store.ts";
-import type { Venue } from "../rendezvous/venue.ts";
+import type { StoreLocation } from "../store/location.ts";
+import type { HttpLocation } from "../store/store.ts";
+import { isLoopback } from "../util/addresses.ts";
+import { quote, systemReason } from "../util/errors.ts";
 import { ok, problem, type Verdict, warning } from "./finding.ts";
 
 const LOOKUP_MILLISECONDS = 3000;
@@ -38,7 +38,7 @@ function checkDirectory(directory: string, role: Role): Verdict[] {
     : [];
 }
 
-async function checkHost({ host }: HttpVenue, role: Role): Promise<Verdict[]> {
+async function checkHost({ host }: HttpLocation, role: Role): Promise<Verdict[]> {
   if (host === undefined) return [];
   const fix = "set MUSTER_RENDEZVOUS to address:port, with an address of rank 0's host that all ranks reach";
   const found = await Promise.race([
@@ -52,26 +52,28 @@ async function checkHost({ host }: HttpVenue, role: Role): Promise<Verdict[]> {
   return isHere && isElsewhere ? [warning(`${quote(host)} is this host's loopback, but rank 0 is elsewhere`, fix)] : [];
 }
 
-export async function checkRendezvous(venue: Venue, role: Role, hasToken: boolean): Promise<Verdict[]> {
-  const why = `chosen by ${venue.origin}`;
-  switch (venue.kind) {
+export async function checkRendezvous(location: StoreLocation, role: Role, hasToken: boolean): Promise<Verdict[]> {
+  const why = `chosen by ${location.origin}`;
+  switch (location.kind) {
     case "file":
-      return [ok(`the directory ${quote(venue.directory)}, ${why}`), ...checkDirectory(venue.directory, role)];
+      return [ok(`the directory ${quote(location.directory)}, ${why}`), ...checkDirectory(location.directory, role)];
     case "http": {
       const ports =
-        venue.ports.length > 1 ? `the first free of the ports ${venue.ports.join(", ")}` : `port ${venue.ports}`;
+        location.ports.length > 1
+          ? `the first free of the ports ${location.ports.join(", ")}`
+          : `port ${location.ports}`;
       const guard = hasToken ? "guarded by the token" : "open to the network, since MUSTER_TOKEN is not set";
       return [
-        ok(`HTTP on ${venue.host ?? "this host"}, ${ports}, ${why}; ${guard}`),
-        ...(await checkHost(venue, role)),
+        ok(`HTTP on ${location.host ?? "this host"}, ${ports}, ${why}; ${guard}`),
+        ...(await checkHost(location, role)),
       ];
     }
     case "hdfs": {
       const lacking = problem(
-        `there is no program ${quote(venue.hadoop)}`,
+        `there is no program ${quote(location.hadoop)}`,
         "set HADOOP_HOME, or put hadoop on the PATH",
       );
-      return [ok(`${quote(venue.path)}, ${why}`), ...(Bun.which(venue.hadoop) ? [] : [lacking])];
+      return [ok(`${quote(location.path)}, ${why}`), ...(Bun.which(location.hadoop) ? [] : [lacking])];
     }
   }
 }

@@ -1,5 +1,5 @@
-import { badValue } from "../errors.ts";
-import { type Environment, type Flags, parseChoice, readSetting, readVariable } from "../parse.ts";
+import { badValue } from "../util/errors.ts";
+import { type Environment, type Flags, parseChoice, readSetting, readVariable } from "../util/parse.ts";
 import { applies, DETECTION_ORDER } from "./detect.ts";
 import { effectiveEnvironment, isFromRun, MARK, nestedSource, withoutRunVariables } from "./launcher-mark.ts";
 import { BY_HAND, LAUNCHED, SINGLE } from "./sources/own.ts";

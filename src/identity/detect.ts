@@ -1,4 +1,4 @@
-import { type Environment, readVariable } from "../parse.ts";
+import { type Environment, readVariable } from "../util/parse.ts";
 import { AWS_BATCH, KUBERNETES, LWS, SAGEMAKER } from "./sources/containers.ts";
 import { BLAUNCH, JSRUN, LSF_SCRIPT, PBS_SCRIPT, PBSDSH } from "./sources/lsf-pbs.ts";
 import { HYDRA, OPEN_MPI, PMI, PMIX, PRTE } from "./sources/mpi.ts";

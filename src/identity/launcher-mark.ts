@@ -4,7 +4,7 @@
  * So `run` leaves a mark: a digest of each launch that it could see, and of each of its own variables. A launch
  * that is missing from the mark came later.
  */
-import { type Environment, readVariable } from "../parse.ts";
+import { type Environment, readVariable } from "../util/parse.ts";
 import { applies, DETECTION_ORDER, hasVariables } from "./detect.ts";
 import type { Source } from "./types.ts";
 import { digest } from "./values.ts";

@@ -1,7 +1,7 @@
 /** From the environment and the flags to a role: choose a source, read it, apply the overrides, check the result. */
-import { badValue, usageError } from "../errors.ts";
-import { LIMITS } from "../limits.ts";
-import { type Environment, type Flags, readSetting, readVariable } from "../parse.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { type Environment, type Flags, readSetting, readVariable } from "../util/parse.ts";
 import { type Choice, chooseSource, runSource } from "./choose-source.ts";
 import { isFromRun, MARK, nestedSource } from "./launcher-mark.ts";
 import { allLocal } from "./sources/enclosing.ts";

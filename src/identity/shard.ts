@@ -1,4 +1,4 @@
-import { usageError } from "../errors.ts";
+import { usageError } from "../util/errors.ts";
 import type { Role, Seat, WorldName } from "./types.ts";
 import { ownWorld, placeIn, requireWholeJob } from "./worlds.ts";
 

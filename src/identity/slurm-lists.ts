@@ -1,7 +1,7 @@
 /** Slurm's two compressed notations, expanded without `scontrol`. Both are counted before anything is built. */
-import { badValue } from "../errors.ts";
-import { LIMITS } from "../limits.ts";
-import type { Setting } from "../parse.ts";
+import { badValue } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import type { Setting } from "../util/parse.ts";
 
 /** The longest name that DNS allows. With the limit on names, it bounds the memory of an expansion. */
 const HOST_NAME_LENGTH = 253;

@@ -1,4 +1,4 @@
-import type { Environment, Flags } from "../parse.ts";
+import type { Environment, Flags } from "../util/parse.ts";
 
 export const WORLD_NAMES = ["worker", "server", "all", "node", "leaders"] as const;
 export type WorldName = (typeof WORLD_NAMES)[number];

@@ -1,8 +1,8 @@
 /** Readers shared by the sources. Each result carries its origin, and each error names it. */
 import { readFileSync } from "node:fs";
-import { badValue, usageError } from "../errors.ts";
-import { LIMITS } from "../limits.ts";
-import { type Environment, parseInteger, readVariable, type Setting } from "../parse.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { type Environment, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import type { Fact, Reading } from "./types.ts";
 
 export function fact<Value>(value: Value, origin: string): Fact<Value> {

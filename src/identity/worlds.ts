@@ -1,4 +1,4 @@
-import { type MusterError, usageError } from "../errors.ts";
+import { type MusterError, usageError } from "../util/errors.ts";
 import type { Role, RoleWorld, Seat, WorldName } from "./types.ts";
 
 function notAMember({ role }: Role, world: WorldName): MusterError {

@@ -1,7 +1,7 @@
 /** Starts the ranks' agents and tells when each is ready. */
 import { closeSync } from "node:fs";
 import { NULL_DEVICE, openPipe, spawn } from "../native/supervise.ts";
-import type { Environment } from "../parse.ts";
+import type { Environment } from "../util/parse.ts";
 
 /** An agent prints its socket's path once it listens. All print into one pipe, which saves a descriptor a rank. */
 export class AgentStarter {

@@ -1,6 +1,6 @@
-import type { JoinedWorld } from "../group/join.ts";
-import type { Mail } from "../group/mail.ts";
-import { jsonValue } from "../group/values.ts";
+import type { JoinedWorld } from "../comm/join.ts";
+import type { Mail } from "../comm/mail.ts";
+import { jsonValue } from "../comm/values.ts";
 import type { Fault } from "./blame.ts";
 
 /** One generation's alarm. It floods a binary tree, so that no launcher has more than three links for it. */

@@ -1,13 +1,13 @@
 /** One generation of this node's children: starts them with their agents, watches them and stops them. */
 import { closeSync } from "node:fs";
-import { recordDeparture } from "../departures.ts";
-import { toMusterError } from "../errors.ts";
 import type { Console } from "../native/console.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
-import { within } from "../pacing.ts";
-import type { Environment } from "../parse.ts";
-import { descendants } from "../processes.ts";
+import { recordDeparture } from "../util/departures.ts";
+import { toMusterError } from "../util/errors.ts";
+import { within } from "../util/pacing.ts";
+import type { Environment } from "../util/parse.ts";
+import { descendants } from "../util/processes.ts";
 import { AgentStarter } from "./agents.ts";
 import { culpritWait, type Fault, firstCause, signalName } from "./blame.ts";
 import type { Child } from "./child.ts";

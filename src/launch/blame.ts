@@ -1,5 +1,5 @@
 /** Which of a job's failures came first, and how to say so. */
-import { ERROR_KINDS } from "../errors.ts";
+import { ERROR_KINDS } from "../util/errors.ts";
 
 export interface Fault {
   /** Such as "rank 3 on gpu-08 exited with status 7". */

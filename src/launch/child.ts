@@ -1,6 +1,6 @@
-import type { Departure } from "../departures.ts";
 import { launcherMark } from "../identity/launcher-mark.ts";
-import type { Environment } from "../parse.ts";
+import type { Departure } from "../util/departures.ts";
+import type { Environment } from "../util/parse.ts";
 
 export type Variables = Record<string, string>;
 

@@ -1,8 +1,8 @@
 /** Which accelerators a node has, and which of them a job uses. */
 import { readdirSync } from "node:fs";
-import { badValue, quote } from "../errors.ts";
 import { parseList } from "../identity/values.ts";
-import type { Environment, Setting } from "../parse.ts";
+import { badValue, quote } from "../util/errors.ts";
+import type { Environment, Setting } from "../util/parse.ts";
 
 export interface Devices {
   /** `gpu`, `xpu` or a custom backend's name. */

@@ -1,6 +1,6 @@
-import { LAST_PORT } from "../addresses.ts";
-import { badValue } from "../errors.ts";
-import { parseInteger, type Setting } from "../parse.ts";
+import { LAST_PORT } from "../util/addresses.ts";
+import { badValue } from "../util/errors.ts";
+import { parseInteger, type Setting } from "../util/parse.ts";
 
 export interface Address {
   /** Without the brackets of an IPv6 address. */

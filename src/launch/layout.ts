@@ -1,10 +1,10 @@
 /** Paddle's cluster layout: which trainer has which endpoint and device, from PaddleCloud's variables or arguments. */
 
-import { formatEndpoint } from "../addresses.ts";
-import { badValue, quote, usageError } from "../errors.ts";
 import { parseList } from "../identity/values.ts";
-import { LIMITS } from "../limits.ts";
-import { type Environment, parseInteger, readVariable, type Setting } from "../parse.ts";
+import { formatEndpoint } from "../util/addresses.ts";
+import { badValue, quote, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { type Environment, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import { consecutivePorts } from "./endpoints.ts";
 
 interface Trainer {

@@ -1,8 +1,8 @@
 /** The files of --log-dir. They hold only what the launcher sets, never an inherited variable, which may be a secret. */
 import { mkdirSync, openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { systemError } from "../errors.ts";
-import { type Environment, parseInteger, readVariable } from "../parse.ts";
+import { systemError } from "../util/errors.ts";
+import { type Environment, parseInteger, readVariable } from "../util/parse.ts";
 import type { Child } from "./child.ts";
 import type { Plan } from "./plan.ts";
 

@@ -1,6 +1,6 @@
 /** What each launcher brings to the meeting. From all the offers, every launcher derives the same job. */
 import type { RoleName } from "../identity/types.ts";
-import { randomLetters } from "../random.ts";
+import { randomLetters } from "../util/random.ts";
 import type { Request } from "./request.ts";
 
 export interface Place {

@@ -1,8 +1,8 @@
 /** Reads the launcher's flags, each with the variable that may stand for it, and notices a flag that nothing read. */
 
-import { LAST_PORT } from "../addresses.ts";
-import { quote, usageError } from "../errors.ts";
-import { type Environment, type Flags, parseBoolean, parseInteger, readVariable, type Setting } from "../parse.ts";
+import { LAST_PORT } from "../util/addresses.ts";
+import { quote, usageError } from "../util/errors.ts";
+import { type Environment, type Flags, parseBoolean, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 
 /** As in Paddle, each of these beats its flag. */
 const PADDLE_VARIABLES: Readonly<Record<string, string>> = {

@@ -1,7 +1,7 @@
 /** The variables that Paddle's launchers give their children. Each function does the job-wide work once. */
 
-import { formatEndpoint, hostOf } from "../addresses.ts";
 import type { RoleName } from "../identity/types.ts";
+import { formatEndpoint, hostOf } from "../util/addresses.ts";
 import type { Variables } from "./child.ts";
 import type { Devices } from "./devices.ts";
 import type { Offer } from "./offer.ts";

@@ -1,12 +1,12 @@
 /** How many launchers a job has, which of them this is, and where they meet. */
 import { networkInterfaces } from "node:os";
-import { LOOPBACK } from "../addresses.ts";
-import { badValue, quote, usageError } from "../errors.ts";
 import type { Role } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
-import { LIMITS } from "../limits.ts";
-import { canListenOn, hostName } from "../machine.ts";
-import { parseChoice, parseInteger, readVariable, type Setting } from "../parse.ts";
+import { LOOPBACK } from "../util/addresses.ts";
+import { badValue, quote, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { canListenOn, hostName } from "../util/machine.ts";
+import { parseChoice, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import { parseAddress } from "./endpoints.ts";
 import type { Options } from "./options.ts";
 import { launcherRole } from "./scheduler.ts";

@@ -1,10 +1,10 @@
 /** From the launchers' offers to this node's children and their variables. Pure. */
 import { join } from "node:path";
-import { formatEndpoint } from "../addresses.ts";
-import { usageError } from "../errors.ts";
 import type { RoleName } from "../identity/types.ts";
-import { LIMITS } from "../limits.ts";
-import { shellQuote } from "../wording.ts";
+import { formatEndpoint } from "../util/addresses.ts";
+import { usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { shellQuote } from "../util/wording.ts";
 import type { Child, Variables } from "./child.ts";
 import type { Offer } from "./offer.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";

@@ -1,10 +1,10 @@
 /** The command line of Graphcore's `poprun`, which starts an IPU job's instances itself. */
 
-import { formatEndpoint, LAST_PORT } from "../addresses.ts";
-import { badValue, usageError } from "../errors.ts";
 import { parseList } from "../identity/values.ts";
-import { LIMITS } from "../limits.ts";
-import { type Environment, type Flags, parseInteger, readVariable, type Setting } from "../parse.ts";
+import { formatEndpoint, LAST_PORT } from "../util/addresses.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { type Environment, type Flags, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 
 const FIRST_PORT = 8090;
 

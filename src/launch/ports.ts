@@ -1,7 +1,7 @@
-import { LAST_PORT } from "../addresses.ts";
-import { badValue, MusterError } from "../errors.ts";
 import { portIsFree } from "../native/supervise.ts";
-import { type Environment, readVariable, type Setting } from "../parse.ts";
+import { LAST_PORT } from "../util/addresses.ts";
+import { badValue, MusterError } from "../util/errors.ts";
+import { type Environment, readVariable, type Setting } from "../util/parse.ts";
 
 const DEFAULT_RANGE: Setting = { name: "PORT_RANGE", text: "35100:64000" };
 

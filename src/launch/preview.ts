@@ -1,7 +1,7 @@
 import { join } from "node:path";
-import { formatEndpoint, LOOPBACK } from "../addresses.ts";
-import { hostName } from "../machine.ts";
-import type { Environment } from "../parse.ts";
+import { formatEndpoint, LOOPBACK } from "../util/addresses.ts";
+import { hostName } from "../util/machine.ts";
+import type { Environment } from "../util/parse.ts";
 import { type Child, completeVariables } from "./child.ts";
 import { planBackups } from "./logs.ts";
 import { fixedPorts, makeOffer } from "./offer.ts";

@@ -1,6 +1,6 @@
 import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from "../native/supervise.ts";
-import { LONGEST_TIMER_MILLISECONDS, within } from "../pacing.ts";
-import { descendants } from "../processes.ts";
+import { LONGEST_TIMER_MILLISECONDS, within } from "../util/pacing.ts";
+import { descendants } from "../util/processes.ts";
 
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
 const UNKILLABLE_MILLISECONDS = 5000;

@@ -1,10 +1,10 @@
 /** Everything that `muster run` was asked, validated. */
 import { resolve } from "node:path";
-import { badValue, usageError } from "../errors.ts";
 import { withoutRunVariables } from "../identity/launcher-mark.ts";
 import { parseList } from "../identity/values.ts";
-import { type Flags, parseChoice, parseDuration, parseInteger, readVariable, type Setting } from "../parse.ts";
-import { parseRendezvous } from "../rendezvous/venue-url.ts";
+import { parseRendezvous } from "../store/location-url.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import { type Flags, parseChoice, parseDuration, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import type { Variables } from "./child.ts";
 import type { Options } from "./options.ts";
 import { type Placement, readPlacement } from "./placement.ts";

@@ -1,10 +1,10 @@
 /** A launcher's private directory: its agents' sockets, a one-host job's rendezvous, and a link named `muster`. */
 import { mkdirSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { systemError } from "../errors.ts";
-import type { Environment } from "../parse.ts";
-import { nameProcess, processTag } from "../processes.ts";
-import { runtimeDirectory } from "../runtime-directory.ts";
+import { systemError } from "../util/errors.ts";
+import type { Environment } from "../util/parse.ts";
+import { nameProcess, processTag } from "../util/processes.ts";
+import { runtimeDirectory } from "../util/runtime-directory.ts";
 
 const DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin";
 

@@ -1,6 +1,6 @@
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
-import type { Environment, Flags } from "../parse.ts";
+import type { Environment, Flags } from "../util/parse.ts";
 
 /** Who this launcher is to the scheduler that started it. The launchers of one role make one job. */
 export function launcherRole(env: Environment, flags: Flags, nodeCount: number | undefined): Role {

@@ -1,10 +1,10 @@
 /** The shapes of Paddle's parameter-server jobs. */
 
-import { LOOPBACK } from "../addresses.ts";
-import { badValue, usageError } from "../errors.ts";
 import type { RoleName } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
-import { parseChoice, parseInteger, readVariable, type Setting } from "../parse.ts";
+import { LOOPBACK } from "../util/addresses.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import { parseChoice, parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import { countHardware, launchDevices } from "./devices.ts";
 import { consecutivePorts, parseAddress } from "./endpoints.ts";
 import { onPaddleCloud } from "./layout.ts";

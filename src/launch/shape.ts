@@ -1,11 +1,11 @@
 /** What kind of job the flags describe, and which processes it has. */
 import { availableParallelism } from "node:os";
-import { LOOPBACK } from "../addresses.ts";
-import { badValue, usageError } from "../errors.ts";
 import type { RoleName } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
-import { LIMITS } from "../limits.ts";
-import { parseInteger, readVariable, type Setting } from "../parse.ts";
+import { LOOPBACK } from "../util/addresses.ts";
+import { badValue, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import { countHardware, type Devices, launchDevices } from "./devices.ts";
 import { consecutivePorts, parseAddress } from "./endpoints.ts";
 import { cloudHasPeers, cloudLayout, onPaddleCloud } from "./layout.ts";

@@ -1,5 +1,5 @@
 import { version } from "../../package.json";
-import { ERROR_KINDS } from "../errors.ts";
+import { ERROR_KINDS } from "../util/errors.ts";
 import { PARAMETERS } from "./parameters.ts";
 import { METHODS, type Method, type MethodName, parametersOf } from "./table.ts";
 

@@ -1,8 +1,8 @@
 /** Every parameter that a method can take: its schema, and how it is written as a flag. */
 import type { GenericSchema, InferOutput } from "valibot";
-import { badValue } from "../errors.ts";
 import { WORLD_NAMES } from "../identity/types.ts";
-import { parseChoice, parseDuration, parseInteger, type Setting } from "../parse.ts";
+import { badValue } from "../util/errors.ts";
+import { parseChoice, parseDuration, parseInteger, type Setting } from "../util/parse.ts";
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
 import type { Valibot } from "./validate.ts";
 

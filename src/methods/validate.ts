@@ -14,8 +14,8 @@ import {
   union,
   unknown,
 } from "valibot";
-import { quote, usageError } from "../errors.ts";
-import { didYouMean } from "../suggest.ts";
+import { quote, usageError } from "../util/errors.ts";
+import { didYouMean } from "../util/suggest.ts";
 import { isRawNumber } from "../values/json.ts";
 import { PARAMETERS, type ParameterName, type Params } from "./parameters.ts";
 

@@ -1,6 +1,6 @@
-import { withoutBrackets } from "../addresses.ts";
-import { badValue } from "../errors.ts";
-import type { Setting } from "../parse.ts";
+import { withoutBrackets } from "../util/addresses.ts";
+import { badValue } from "../util/errors.ts";
+import type { Setting } from "../util/parse.ts";
 import { checked, ERRNO } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 

@@ -1,4 +1,4 @@
-import { MusterError } from "../errors.ts";
+import { MusterError } from "../util/errors.ts";
 import { bind } from "./load.ts";
 
 /** The same on x86-64 and arm64. */

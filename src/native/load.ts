@@ -2,7 +2,7 @@
 import { dlopen, type FFIFunction, type Library } from "bun:ffi";
 import { closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import embeddedLibrary from "../../build/libmuster.so" with { type: "file" };
-import { systemError } from "../errors.ts";
+import { systemError } from "../util/errors.ts";
 
 const SYS_MEMFD_CREATE = process.arch === "arm64" ? 279 : 319;
 const MFD_CLOEXEC = 1;

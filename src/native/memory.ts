@@ -1,6 +1,6 @@
 /** Bytes at a fixed address, which C may work on while JavaScript goes on. They can be more than any Buffer holds. */
 import { type Pointer, ptr, toArrayBuffer } from "bun:ffi";
-import { MusterError } from "../errors.ts";
+import { MusterError } from "../util/errors.ts";
 import { checked, SystemCallError } from "./errno.ts";
 import { bind } from "./load.ts";
 

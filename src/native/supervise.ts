@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import type { Environment } from "../parse.ts";
+import type { Environment } from "../util/parse.ts";
 import { checked, ERRNO } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
@@ -45,15 +45,22 @@ export interface Program {
 }
 
 /**
- * A child leads a process group, and gets SIGKILL when this process dies. A keeper leads a session, and gets SIGALRM.
+ * A child leads a process group, and gets SIGKILL when this process dies. A supervisor leads a session, and gets SIGALRM.
  */
-export function spawn({ path, argv, env, stdio }: Program, kind: "child" | "keeper" = "child"): number {
+export function spawn({ path, argv, env, stdio }: Program, kind: "child" | "supervisor" = "child"): number {
   const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
   const strings = packStrings([...argv, ...variables]);
-  const keeper = Number(kind === "keeper");
+  const supervisor = Number(kind === "supervisor");
   return checked(
     `cannot run ${path}`,
-    native.muster_spawn(packStrings([path]), strings, argv.length, variables.length, Int32Array.from(stdio), keeper),
+    native.muster_spawn(
+      packStrings([path]),
+      strings,
+      argv.length,
+      variables.length,
+      Int32Array.from(stdio),
+      supervisor,
+    ),
   );
 }
 

@@ -1,5 +1,5 @@
 /** How files' contents travel: end to end in large batches, each followed by its checksum. */
-import { MusterError } from "../errors.ts";
+import { MusterError } from "../util/errors.ts";
 import { show } from "./files.ts";
 import type { Entry } from "./source.ts";
 

@@ -4,7 +4,7 @@
  */
 import type { Stats } from "node:fs";
 import { chmod, lstat, mkdir, readlink } from "node:fs/promises";
-import { errorCode, MusterError } from "../errors.ts";
+import { errorCode, MusterError } from "../util/errors.ts";
 import { type Batch, bytesOf, isLast } from "./batches.ts";
 import { digestIfReadable, type Pulse } from "./digest.ts";
 import { Draft } from "./draft.ts";

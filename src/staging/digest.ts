@@ -1,5 +1,5 @@
 import { constants, open } from "node:fs/promises";
-import { MusterError } from "../errors.ts";
+import { MusterError } from "../util/errors.ts";
 import { checksum } from "./batches.ts";
 import { raw, readFully } from "./files.ts";
 

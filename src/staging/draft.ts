@@ -1,5 +1,5 @@
 import { type FileHandle, open, rename, rm, symlink } from "node:fs/promises";
-import { removeQuietly, scratchName } from "../scratch-files.ts";
+import { removeQuietly, scratchName } from "../util/scratch-files.ts";
 import { parentOf, raw } from "./files.ts";
 
 /** An agent ends with its owner, without waiting for its calls to clear up. */

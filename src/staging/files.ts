@@ -4,7 +4,7 @@
  */
 import type { Stats } from "node:fs";
 import { type FileHandle, lstat } from "node:fs/promises";
-import { errorCode, MusterError, systemError } from "../errors.ts";
+import { errorCode, MusterError, systemError } from "../util/errors.ts";
 
 /** Enough to hide a file server's latency, and few enough descriptors for any limit. */
 const CONCURRENCY = 16;

@@ -4,10 +4,10 @@
  * maker. If sharing goes unnoticed, several ranks write the same files, which is only slower.
  */
 import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
-import { errorCode, MusterError } from "../errors.ts";
-import { broadcastJson } from "../group/values.ts";
-import type { Call } from "../group/world.ts";
-import { scratchName } from "../scratch-files.ts";
+import { broadcastJson } from "../comm/values.ts";
+import type { Call } from "../comm/world.ts";
+import { errorCode, MusterError } from "../util/errors.ts";
+import { scratchName } from "../util/scratch-files.ts";
 import { attempt, parentOf, raw, show, unlessMissing } from "./files.ts";
 
 /** What the root tells the others of its source. */
@@ -23,7 +23,7 @@ export interface Origin {
 }
 
 function hostIdOf({ group }: Call, rank: number): string | undefined {
-  return group.table.cards[rank]?.hostId;
+  return group.table.peers[rank]?.hostId;
 }
 
 export async function identify(call: Call, path: string): Promise<string | undefined> {

@@ -1,8 +1,8 @@
 /** The root's side of staging: it lists a file or a tree, and reads it into batches. */
 import type { Stats } from "node:fs";
 import { constants, lstat, open, readdir, readlink, stat } from "node:fs/promises";
-import { MusterError } from "../errors.ts";
-import { isScratchName } from "../scratch-files.ts";
+import { MusterError } from "../util/errors.ts";
+import { isScratchName } from "../util/scratch-files.ts";
 import { type Batch, bytesOf, seal } from "./batches.ts";
 import { digestFile, type Pulse } from "./digest.ts";
 import { attempt, inParallel, modeOf, raw, readFully, show } from "./files.ts";

@@ -1,10 +1,10 @@
 /** Copies the root's file or directory to a path at every rank. */
 import { open, stat } from "node:fs/promises";
-import { MusterError } from "../errors.ts";
-import { broadcastJson } from "../group/values.ts";
-import type { Call } from "../group/world.ts";
+import { broadcastJson } from "../comm/values.ts";
+import type { Call } from "../comm/world.ts";
 import type { Arena, Span } from "../native/memory.ts";
-import { randomHex } from "../random.ts";
+import { MusterError } from "../util/errors.ts";
+import { randomHex } from "../util/random.ts";
 import { Destination } from "./destination.ts";
 import { attempt, modeOf, parentOf, raw, show, toPath } from "./files.ts";
 import { type Receiver, receiveInPlace } from "./receiver.ts";

@@ -4,9 +4,9 @@
  * batch is on the network, the root reads the next and the others write the one before.
  */
 
-import { allreduceStep, broadcastStep } from "../group/steps.ts";
-import { broadcastJson, broadcastValue } from "../group/values.ts";
-import type { Call } from "../group/world.ts";
+import { allreduceStep, broadcastStep } from "../comm/steps.ts";
+import { broadcastJson, broadcastValue } from "../comm/values.ts";
+import type { Call } from "../comm/world.ts";
 import { type Arena, Span } from "../native/memory.ts";
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
 import { type Batch, batchBytes, CHECKSUM_BYTES, layOut, verify } from "./batches.ts";
@@ -39,7 +39,7 @@ export class Transfer {
     readonly root: number,
     readonly party: Party,
   ) {
-    this.#capacity = batchBytes(new Set(call.group.table.cards.map((card) => card.hostId)).size);
+    this.#capacity = batchBytes(new Set(call.group.table.peers.map((peer) => peer.hostId)).size);
   }
 
   #advance(bytes: number): void {

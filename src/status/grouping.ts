@@ -1,5 +1,5 @@
 /** Puts alike ranks together, so that a world of any size takes a few lines and the odd ones stand out. */
-import { formatSeconds } from "../wording.ts";
+import { formatSeconds } from "../util/wording.ts";
 import type { RankStatus, WorldStatus } from "./report.ts";
 
 /** What needs attention comes first. */

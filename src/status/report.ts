@@ -1,5 +1,5 @@
 /** The result of `status`. */
-import type { RankState } from "../group/survey.ts";
+import type { RankState } from "../comm/survey.ts";
 
 export type RankStatus = RankState & { host: string };
 

@@ -1,5 +1,5 @@
 /** Inline numbers as elements for the C library, and its results as text. */
-import { badValue, usageError } from "../errors.ts";
+import { badValue, usageError } from "../util/errors.ts";
 import { DTYPE_BYTES, DTYPES, type Dtype, isFloat, NUMBER_TYPE, OPERATORS, type Operator } from "./dtypes.ts";
 import { type Numeral, writeFloat } from "./numerals.ts";
 

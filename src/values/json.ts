@@ -1,5 +1,5 @@
 /** JSON that keeps every number as it was written. */
-import { LIMITS } from "../limits.ts";
+import { LIMITS } from "../util/limits.ts";
 
 /** A number whose text a float64 would change: `1.0`, `1e3` or 2^53 + 1. JSON.stringify writes the text back. */
 interface RawNumber {

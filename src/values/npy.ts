@@ -1,5 +1,5 @@
 /** The header of NumPy's .npy format: a magic string, a version, a length, and a Python dictionary as text. */
-import { usageError } from "../errors.ts";
+import { usageError } from "../util/errors.ts";
 import { DTYPE_BYTES, type Dtype } from "./dtypes.ts";
 
 const MAGIC = "\x93NUMPY";

@@ -1,7 +1,7 @@
 /** What an inline reduction works on: some numbers, and the shape to put the results back in. */
-import { badValue, quote, usageError } from "../errors.ts";
-import { LIMITS } from "../limits.ts";
-import { countOf } from "../wording.ts";
+import { badValue, quote, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
+import { countOf } from "../util/wording.ts";
 import { isObject, parseJson } from "./json.ts";
 import { expectedInPlaceOf, type Numeral, readNumeral, toNumeral } from "./numerals.ts";
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { LIMITS } from "../../src/limits.ts";
+import { LIMITS } from "../../src/util/limits.ts";
 import { attempt, begun, expectErrors, formed, TRANSPORTS } from "../failures/support.ts";
 import { scratch } from "../support/muster.ts";
 

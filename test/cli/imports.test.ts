@@ -14,8 +14,8 @@ function importsOf(file) {
 
 test("a directory imports only from those below it in docs/architecture.md", () => {
   const page = readFileSync(join(ROOT, "docs/architecture.md"), "utf8");
-  const layers = [...page.matchAll(/^\| `src\/([a-z]+|\*\.ts)` \|/gm)].map(([, name]) => name);
-  const depthOf = (file) => layers.indexOf(file.includes("/") ? file.split("/")[0] : "*.ts");
+  const layers = [...page.matchAll(/^\| `src\/([a-z]+)` \|/gm)].map(([, name]) => name);
+  const depthOf = (file) => layers.indexOf(file.split("/")[0]);
   const files = [...new Bun.Glob("**/*.ts").scanSync(SOURCE)];
   expect(files.filter((file) => depthOf(file) < 0)).toEqual([]);
   const upward = files.flatMap((file) =>

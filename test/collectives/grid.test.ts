@@ -1,7 +1,7 @@
 /** Every collective on every algorithm, transport and size of world. */
 import { describe, expect, test } from "bun:test";
 import { rmSync } from "node:fs";
-import { ALGORITHMS, THRESHOLDS } from "../../src/group/tuning.ts";
+import { ALGORITHMS, THRESHOLDS } from "../../src/comm/tuning.ts";
 import { startAgents } from "../support/job.ts";
 import { expectBytes, inputOf, noise, OPS, pack, rankFiles, reducedOf, sliceOf, TYPES } from "./arrays.ts";
 

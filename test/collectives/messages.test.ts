@@ -1,6 +1,6 @@
 import { afterAll, describe, expect, test } from "bun:test";
 import { mkdirSync, readdirSync, renameSync, symlinkSync } from "node:fs";
-import { LIMITS } from "../../src/limits.ts";
+import { LIMITS } from "../../src/util/limits.ts";
 import { startAgents } from "../support/job.ts";
 import { scratch, until } from "../support/muster.ts";
 import { expectBytes, inputOf, rankFiles } from "./arrays.ts";

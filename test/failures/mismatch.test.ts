@@ -1,10 +1,10 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { readSettings } from "../../src/group/settings.ts";
-import { Station } from "../../src/group/station.ts";
-import { FileStore } from "../../src/rendezvous/file-store.ts";
-import { leaderKey, PROTOCOL_VERSION, parseEntry } from "../../src/rendezvous/formation/protocol.ts";
+import { readSettings } from "../../src/comm/settings.ts";
+import { PeerEndpoint } from "../../src/comm/station.ts";
+import { leaderKey, PROTOCOL_VERSION, parseEntry } from "../../src/membership/protocol.ts";
+import { FileStore } from "../../src/store/file-store.ts";
 import { freePorts } from "../stores/support.ts";
 import { expectExits, outputs, Scripts, TRANSPORTS } from "./support.ts";
 
@@ -75,12 +75,12 @@ test.concurrent("a rank with another protocol version fails, and so does rank 0"
   using job = new Scripts(2);
   const leader = job.start(0, "muster barrier");
   const store = new FileStore(job.rendezvous, "default", false);
-  const { card, secret } = parseEntry(await store.watch(leaderKey("worker"), undefined, new AbortController().signal));
-  const station = new Station(2, readSettings({}, {}), true);
-  const report = { type: "report", version: PROTOCOL_VERSION + 1, rank: 1, size: 2, card: station.card };
+  const { peer, secret } = parseEntry(await store.watch(leaderKey("worker"), undefined, new AbortController().signal));
+  const station = new PeerEndpoint(2, readSettings({}, {}), true);
+  const report = { type: "report", version: PROTOCOL_VERSION + 1, rank: 1, size: 2, peer: station.peer };
   // A station that offers no address looks like one of another host.
   const { failure } = await station
-    .ask({ ...card, addresses: ["127.0.0.1"] }, report, { secret })
+    .ask({ ...peer, addresses: ["127.0.0.1"] }, report, { secret })
     .finally(() => station.close());
   expect(failure).toMatchObject({ kind: "mismatch", ranks: [0, 1] });
   await expectExits([leader], 5, failure.message, `version ${PROTOCOL_VERSION}`, `version ${PROTOCOL_VERSION + 1}`);

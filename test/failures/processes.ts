@@ -1,6 +1,6 @@
 /** Looking at, and signalling, the processes that a test has caused to start. */
 import { readdirSync, readFileSync } from "node:fs";
-import { isRunning, nameProcess } from "../../src/processes.ts";
+import { isRunning, nameProcess } from "../../src/util/processes.ts";
 import { MUSTER, until } from "../support/muster.ts";
 
 function read(pid, file) {

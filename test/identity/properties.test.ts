@@ -5,7 +5,7 @@ import { resolveRole } from "../../src/identity/role.ts";
 import { shardOf } from "../../src/identity/shard.ts";
 import { expandHostList, expandTaskCounts } from "../../src/identity/slurm-lists.ts";
 import { parseList } from "../../src/identity/values.ts";
-import { LIMITS } from "../../src/limits.ts";
+import { LIMITS } from "../../src/util/limits.ts";
 import { start } from "../support/muster.ts";
 import { BATCH, HYDRA, OPEN_MPI, PS_HETER, PS_SERVER, PS_WORKER, refusal, STEP, TORCHRUN } from "./support.ts";
 

@@ -194,16 +194,16 @@ describe.concurrent("nothing outlives the launcher", () => {
     expect(runDirectories(runtime)).toEqual([]);
   });
 
-  test.each(["front", "keeper"])("when its %s is killed with SIGKILL", async (victim) => {
+  test.each(["parent", "supervisor"])("when its %s is killed with SIGKILL", async (victim) => {
     const [cwd, runtime] = [scratch(), scratch()];
-    const script = `${WITH_DAEMON}; echo $PPID >keeper; trap '' TERM; exec sleep 600`;
+    const script = `${WITH_DAEMON}; echo $PPID >supervisor; trap '' TERM; exec sleep 600`;
     const { pid, done } = launch("-n 2 --grace 600", script, { cwd, env: { MUSTER_RUNTIME_DIR: runtime } });
     const pids = await pidsIn(cwd, 5);
-    const keeper = await until(() => Number(readFileSync(join(cwd, "keeper"), "utf8")));
-    process.kill(victim === "front" ? pid : keeper, "SIGKILL");
+    const supervisor = await until(() => Number(readFileSync(join(cwd, "supervisor"), "utf8")));
+    process.kill(victim === "parent" ? pid : supervisor, "SIGKILL");
     // The agents hold the launcher's standard error, so its end shows that they have gone too.
     expect((await done).status).toBe(137);
-    await until(() => !isAlive(keeper));
+    await until(() => !isAlive(supervisor));
     expect(pids.filter(isAlive)).toEqual([]);
     expect(runDirectories(runtime)).toEqual([]);
   });

@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { tuningFor } from "../../src/group/tuning.ts";
+import { tuningFor } from "../../src/comm/tuning.ts";
 import { compile, output } from "./programs.ts";
 
 async function callsChecked(...args) {

@@ -1,8 +1,8 @@
 /** Seeded properties of what reads users' values. */
 import { expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { MusterError } from "../../src/errors.ts";
-import { parseDuration } from "../../src/parse.ts";
+import { MusterError } from "../../src/util/errors.ts";
+import { parseDuration } from "../../src/util/parse.ts";
 import { DTYPES } from "../../src/values/dtypes.ts";
 import { encodingFor } from "../../src/values/encodings.ts";
 import { parseJson } from "../../src/values/json.ts";

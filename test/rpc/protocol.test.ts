@@ -1,6 +1,6 @@
 import { afterAll, describe, expect, test } from "bun:test";
 import { statSync } from "node:fs";
-import { LIMITS } from "../../src/limits.ts";
+import { LIMITS } from "../../src/util/limits.ts";
 import { expectUsage, failure } from "../collectives/support.ts";
 import { connect, startAgents } from "../support/job.ts";
 import { exchange, post, request, SOCKETS } from "./support.ts";

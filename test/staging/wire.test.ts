@@ -8,7 +8,7 @@ import { inodes, MIB, noise, picture, plant } from "./support.ts";
 
 /** Stages from rank 0 to rank 1 of another host. `onBroadcast` sees each of the bytes that rank 1 is about to get. */
 async function stageAcross(source, destination, onBroadcast = () => {}) {
-  const group = { table: { cards: [{ hostId: "a" }, { hostId: "b" }] } };
+  const group = { table: { peers: [{ hostId: "a" }, { hostId: "b" }] } };
   const failure = Promise.withResolvers();
   failure.promise.catch(() => {});
   let waiting = undefined as unknown;

@@ -3,10 +3,10 @@ import { paddleStandIn } from "./paddle-stand-in.ts";
 import {
   cleanUpAfterEach,
   failureOf,
-  fileVenue,
+  fileLocation,
   freePorts,
-  hdfsVenue,
-  httpVenue,
+  hdfsLocation,
+  httpLocation,
   NEVER,
   open,
   startStore,
@@ -18,20 +18,20 @@ cleanUpAfterEach();
 
 const token = "a secret";
 const KINDS = {
-  file: () => [fileVenue()],
-  "local file": () => [fileVenue({ local: true })],
-  "HTTP at a configured port": () => [httpVenue()],
-  "HTTP at derived ports": () => [httpVenue({ ports: freePorts(3) })],
-  "HTTP with a token": () => [httpVenue(), token],
-  "muster store": async () => [httpVenue({ ports: [(await startStore()).port] })],
-  "Paddle's store (a stand-in)": () => [httpVenue({ ports: [stopLater(paddleStandIn()).port] })],
-  "HDFS (a stand-in)": () => [hdfsVenue()],
+  file: () => [fileLocation()],
+  "local file": () => [fileLocation({ local: true })],
+  "HTTP at a configured port": () => [httpLocation()],
+  "HTTP at derived ports": () => [httpLocation({ ports: freePorts(3) })],
+  "HTTP with a token": () => [httpLocation(), token],
+  "muster store": async () => [httpLocation({ ports: [(await startStore()).port] })],
+  "Paddle's store (a stand-in)": () => [httpLocation({ ports: [stopLater(paddleStandIn()).port] })],
+  "HDFS (a stand-in)": () => [hdfsLocation()],
 };
 
 describe.each(Object.keys(KINDS))("%s", (kind) => {
   async function ranks() {
-    const [venue, token] = await KINDS[kind]();
-    const join = (host, more) => open({ ...venue, ...more }, { token, host });
+    const [location, token] = await KINDS[kind]();
+    const join = (host, more) => open({ ...location, ...more }, { token, host });
     return { other: await join("no"), first: await join("yes"), join };
   }
 
@@ -78,11 +78,11 @@ describe.each(Object.keys(KINDS))("%s", (kind) => {
   });
 
   test("any text names a job", async () => {
-    const [venue, token] = await KINDS[kind]();
+    const [location, token] = await KINDS[kind]();
     for (const job of ["", "../..", "a/b c?d#%zz*$(x)\n", "é".repeat(5000)]) {
-      const first = await open({ ...venue, job }, { token, host: "yes" });
+      const first = await open({ ...location, job }, { token, host: "yes" });
       await first.put("worker/leader", job, NEVER);
-      expect(await (await open({ ...venue, job }, { token })).watch("worker/leader", undefined, NEVER)).toBe(job);
+      expect(await (await open({ ...location, job }, { token })).watch("worker/leader", undefined, NEVER)).toBe(job);
       await first.close(NEVER);
     }
   });

@@ -1,29 +1,29 @@
 import { expect, test } from "bun:test";
 import { mkdirSync, readdirSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { jobSegment } from "../../src/rendezvous/store-names.ts";
+import { jobSegment } from "../../src/store/store-names.ts";
 import { ROOT, start } from "../support/muster.ts";
-import { cleanUpAfterEach, failureOf, fileVenue, NEVER, open } from "./support.ts";
+import { cleanUpAfterEach, failureOf, fileLocation, NEVER, open } from "./support.ts";
 
 cleanUpAfterEach();
 
 test("entries are private, and a clean run leaves nothing", async () => {
-  const venue = fileVenue({ job: "../up" });
-  venue.directory = join(venue.directory, "not/yet");
-  const store = await open(venue);
+  const location = fileLocation({ job: "../up" });
+  location.directory = join(location.directory, "not/yet");
+  const store = await open(location);
   await store.put("worker/leader", "secret", NEVER);
-  const paths = readdirSync(venue.directory, { recursive: true }).sort();
-  expect(paths.map((path) => statSync(join(venue.directory, path)).mode & 0o777)).toEqual([0o700, 0o600]);
+  const paths = readdirSync(location.directory, { recursive: true }).sort();
+  expect(paths.map((path) => statSync(join(location.directory, path)).mode & 0o777)).toEqual([0o700, 0o600]);
   await store.remove("worker/leader");
   await store.close(NEVER);
-  expect(readdirSync(venue.directory)).toEqual([]);
+  expect(readdirSync(location.directory)).toEqual([]);
 });
 
 test("one world's clean-up never loses another's put", async () => {
-  const venue = fileVenue();
+  const location = fileLocation();
   await Promise.all(
     ["a", "b", "c"].map(async (world) => {
-      const store = await open(venue);
+      const store = await open(location);
       for (let round = 0; round < 200; round++) {
         await store.put(`${world}/leader`, `${round}`, NEVER);
         expect(await store.list(world)).toEqual([`${round}`]);
@@ -31,11 +31,11 @@ test("one world's clean-up never loses another's put", async () => {
       }
     }),
   );
-  expect(readdirSync(venue.directory)).toEqual([]);
+  expect(readdirSync(location.directory)).toEqual([]);
 });
 
 test("a reader sees a whole value while it is replaced", async () => {
-  const store = await open(fileVenue());
+  const store = await open(fileLocation());
   const values = ["a".repeat(200_000), "b".repeat(100_000)];
   await store.put("w/leader", values[0], NEVER);
   const writing = (async () => {
@@ -46,33 +46,37 @@ test("a reader sees a whole value while it is replaced", async () => {
 });
 
 test("a path that cannot be a directory is an error that names it", async () => {
-  const venue = fileVenue();
-  venue.directory = join(venue.directory, "plain");
-  writeFileSync(venue.directory, "");
-  const store = await open(venue);
+  const location = fileLocation();
+  location.directory = join(location.directory, "plain");
+  writeFileSync(location.directory, "");
+  const store = await open(location);
   for (const attempt of [() => store.put("w/leader", "", NEVER), () => store.watch("w/leader", undefined, NEVER)]) {
     expect(await failureOf(attempt())).toMatchObject({ kind: "system", message: expect.stringContaining("plain") });
   }
 });
 
 test("a local rank 0 sweeps what ended processes left, and nothing else", async () => {
-  const venue = fileVenue({ local: true });
-  const script = `import { openStore } from "${ROOT}/src/rendezvous/open-store.ts";
-    const store = await openStore(${JSON.stringify({ ...venue, job: "dead" })}, { host: "no" });
+  const location = fileLocation({ local: true });
+  const script = `import { openStore } from "${ROOT}/src/store/open-store.ts";
+    const store = await openStore(${JSON.stringify({ ...location, job: "dead" })}, { host: "no" });
     await store.put("worker/leader", "stale", new AbortController().signal);`;
   expect((await start([process.execPath, "-e", script]).done).status).toBe(0);
-  await (await open({ ...venue, job: "live" })).put("worker/leader", "live", NEVER);
+  await (await open({ ...location, job: "live" })).put("worker/leader", "live", NEVER);
   const foreign = (directory, age) => {
-    const path = join(venue.directory, directory, "worker.leader");
-    mkdirSync(join(venue.directory, directory));
+    const path = join(location.directory, directory, "worker.leader");
+    mkdirSync(join(location.directory, directory));
     writeFileSync(path, "another host 4194305\nvalue");
     utimesSync(path, new Date(Date.now() - age), new Date(Date.now() - age));
   };
   foreign(jobSegment("elsewhere"), 0);
   foreign(jobSegment("ancient"), 1e9);
   foreign("muster-results", 1e9);
-  expect(readdirSync(venue.directory)).toHaveLength(5);
+  expect(readdirSync(location.directory)).toHaveLength(5);
 
-  await (await open(venue, { host: "yes" })).close(NEVER);
-  expect(readdirSync(venue.directory).sort()).toEqual([jobSegment("elsewhere"), jobSegment("live"), "muster-results"]);
+  await (await open(location, { host: "yes" })).close(NEVER);
+  expect(readdirSync(location.directory).sort()).toEqual([
+    jobSegment("elsewhere"),
+    jobSegment("live"),
+    "muster-results",
+  ]);
 });

@@ -3,33 +3,33 @@ import { expect, test } from "bun:test";
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratch } from "../support/muster.ts";
-import { cleanUpAfterEach, failureOf, hdfsVenue, NEVER, open } from "./support.ts";
+import { cleanUpAfterEach, failureOf, hdfsLocation, NEVER, open } from "./support.ts";
 
 cleanUpAfterEach();
 
-const callsOf = (venue) => readFileSync(`${venue.hadoop}.calls`, "utf8").trimEnd().split("\n");
+const callsOf = (location) => readFileSync(`${location.hadoop}.calls`, "utf8").trimEnd().split("\n");
 
 test("settings and paths reach Hadoop as single arguments, and entries are private until they go", async () => {
-  const venue = hdfsVenue({ path: "hdfs:///a b;$(c)", name: "hdfs://node 1", ugi: "user,pass word'" });
-  const store = await open(venue);
+  const location = hdfsLocation({ path: "hdfs:///a b;$(c)", name: "hdfs://node 1", ugi: "user,pass word'" });
+  const store = await open(location);
   await store.put("worker/leader", "secret", NEVER);
-  for (const call of callsOf(venue)) {
+  for (const call of callsOf(location)) {
     expect(call).toStartWith("<fs><-D><fs.default.name=hdfs://node 1><-D><hadoop.job.ugi=user,pass word'>");
   }
-  const directory = join(`${venue.hadoop}.files`, "a b;$(c)");
+  const directory = join(`${location.hadoop}.files`, "a b;$(c)");
   expect(readdirSync(directory).map((name) => statSync(join(directory, name)).mode & 0o777)).toEqual([0o600]);
   await store.remove("worker/leader");
   expect(readdirSync(directory)).toEqual([]);
 });
 
 test("a put takes two calls, and a list one however long it is", async () => {
-  const venue = hdfsVenue();
-  const store = await open(venue);
+  const location = hdfsLocation();
+  const store = await open(location);
   await store.put("w/leader", "", NEVER);
-  const before = callsOf(venue).length;
+  const before = callsOf(location).length;
   for (let rank = 0; rank < 6; rank++) await store.put(`w/waiting/${rank}`, `${rank}`, NEVER);
   expect(await store.list("w/waiting")).toHaveLength(6);
-  expect(callsOf(venue)).toHaveLength(before + 6 * 2 + 1);
+  expect(callsOf(location)).toHaveLength(before + 6 * 2 + 1);
 });
 
 test.each([
@@ -41,7 +41,7 @@ test.each([
 ])("a Hadoop that %s is reported", async (_, script, reason) => {
   const hadoop = join(scratch(), "hadoop");
   if (script) writeFileSync(hadoop, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
-  const store = await open(hdfsVenue({ hadoop }));
+  const store = await open(hdfsLocation({ hadoop }));
   for (const attempt of [() => store.put("w/leader", "", NEVER), () => store.watch("w/leader", undefined, NEVER)]) {
     expect(await failureOf(attempt())).toMatchObject({ kind: "system", message: expect.stringContaining(reason) });
   }
@@ -50,5 +50,5 @@ test.each([
 });
 
 test("a path that Hadoop would expand is refused", async () => {
-  expect(await failureOf(open(hdfsVenue({ path: "hdfs:///jobs/*" })))).toMatchObject({ kind: "usage" });
+  expect(await failureOf(open(hdfsLocation({ path: "hdfs:///jobs/*" })))).toMatchObject({ kind: "usage" });
 });

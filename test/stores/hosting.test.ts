@@ -6,7 +6,7 @@ import {
   cleanUpAfterEach,
   failureOf,
   freePorts,
-  httpVenue,
+  httpLocation,
   listener,
   NEVER,
   open,
@@ -27,31 +27,31 @@ function socketsOn(port) {
   return rows.filter((row) => row[1]?.endsWith(suffix)).map(([, local, , state]) => ({ local, state }));
 }
 
-async function hostWithEntry(venue, options) {
-  const host = await open(venue, { host: "yes", ...options });
-  await host.put("server/leader", venue.job, NEVER);
+async function hostWithEntry(location, options) {
+  const host = await open(location, { host: "yes", ...options });
+  await host.put("server/leader", location.job, NEVER);
   return host;
 }
 
 test("a rank may come first, and is told why it waits", async () => {
-  const venue = httpVenue({ host: "localhost" });
-  const rank = await open(venue);
+  const location = httpLocation({ host: "localhost" });
+  const rank = await open(location);
   const watching = rank.watch("server/leader", undefined, NEVER);
   expect(await rank.list("server/waiting")).toEqual([]);
-  expect(rank.describe()).toContain(`127.0.0.1:${venue.ports[0]}: connection refused`);
-  const host = await hostWithEntry(venue);
+  expect(rank.describe()).toContain(`127.0.0.1:${location.ports[0]}: connection refused`);
+  const host = await hostWithEntry(location);
   expect(await watching).toBe("job");
   expect([host.hosted, rank.hosted]).toEqual([true, false]);
-  expect(socketsOn(venue.ports[0]).filter(({ state }) => state === "0A")).toEqual([
+  expect(socketsOn(location.ports[0]).filter(({ state }) => state === "0A")).toEqual([
     { local: expect.stringMatching(/^0100007F:/), state: "0A" },
   ]);
 });
 
 test("a closed host leaves nothing on its port, whoever was connected", async () => {
-  const venue = httpVenue();
-  const [port] = venue.ports;
-  const host = await hostWithEntry(venue);
-  const rank = await open(venue);
+  const location = httpLocation();
+  const [port] = location.ports;
+  const host = await hostWithEntry(location);
+  const rank = await open(location);
   expect(await rank.watch("server/leader", undefined, NEVER)).toBe("job");
   const waiting = failureOf(rank.watch("server/leader", "job", NEVER));
   const idle = await Bun.connect({ hostname: "127.0.0.1", port, allowHalfOpen: true, socket: { data() {} } });
@@ -67,20 +67,20 @@ test("strangers and other jobs on the derived ports are passed over", async () =
   listener(ports[0]);
   listener(ports[1], (socket) => socket.end("SSH-2.0\r\n"));
   await startStore([`127.0.0.1:${ports[2]}`]);
-  await hostWithEntry(httpVenue({ ports, job: "theirs" }), { token: "theirs" });
-  const watching = (await open(httpVenue({ ports }))).watch("server/leader", undefined, NEVER);
-  const host = await hostWithEntry(httpVenue({ ports }));
+  await hostWithEntry(httpLocation({ ports, job: "theirs" }), { token: "theirs" });
+  const watching = (await open(httpLocation({ ports }))).watch("server/leader", undefined, NEVER);
+  const host = await hostWithEntry(httpLocation({ ports }));
   expect(await watching).toBe("job");
   expect(host.describe()).toContain(`127.0.0.1:${ports[4]}`);
 });
 
 test("of many ranks that may host, one does, even after an earlier port comes free", async () => {
-  const venue = httpVenue({ ports: freePorts(3) });
-  const stranger = listener(venue.ports[0]);
-  const ranks = await Promise.all(["if-local", "if-local", "if-local"].map((host) => open(venue, { host })));
+  const location = httpLocation({ ports: freePorts(3) });
+  const stranger = listener(location.ports[0]);
+  const ranks = await Promise.all(["if-local", "if-local", "if-local"].map((host) => open(location, { host })));
   await until(() => ranks.some((rank) => rank.hosted));
   stranger.stop(true);
-  ranks.push(await open(venue, { host: "yes" }));
+  ranks.push(await open(location, { host: "yes" }));
   await Promise.all(ranks.map((rank, index) => rank.put(`w/waiting/${index}`, "", NEVER)));
   for (const rank of ranks) expect(await rank.list("w/waiting")).toHaveLength(4);
   expect(ranks.filter((rank) => rank.hosted)).toHaveLength(1);
@@ -88,8 +88,8 @@ test("of many ranks that may host, one does, even after an earlier port comes fr
 
 test("a store that already answers is used, and replaced when it goes", async () => {
   const alone = await startStore();
-  const venue = httpVenue({ ports: [alone.port] });
-  const first = await hostWithEntry(venue);
+  const location = httpLocation({ ports: [alone.port] });
+  const first = await hostWithEntry(location);
   expect(first.hosted).toBe(false);
   const vanishing = first.watch("server/leader", "job", NEVER);
   await alone.stop();
@@ -99,15 +99,15 @@ test("a store that already answers is used, and replaced when it goes", async ()
 
 test("Paddle's store gets only requests that it can answer", async () => {
   const paddle = stopLater(paddleStandIn());
-  const first = await hostWithEntry(httpVenue({ ports: [paddle.port], job: "a/b" }));
+  const first = await hostWithEntry(httpLocation({ ports: [paddle.port], job: "a/b" }));
   await first.remove("server/leader");
   expect(first.hosted).toBe(false);
   for (const { path } of paddle.requests) expect(path).toMatch(/^\/muster-[\w-]+\/[\w.]+$/);
 });
 
 test("ranks that write to Paddle's store at once all appear in its list", async () => {
-  const venue = httpVenue({ ports: [stopLater(paddleStandIn()).port] });
-  const ranks = await Promise.all(Array.from({ length: 8 }, () => open(venue)));
+  const location = httpLocation({ ports: [stopLater(paddleStandIn()).port] });
+  const ranks = await Promise.all(Array.from({ length: 8 }, () => open(location)));
   await Promise.all(ranks.map((rank, index) => rank.put(`w/waiting/${index}`, `${index}`, NEVER)));
   for (const rank of ranks) await rank.list("w/waiting");
   expect(await ranks[0].list("w/waiting")).toHaveLength(8);
@@ -122,7 +122,7 @@ test("a configured port that something else holds is named", async () => {
   await Promise.all(
     answers.map(async (answer) => {
       const { port } = listener(0, (socket) => socket.end(answer));
-      const error = await failureOf(hostWithEntry(httpVenue({ ports: [port] })));
+      const error = await failureOf(hostWithEntry(httpLocation({ ports: [port] })));
       expect(error).toMatchObject({
         kind: "system",
         message: expect.stringContaining(`127.0.0.1:${port} is no store`),
@@ -130,15 +130,15 @@ test("a configured port that something else holds is named", async () => {
     }),
   );
   const { port } = listener(0);
-  const first = await open(httpVenue({ ports: [port] }), { host: "yes" });
+  const first = await open(httpLocation({ ports: [port] }), { host: "yes" });
   await until(() => first.describe().includes("address already in use"));
   expect(first.describe()).toContain(`127.0.0.1:${port}: no answer`);
 });
 
 test("a host serves on while another world forms", async () => {
-  const venue = httpVenue();
-  const host = await hostWithEntry(venue);
-  const other = await open(venue, { host: "yes" });
+  const location = httpLocation();
+  const host = await hostWithEntry(location);
+  const other = await open(location, { host: "yes" });
   await other.put("worker/leader", "forming", NEVER);
   const closing = host.close(NEVER);
   expect(await staysPending(closing)).toBe(true);
@@ -147,9 +147,9 @@ test("a host serves on while another world forms", async () => {
 });
 
 test("a host serves on for a world that it was told to await", async () => {
-  const venue = httpVenue();
-  const closing = (await open(venue, { host: "yes", awaitWorld: "worker" })).close(NEVER);
-  const worker = await open(venue);
+  const location = httpLocation();
+  const closing = (await open(location, { host: "yes", awaitWorld: "worker" })).close(NEVER);
+  const worker = await open(location);
   await worker.put("all/leader", "", NEVER);
   await worker.remove("all/leader");
   expect(await staysPending(closing)).toBe(true);
@@ -160,9 +160,9 @@ test("a host serves on for a world that it was told to await", async () => {
 
 test("a host serves on until Paddle's ranks have finished, or its signal aborts", async () => {
   for (const finish of ["delete", "abort"]) {
-    const venue = httpVenue();
-    const host = await hostWithEntry(venue);
-    const ask = (method) => raw(venue.ports[0], `${method} /job_worker/0 HTTP/1.0\r\nContent-Length: 0\r\n\r\n`);
+    const location = httpLocation();
+    const host = await hostWithEntry(location);
+    const ask = (method) => raw(location.ports[0], `${method} /job_worker/0 HTTP/1.0\r\nContent-Length: 0\r\n\r\n`);
     await ask("PUT");
     const stop = new AbortController();
     const closing = host.close(stop.signal);
@@ -174,19 +174,19 @@ test("a host serves on until Paddle's ranks have finished, or its signal aborts"
 });
 
 test("the entry of a rank that died holds a host only for a while", async () => {
-  const venue = httpVenue();
-  const host = await hostWithEntry(venue);
-  await (await open(venue)).put("worker/leader", "abandoned", NEVER);
+  const location = httpLocation();
+  const host = await hostWithEntry(location);
+  await (await open(location)).put("worker/leader", "abandoned", NEVER);
   await host.close(NEVER);
-  expect(socketsOn(venue.ports[0])).toEqual([]);
+  expect(socketsOn(location.ports[0])).toEqual([]);
 }, 60_000);
 
 test("a rank ignores proxy variables, and a closed store keeps no process alive", async () => {
-  const venue = httpVenue();
-  await hostWithEntry(venue);
+  const location = httpLocation();
+  await hostWithEntry(location);
   const proxy = `http://127.0.0.1:${listener(0).port}`;
-  const script = `import { openStore } from "${ROOT}/src/rendezvous/open-store.ts";
-    const store = await openStore(${JSON.stringify(venue)}, { host: "no" });
+  const script = `import { openStore } from "${ROOT}/src/store/open-store.ts";
+    const store = await openStore(${JSON.stringify(location)}, { host: "no" });
     const { signal } = new AbortController();
     console.log(await store.watch("server/leader", undefined, signal));
     await store.close(signal);`;

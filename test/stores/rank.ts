@@ -1,9 +1,9 @@
-/** A rank that only meets: `rank.ts VENUE HOST` prints what it reads of `w/leader`, after putting it if HOST is yes. */
-import { openStore } from "../../src/rendezvous/open-store.ts";
+/** A rank that only meets: `rank.ts LOCATION HOST` prints what it reads of `w/leader`, after putting it if HOST is yes. */
+import { openStore } from "../../src/store/open-store.ts";
 
-const [venue, host] = process.argv.slice(2);
+const [location, host] = process.argv.slice(2);
 const { signal } = new AbortController();
-const store = await openStore(JSON.parse(venue), { token: undefined, host });
+const store = await openStore(JSON.parse(location), { token: undefined, host });
 if (host === "yes") {
   await store.put("w/leader", "met", signal);
   await store.watch("w/answer", undefined, signal);

@@ -1,10 +1,10 @@
 import { expect, test } from "bun:test";
-import { LIMITS } from "../../src/limits.ts";
+import { LIMITS } from "../../src/util/limits.ts";
 import { muster } from "../support/muster.ts";
 import {
   cleanUpAfterEach,
   freePorts,
-  httpVenue,
+  httpLocation,
   NEVER,
   open,
   raw,
@@ -113,7 +113,7 @@ test("garbage, half requests and idle connections change nothing", async () => {
   for (const garbage of ["\x16\x03\x01\x02\x00\x01\r\n\r\n", `GET /${"a".repeat(20_000)} HTTP/1.1\r\n\r\n`]) {
     expect(await raw(port, garbage)).not.toContain(" 200 ");
   }
-  const rank = await open(httpVenue({ ports: [port] }));
+  const rank = await open(httpLocation({ ports: [port] }));
   await rank.put("w/leader", "value", NEVER);
   expect(await rank.watch("w/leader", undefined, NEVER)).toBe("value");
   expect(await ask("GET", "/s/half")).toEqual([404, ""]);
@@ -121,10 +121,10 @@ test("garbage, half requests and idle connections change nothing", async () => {
 
 test("with 64 descriptors it serves 255 ranks that all wait at once", async () => {
   const { port } = await startStore(undefined, {}, ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]);
-  const venue = httpVenue({ ports: [port] });
-  const ranks = await Promise.all(Array.from({ length: 255 }, () => open(venue)));
+  const location = httpLocation({ ports: [port] });
+  const ranks = await Promise.all(Array.from({ length: 255 }, () => open(location)));
   const watching = Promise.all(ranks.map((rank) => rank.watch("w/leader", undefined, NEVER)));
   expect(await staysPending(watching)).toBe(true);
-  await (await open(venue)).put("w/leader", "here", NEVER);
+  await (await open(location)).put("w/leader", "here", NEVER);
   expect(await watching).toEqual(Array(255).fill("here"));
 });

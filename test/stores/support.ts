@@ -1,7 +1,7 @@
 import { afterEach } from "bun:test";
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { openStore } from "../../src/rendezvous/open-store.ts";
+import { openStore } from "../../src/store/open-store.ts";
 import { cleanEnv, MUSTER, scratch } from "../support/muster.ts";
 
 export const NEVER = new AbortController().signal;
@@ -19,8 +19,8 @@ export function stopLater(server) {
   return server;
 }
 
-export async function open(venue, options = {}) {
-  const store = await openStore(venue, { token: undefined, host: "no", ...options });
+export async function open(location, options = {}) {
+  const store = await openStore(location, { token: undefined, host: "no", ...options });
   cleanUps.push(() => store.close(AbortSignal.abort()));
   return store;
 }
@@ -39,17 +39,17 @@ export function freePorts(count) {
   return ports;
 }
 
-export function fileVenue(more = {}) {
+export function fileLocation(more = {}) {
   return { kind: "file", job: "job", origin: "the test", directory: scratch(), local: false, ...more };
 }
 
-export function httpVenue(more = {}) {
+export function httpLocation(more = {}) {
   const ports = more.ports ?? freePorts(1);
   const configured = ports.length === 1;
   return { kind: "http", job: "job", origin: "the test", host: "127.0.0.1", ports, configured, paddle: false, ...more };
 }
 
-export function hdfsVenue(more = {}) {
+export function hdfsLocation(more = {}) {
   const hadoop = join(scratch(), "hadoop");
   symlinkSync(join(import.meta.dir, "hadoop-stand-in"), hadoop);
   return { kind: "hdfs", job: "job", origin: "the test", path: "hdfs:///meeting place", hadoop, ...more };

@@ -1,14 +1,14 @@
 import { expect, test } from "bun:test";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { readToken } from "../../src/rendezvous/token.ts";
+import { readToken } from "../../src/store/token.ts";
 import { scratch } from "../support/muster.ts";
 import { paddleStandIn } from "./paddle-stand-in.ts";
 import {
   cleanUpAfterEach,
   failureOf,
   freePorts,
-  httpVenue,
+  httpLocation,
   listener,
   NEVER,
   open,
@@ -49,10 +49,10 @@ test.each([
   ["right", undefined],
   [undefined, "right"],
 ])("a host with the token %p refuses a rank with %p", async (hostToken, token) => {
-  const venue = httpVenue({ ports: freePorts(2) });
-  const host = await open(venue, { host: "yes", token: hostToken });
+  const location = httpLocation({ ports: freePorts(2) });
+  const host = await open(location, { host: "yes", token: hostToken });
   await host.put("w/leader", "secret", NEVER);
-  const rank = await open(venue, { token });
+  const rank = await open(location, { token });
   expect(await failureOf(rank.watch("w/leader", undefined, NEVER))).toMatchObject(NAMES_THE_TOKEN);
   expect(await failureOf(rank.put("w/leader", "changed", NEVER))).toMatchObject(NAMES_THE_TOKEN);
   expect(await rank.list("w")).toEqual([]);
@@ -62,7 +62,7 @@ test.each([
 
 test("a rank with a token puts nothing in Paddle's store", async () => {
   const paddle = stopLater(paddleStandIn());
-  const rank = await open(httpVenue({ ports: [paddle.port] }), { token: "right" });
+  const rank = await open(httpLocation({ ports: [paddle.port] }), { token: "right" });
   expect(await failureOf(rank.put("w/leader", "secret", NEVER))).toMatchObject(NAMES_THE_TOKEN);
   expect(paddle.requests.filter(({ method }) => method === "PUT")).toEqual([]);
 });
@@ -72,7 +72,7 @@ async function relayed(relay) {
   const token = "correct horse";
   const { port } = await startStore(undefined, { MUSTER_TOKEN: token });
   const front = listener(0, async (socket, chunk) => socket.write(await relay(chunk.toString(), port)));
-  return { port, rank: await open(httpVenue({ ports: [front.port] }), { token }) };
+  return { port, rank: await open(httpLocation({ ports: [front.port] }), { token }) };
 }
 
 test("recorded traffic holds no token and cannot be used again", async () => {

@@ -2,7 +2,7 @@
 import { expect, test } from "bun:test";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { tuningFor } from "../../src/group/tuning.ts";
+import { tuningFor } from "../../src/comm/tuning.ts";
 import { compile, output } from "../native/programs.ts";
 import { scratch, start } from "../support/muster.ts";
 

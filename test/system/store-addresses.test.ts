@@ -8,8 +8,8 @@ const TIMEOUT = 60_000;
 const DERIVED = { kind: "http", job: "job", origin: "the test", host: "alpha", ports: [21_000, 22_000] };
 const CONFIGURED = { ...DERIVED, ports: [21_000], configured: true };
 
-function rank(machine, venue, host) {
-  return machine.start([process.execPath, join(ROOT, "test/stores/rank.ts"), JSON.stringify(venue), host]).done;
+function rank(machine, location, host) {
+  return machine.start([process.execPath, join(ROOT, "test/stores/rank.ts"), JSON.stringify(location), host]).done;
 }
 
 const listening = (machine) => until(() => machine.shell("ss -Hlt"));
@@ -42,8 +42,8 @@ test(
   async () => {
     await using network = await createNetwork(["alpha", "beta"]);
     const [alpha, beta] = network.hosts;
-    const venue = { ...CONFIGURED, host: "alias" };
-    const ranks = [rank(alpha, venue, "yes"), rank(beta, venue, "no")];
+    const location = { ...CONFIGURED, host: "alias" };
+    const ranks = [rank(alpha, location, "yes"), rank(beta, location, "no")];
     await listening(alpha);
     beta.setNames({ alias: ["10.77.9.9"] });
     await until(() => beta.shell("ss -Ht state syn-sent dst 10.77.9.9"));

@@ -1,10 +1,10 @@
 /** Times the engine alone: each batch runs inside the C library, with every check that a real call has. */
 import { closeSync } from "node:fs";
-import { MusterError } from "../../errors.ts";
-import { allgatherJson, evenOffsets } from "../../group/values.ts";
-import type { Call } from "../../group/world.ts";
+import { allgatherJson, evenOffsets } from "../../comm/values.ts";
+import type { Call } from "../../comm/world.ts";
 import { type Arena, mapFile, openMemoryFile, reserve, Span, unmapFile } from "../../native/memory.ts";
 import type { EngineCall } from "../../native/world.ts";
+import { MusterError } from "../../util/errors.ts";
 import { DTYPES } from "../../values/dtypes.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 

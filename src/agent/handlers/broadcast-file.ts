@@ -4,10 +4,10 @@
  */
 import { fchmodSync, mkdirSync, type Stats, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { MusterError, quote, systemError, toMusterError, usageError } from "../../errors.ts";
-import { broadcastStep } from "../../group/steps.ts";
-import type { Call } from "../../group/world.ts";
+import { broadcastStep } from "../../comm/steps.ts";
+import type { Call } from "../../comm/world.ts";
 import { Span } from "../../native/memory.ts";
+import { MusterError, quote, systemError, toMusterError, usageError } from "../../util/errors.ts";
 import { DTYPES, type Dtype } from "../../values/dtypes.ts";
 import { openArray } from "../arrays.ts";
 import { fileError } from "../mapped-files.ts";
@@ -109,8 +109,8 @@ async function moveArray(
   target: Target | undefined,
 ): Promise<number> {
   const [bytes] = opening;
-  const { cards } = call.group.table;
-  const isRootsHost = cards[root]?.hostId === cards[call.rank]?.hostId;
+  const { peers } = call.group.table;
+  const isRootsHost = peers[root]?.hostId === peers[call.rank]?.hostId;
   requireSameSize(call, root, bytes, target?.inPlace);
   const [room, file] = target ? roomFor(request, target, opening, isRootsHost) : [];
   const data = array ?? room;

@@ -1,5 +1,5 @@
 /** The collectives that move values without looking into them. */
-import { MusterError } from "../../errors.ts";
+
 import {
   alltoallValues,
   broadcastJson,
@@ -7,8 +7,9 @@ import {
   gatherValues,
   scatterValues,
   type Value,
-} from "../../group/values.ts";
+} from "../../comm/values.ts";
 import type { Seat } from "../../identity/types.ts";
+import { MusterError } from "../../util/errors.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { equalSlices, type FileArray, openArray, rowFormat } from "../arrays.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";

@@ -1,9 +1,9 @@
 /** The methods that are about the rank and its worlds, and move no data. */
 
-import { addressForPeers } from "../../group/address.ts";
+import { addressForPeers } from "../../comm/address.ts";
 import { roleReport } from "../../identity/role.ts";
 import { shardOf } from "../../identity/shard.ts";
-import { freePort, readPortRange } from "../../rendezvous/ports.ts";
+import { freePort, readPortRange } from "../../store/ports.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { pathForClients } from "../sockets.ts";
 

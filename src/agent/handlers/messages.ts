@@ -1,6 +1,6 @@
 /** send, recv and sendrecv. They are no collectives: they wait for one rank, and hold up nothing. */
-import type { Formed } from "../../group/membership.ts";
-import type { Absence } from "../../rendezvous/formation/protocol.ts";
+import type { Formed } from "../../comm/membership.ts";
+import type { WaitReason } from "../../membership/protocol.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { checkSources, openSink, ownValue } from "./transfer.ts";
 
@@ -11,7 +11,7 @@ function describe(action: string, rank: number, tag: number): string {
   return `${action} rank ${rank}${tag ? ` with tag ${tag}` : ""}`;
 }
 
-function absenceOf(rank: number): (formed: Formed) => Promise<Absence> {
+function waitReasonOf(rank: number): (formed: Formed) => Promise<WaitReason> {
   return async ({ survey }) => survey.describe(await survey.of([rank]));
 }
 
@@ -22,7 +22,7 @@ async function sendTo(request: Request, rank: number): Promise<Outcome> {
   await request.world.attend(
     describe("send to", rank, tag),
     request.caller,
-    { absence: absenceOf(rank) },
+    { waitReason: waitReasonOf(rank) },
     async ({ group, mail }, vigil) => {
       if (turn.ready) await vigil.wait(turn.ready);
       if (group.heardFailure) throw group.heardFailure;
@@ -40,7 +40,7 @@ async function receiveFrom(request: Request, rank: number): Promise<Outcome> {
   const { tag = 0, file, out } = request.params;
   checkSources(request, { needsInput: false });
   const sink = openSink(request, true);
-  const attendance = { absence: absenceOf(rank), harmless: true };
+  const attendance = { waitReason: waitReasonOf(rank), harmless: true };
   const turn = request.takeTurn();
   return request.world.attend(describe("recv from", rank, tag), request.caller, attendance, async ({ mail }, vigil) => {
     if (turn.ready) await vigil.wait(turn.ready);

@@ -1,9 +1,10 @@
 /** allreduce, reduce and reduce_scatter, on inline numbers and on files. */
-import { usageError } from "../../errors.ts";
-import { allreduceStep } from "../../group/steps.ts";
+
+import { allreduceStep } from "../../comm/steps.ts";
 import { shareOf } from "../../identity/shard.ts";
 import type { Seat } from "../../identity/types.ts";
 import { Span } from "../../native/memory.ts";
+import { usageError } from "../../util/errors.ts";
 import { DTYPE_BYTES, DTYPES, isFloat, OPERATORS } from "../../values/dtypes.ts";
 import { encodingFor, type Result } from "../../values/encodings.ts";
 import type { ArrayFormat } from "../../values/npy.ts";

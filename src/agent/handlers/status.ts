@@ -1,8 +1,8 @@
-import type { World } from "../../group/world.ts";
+import type { World } from "../../comm/world.ts";
 import { WORLD_NAMES, type WorldName } from "../../identity/types.ts";
-import { hostName } from "../../machine.ts";
-import { readSetting } from "../../parse.ts";
 import { lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
+import { hostName } from "../../util/machine.ts";
+import { readSetting } from "../../util/parse.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 
 async function lookAt({ agent, params }: Request, world: World): Promise<WorldStatus> {
@@ -10,16 +10,16 @@ async function lookAt({ agent, params }: Request, world: World): Promise<WorldSt
   const asksPeers = params.timeout !== 0;
   const cause = (world.failure ?? formed?.group.heardFailure)?.message;
   const state = cause ? "failed" : formed ? "formed" : world.isStarted ? "forming" : "unused";
-  const absence = asksPeers && state === "forming" ? await world.absence() : undefined;
+  const waitReason = asksPeers && state === "forming" ? await world.waitReason() : undefined;
   const states = asksPeers && formed ? await formed.survey.all() : [];
-  const ranks = states.map((each) => ({ ...each, host: formed?.group.table.cards[each.rank]?.host ?? "" }));
+  const ranks = states.map((each) => ({ ...each, host: formed?.group.table.peers[each.rank]?.host ?? "" }));
   return {
     world: world.name,
     size: agent.worlds.knownSeat(world.name as WorldName)?.size,
     state,
     cause,
-    missing: absence?.ranks,
-    waitingFor: absence?.text,
+    missing: waitReason?.ranks,
+    waitingFor: waitReason?.text,
     late: lateRanks(ranks),
     ranks,
   };

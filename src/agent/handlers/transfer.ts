@@ -1,6 +1,7 @@
 /** What the calls that carry opaque values share: where a value comes from, and where a result goes. */
-import { MusterError, usageError } from "../../errors.ts";
-import type { Destination, Value } from "../../group/values.ts";
+
+import type { Destination, Value } from "../../comm/values.ts";
+import { MusterError, usageError } from "../../util/errors.ts";
 import type { Dtype } from "../../values/dtypes.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { openArray } from "../arrays.ts";

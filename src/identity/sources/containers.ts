@@ -1,7 +1,7 @@
 /** Platforms that start one container on each node: Kubernetes, LeaderWorkerSet, SageMaker and AWS Batch. */
-import { badValue, usageError } from "../../errors.ts";
-import { hostName } from "../../machine.ts";
-import { type Environment, readVariable } from "../../parse.ts";
+import { badValue, usageError } from "../../util/errors.ts";
+import { hostName } from "../../util/machine.ts";
+import { type Environment, readVariable } from "../../util/parse.ts";
 import type { Context, Fact, Reading, Source } from "../types.ts";
 import {
   fact,

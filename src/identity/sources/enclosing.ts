@@ -1,5 +1,5 @@
 /** A launcher inside a scheduler's job may borrow that job's id and hosts, but never a rank or a size. */
-import type { Environment } from "../../parse.ts";
+import type { Environment } from "../../util/parse.ts";
 import type { Reading } from "../types.ts";
 import { lsfAllocation, pbsAllocation } from "./lsf-pbs.ts";
 import { slurmAllocation } from "./slurm.ts";

@@ -1,6 +1,6 @@
 /** What follows from lists of the workers' and servers' endpoints, whoever supplied them. */
 
-import { hostOf, isLoopback } from "../../addresses.ts";
+import { hostOf, isLoopback } from "../../util/addresses.ts";
 import type { Fact, PaddleDetails, Reading, StoreHost } from "../types.ts";
 import { digest, fact, hostFacts } from "../values.ts";
 

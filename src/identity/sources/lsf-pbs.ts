@@ -1,6 +1,6 @@
-import { badValue } from "../../errors.ts";
-import { LIMITS } from "../../limits.ts";
-import { type Environment, parseInteger, readVariable } from "../../parse.ts";
+import { badValue } from "../../util/errors.ts";
+import { LIMITS } from "../../util/limits.ts";
+import { type Environment, parseInteger, readVariable } from "../../util/parse.ts";
 import type { Reading, Source } from "../types.ts";
 import { fact, hostFacts, lengthOf, readFileIfPossible, readText } from "../values.ts";
 import { ONE_PROCESS } from "./own.ts";

@@ -1,6 +1,6 @@
 /** MPI launchers. Under them Slurm's step variables describe a daemon, if anything, and never a rank. */
-import type { Environment } from "../../parse.ts";
-import { lineage, type ProcessInfo, startedWith } from "../../processes.ts";
+import type { Environment } from "../../util/parse.ts";
+import { lineage, type ProcessInfo, startedWith } from "../../util/processes.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { digest, fact, readText } from "../values.ts";
 import { allLocal, enclosingAllocation, within } from "./enclosing.ts";

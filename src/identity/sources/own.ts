@@ -1,6 +1,6 @@
 /** The identities that need no other launcher. */
 
-import { hostOf } from "../../addresses.ts";
+import { hostOf } from "../../util/addresses.ts";
 import type { Reading, Source } from "../types.ts";
 import { fact, hostFacts } from "../values.ts";
 import { readTrainerList } from "./paddle-values.ts";

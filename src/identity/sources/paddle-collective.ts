@@ -1,4 +1,4 @@
-import { parseChoice, readVariable } from "../../parse.ts";
+import { parseChoice, readVariable } from "../../util/parse.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { checkRank, fact, lengthOf, parseRank, parseSize, readSize, readText } from "../values.ts";
 import { paddleDetails, readEndpoints } from "./endpoints.ts";

@@ -1,6 +1,6 @@
-import { LAST_PORT } from "../../addresses.ts";
-import { badValue } from "../../errors.ts";
-import { type Environment, parseInteger } from "../../parse.ts";
+import { LAST_PORT } from "../../util/addresses.ts";
+import { badValue } from "../../util/errors.ts";
+import { type Environment, parseInteger } from "../../util/parse.ts";
 import type { Fact, GlooSettings } from "../types.ts";
 import { fact, requireVariable } from "../values.ts";
 

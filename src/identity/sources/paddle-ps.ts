@@ -1,6 +1,6 @@
 /** Paddle's parameter-server mode. The first failing check is the one reported, so the order of reads matters. */
-import { quote, usageError } from "../../errors.ts";
-import { type Environment, parseChoice, parseInteger } from "../../parse.ts";
+import { quote, usageError } from "../../util/errors.ts";
+import { type Environment, parseChoice, parseInteger } from "../../util/parse.ts";
 import type { Context, Fact, Reading, RoleName, Source } from "../types.ts";
 import { checkRank, fact, lengthOf, parseRank, parseSize, readText, requireVariable, unset } from "../values.ts";
 import { type Endpoints, paddleDetails, readEndpoints } from "./endpoints.ts";

@@ -1,7 +1,7 @@
 /** Paddle's rules for reading variables, where they differ from the other sources'. */
 import { readFileSync } from "node:fs";
-import { badValue, quote, systemReason, usageError } from "../../errors.ts";
-import { type Environment, readVariable, type Setting } from "../../parse.ts";
+import { badValue, quote, systemReason, usageError } from "../../util/errors.ts";
+import { type Environment, readVariable, type Setting } from "../../util/parse.ts";
 import type { Fact } from "../types.ts";
 import { isRecord, listOf, unset } from "../values.ts";
 

@@ -1,5 +1,5 @@
-import { badValue, usageError } from "../../errors.ts";
-import { type Environment, parseInteger, readVariable } from "../../parse.ts";
+import { badValue, usageError } from "../../util/errors.ts";
+import { type Environment, parseInteger, readVariable } from "../../util/parse.ts";
 import { expandHostList, expandTaskCounts } from "../slurm-lists.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { fact, hostFacts, lengthOf, parseSize, readSize, readText, requireVariable } from "../values.ts";

@@ -1,5 +1,5 @@
-import { badValue } from "../../errors.ts";
-import type { Setting } from "../../parse.ts";
+import { badValue } from "../../util/errors.ts";
+import type { Setting } from "../../util/parse.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { checkRank, fact, isRecord, isTextList, parseJson, requireVariable } from "../values.ts";
 import { readEndpoints } from "./endpoints.ts";

@@ -1,5 +1,5 @@
 /** torchrun, and those who follow its convention. */
-import { type Environment, readVariable } from "../../parse.ts";
+import { type Environment, readVariable } from "../../util/parse.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { fact, parseSize, readText } from "../values.ts";
 import { containerPerNode } from "./containers.ts";

@@ -1,7 +1,7 @@
 /** Horovod and DMLC. Their driver's address names the job, but need not be where any rank runs. */
 
-import { isLoopback } from "../../addresses.ts";
-import { type Environment, parseChoice, readVariable } from "../../parse.ts";
+import { isLoopback } from "../../util/addresses.ts";
+import { type Environment, parseChoice, readVariable } from "../../util/parse.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { fact, parseSize, readRank, readText, requireVariable } from "../values.ts";
 import { enclosingAllocation, within } from "./enclosing.ts";

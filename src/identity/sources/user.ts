@@ -1,6 +1,6 @@
 /** User-defined roles: everything comes from flags. */
-import { badValue } from "../../errors.ts";
-import { type Flags, parseChoice, readSetting, type Setting } from "../../parse.ts";
+import { badValue } from "../../util/errors.ts";
+import { type Flags, parseChoice, readSetting, type Setting } from "../../util/parse.ts";
 import type { Context, Fact, Reading, RoleName, Source } from "../types.ts";
 import { fact, lengthOf, listOf, parseRank, parseSize, unset } from "../values.ts";
 import { type Endpoints, paddleDetails, readEndpoints } from "./endpoints.ts";

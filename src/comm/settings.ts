@@ -1,0 +1,51 @@
+/** The settings of a rank's links, from flags and variables. */
+
+import { type DeviceChoice, deviceAddresses } from "../native/device.ts";
+import { type PortRange, readPortRange } from "../store/ports.ts";
+import { readToken } from "../store/token.ts";
+import { badValue } from "../util/errors.ts";
+import { type Environment, type Flags, parseChoice, parseDuration, readSetting, readVariable } from "../util/parse.ts";
+import { ALGORITHMS, type Algorithm } from "./tuning.ts";
+
+const DEFAULT_LIVENESS_SECONDS = 30;
+/** What `none` stands for: about the longest that C's 32-bit milliseconds hold. */
+const LONGEST_LIVENESS_SECONDS = 2_000_000;
+
+export interface Settings {
+  token: string | undefined;
+  /** The only addresses to use, if the user restricted them. */
+  addresses: string[] | undefined;
+  ports: PortRange | undefined;
+  sharesMemory: boolean;
+  algorithm: Algorithm;
+  liveness: number;
+}
+
+export function readDevice(env: Environment, flags: Flags): DeviceChoice | undefined {
+  const hostname = readSetting(flags, "hostname", env);
+  if (hostname && flags.interface === undefined) return { ...hostname, kind: "hostname" };
+  if (hostname) throw badValue(hostname.name, hostname.text, "either it or --interface, not both");
+  const named = readSetting(flags, "interface", env, "MUSTER_INTERFACE", "GLOO_SOCKET_IFNAME");
+  return named && { ...named, kind: "interface" };
+}
+
+function readLiveness(env: Environment): number {
+  const setting = readVariable(env, "MUSTER_LIVENESS");
+  const seconds = setting ? parseDuration(setting) : DEFAULT_LIVENESS_SECONDS;
+  if (setting && seconds < 0.1) throw badValue(setting.name, setting.text, "at least 0.1 seconds");
+  return Math.min(seconds, LONGEST_LIVENESS_SECONDS);
+}
+
+export function readSettings(env: Environment, flags: Flags): Settings {
+  const device = readDevice(env, flags);
+  const transport = readVariable(env, "MUSTER_TRANSPORT");
+  const algorithm = readVariable(env, "MUSTER_ALGORITHM");
+  return {
+    token: readToken(env),
+    addresses: device && deviceAddresses(device),
+    ports: readPortRange(env),
+    sharesMemory: !transport || parseChoice(transport, ["auto", "shm", "tcp"]) !== "tcp",
+    algorithm: algorithm ? parseChoice(algorithm, ALGORITHMS) : "auto",
+    liveness: readLiveness(env),
+  };
+}

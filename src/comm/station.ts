@@ -1,0 +1,156 @@
+import { type AskOptions, type PeerInfo, type PeerRpc, Unreached } from "../membership/protocol.ts";
+import { deviceAddresses } from "../native/device.ts";
+import { ERRNO, errnoText, SystemCallError } from "../native/errno.ts";
+import { NativeWorld } from "../native/world.ts";
+import { formatEndpoint, isLoopback, LOOPBACK } from "../util/addresses.ts";
+import { LIMITS } from "../util/limits.ts";
+import { hostName, networkStack } from "../util/machine.ts";
+import { randomHex } from "../util/random.ts";
+import type { Settings } from "./settings.ts";
+
+const LOCAL_SOCKET = "@";
+const CONNECT_SECONDS = 10;
+
+function shortHash(text: string): string {
+  return Bun.hash(text).toString(36);
+}
+
+function whyUnreached(errno: number): Unreached["why"] {
+  if (errno === ERRNO.EKEYREJECTED) return "secret";
+  if (errno === ERRNO.EPROTO) return "version";
+  return errno === ERRNO.ECONNREFUSED || errno === ERRNO.ESRCH ? "refused" : "unreachable";
+}
+
+export class PeerEndpoint implements PeerRpc {
+  readonly native: NativeWorld;
+  readonly peer: PeerInfo;
+  /** Answers other ranks' questions. */
+  responder: (question: never) => Promise<object> = async () => ({});
+  readonly #settings: Settings;
+  readonly #ownAddresses: string[];
+  readonly #asked = new Map<number, (errno: number, text: string) => void>();
+  #key: Uint8Array = new Uint8Array(32);
+
+  /** With `oneHost`, nothing listens beyond loopback. */
+  constructor(size: number, settings: Settings, oneHost: boolean) {
+    const instance = randomHex(16);
+    this.#settings = settings;
+    this.native = new NativeWorld(size, instance, settings.liveness, LIMITS.mailboxBytes);
+    this.native.on.answer = (id, errno, text) => this.#asked.get(id)?.(errno, text);
+    this.native.on.question = (id, text) => void this.#respond(id, text);
+    try {
+      const offered = oneHost ? [] : deviceAddresses();
+      this.#ownAddresses = offered;
+      const [host, stack] = [hostName(), networkStack()];
+      this.peer = {
+        instance,
+        host,
+        hostId: shortHash(`${stack} ${host}`),
+        // Where nothing shows that two ranks share a stack, they use their ordinary addresses.
+        // Machines cloned from one running image share a boot id, but not their addresses.
+        stackId: stack ? shortHash(`${stack} ${offered.toSorted()}`) : instance,
+        port: size > 1 ? this.#listen(oneHost) : 0,
+        sharesMemory: size > 1 && settings.sharesMemory && this.native.listenLocally(),
+        addresses: settings.addresses ?? offered,
+      };
+    } catch (cause) {
+      this.native.close();
+      throw cause;
+    }
+  }
+
+  /** The addresses that the user allowed, if not all. */
+  get restrictedTo(): string[] | undefined {
+    return this.#settings.addresses;
+  }
+
+  /** An address at which another host has reached this rank, if any has. */
+  get provenAddress(): string | undefined {
+    return this.native.reachedAt() || undefined;
+  }
+
+  #listen(oneHost: boolean): number {
+    const { addresses, ports } = this.#settings;
+    const only = addresses || oneHost ? [...new Set([...(addresses ?? []), LOOPBACK])] : [];
+    let port = this.native.listen(only, ports?.first ?? 0, ports?.last ?? 0);
+    // A fresh network namespace has no loopback address until someone brings it up.
+    if (port === -ERRNO.EADDRNOTAVAIL) port = this.native.listen(addresses ?? [], ports?.first ?? 0, ports?.last ?? 0);
+    if (port > 0) return port;
+    const where = ports ? `any port of MUSTER_PORTS, ${ports.first}-${ports.last}` : "a port";
+    throw new SystemCallError(`cannot listen on ${where}`, -port);
+  }
+
+  #keyFor(secret: string): Uint8Array {
+    return new Bun.CryptoHasher("sha256", `muster ${this.#settings.token ?? ""}`).update(secret).digest();
+  }
+
+  useSecret(secret: string): void {
+    this.#key = this.#keyFor(secret);
+    this.native.setKey(this.#key);
+  }
+
+  #addressesOf(peer: PeerInfo): string[] {
+    if (peer.stackId === this.peer.stackId) {
+      return peer.sharesMemory && this.peer.sharesMemory ? [LOCAL_SOCKET] : [LOOPBACK];
+    }
+    // An address that this host has too, as every host has Docker's bridge, leads back here.
+    const foreign = peer.addresses.filter((address) => !this.#ownAddresses.includes(address));
+    if (foreign.length > 0) return foreign;
+    // The two may share a stack after all, though nothing showed it.
+    return peer.addresses.length > 0 ? peer.addresses : [LOOPBACK];
+  }
+
+  routeTo(peer: PeerInfo): string {
+    return `${peer.instance} ${peer.port} ${this.#addressesOf(peer).join(" ")}`;
+  }
+
+  /** For messages: where a rank was sought, and what the system said. */
+  describeAttempt(peer: PeerInfo, errno: number, addresses = this.#addressesOf(peer)): string {
+    const places = addresses.map((address) =>
+      address === LOCAL_SOCKET ? "its local socket" : formatEndpoint(address, peer.port),
+    );
+    const reason = errno === ERRNO.ESRCH ? "another program answers" : errnoText(errno);
+    return `${places.join(", ")}: ${reason}${this.#explain(peer, errno)}`;
+  }
+
+  #explain(peer: PeerInfo, errno: number): string {
+    if (errno === ERRNO.EMFILE) return "; raise the limit on descriptors, ulimit -Hn";
+    if (peer.stackId === this.peer.stackId) return "";
+    if (peer.addresses.every(isLoopback)) return `; ${peer.host} offers no address but loopback`;
+    return this.peer.addresses.every(isLoopback) ? `; ${this.peer.host} offers no address but loopback` : "";
+  }
+
+  ask<Answer>(peer: PeerInfo, question: object, { signal, patience, secret }: AskOptions = {}): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const key = secret === undefined ? this.#key : this.#keyFor(secret);
+      const seconds = patience ?? Math.min(CONNECT_SECONDS, this.#settings.liveness);
+      const id = this.native.ask(this.routeTo(peer), key, JSON.stringify(question), seconds);
+      const abort = (): void => {
+        this.#asked.delete(id);
+        this.native.withdraw(id);
+        reject(signal?.reason);
+      };
+      signal?.addEventListener("abort", abort);
+      this.#asked.set(id, (errno, text) => {
+        this.#asked.delete(id);
+        signal?.removeEventListener("abort", abort);
+        if (errno === 0) resolve(JSON.parse(text));
+        else reject(new Unreached(whyUnreached(errno), this.describeAttempt(peer, errno)));
+      });
+    });
+  }
+
+  async #respond(id: number, text: string): Promise<void> {
+    try {
+      this.native.answer(id, JSON.stringify(await this.responder(JSON.parse(text) as never)));
+    } catch {
+      this.native.withdraw(id);
+    }
+  }
+
+  close(): void {
+    this.native.close();
+    for (const settle of this.#asked.values()) settle(ERRNO.EPIPE, "");
+  }
+}

@@ -1,0 +1,154 @@
+/** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
+
+import { addressForPeers } from "../comm/address.ts";
+import { digest } from "../identity/values.ts";
+import { listeningAddress } from "../store/http/location-host.ts";
+import type { StoreServer } from "../store/http/server.ts";
+import { readPortRange } from "../store/ports.ts";
+import { readToken } from "../store/token.ts";
+import { formatEndpoint } from "../util/addresses.ts";
+import { ERROR_KINDS, MusterError, toMusterError } from "../util/errors.ts";
+import { within } from "../util/pacing.ts";
+import { Alarm } from "./alarm.ts";
+import { type Fault, firstCause, isConsequence } from "./blame.ts";
+import type { Agreement, LauncherGroup, OfferMaker } from "./launcher-group.ts";
+import { havePortClash, type Offer } from "./offer.ts";
+import { inNodeTerms, meet, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
+
+/** Launchers on one host may pick the same free ports. A clash that stays is one of ports that the user fixed. */
+const OFFER_ROUNDS = 4;
+/** How long a launcher that leaves a half-formed meeting takes to tell the others. */
+const LEAVING_MILLISECONDS = 1000;
+
+function rethrowInNodeTerms(cause: unknown): never {
+  const { kind, message } = toMusterError(cause);
+  throw new MusterError(kind, inNodeTerms(message));
+}
+
+interface Joined extends Rendezvous {
+  /** This node's, as the others reach it. */
+  address: string;
+}
+
+export class LinkedGroup implements LauncherGroup {
+  readonly #wish: RendezvousRequest;
+  readonly #leaving = new AbortController();
+  #joining: Promise<Joined> | undefined;
+  #meeting: Rendezvous | undefined;
+  #store: StoreServer | undefined;
+  #alarm: Alarm | undefined;
+  #generation = 0;
+  #brokenAt: number | undefined;
+
+  constructor(wish: RendezvousRequest) {
+    this.#wish = wish;
+  }
+
+  async #join(): Promise<Joined> {
+    this.#meeting = await meet(this.#wish, this.#leaving.signal);
+    const { world } = this.#meeting;
+    const { group } = world;
+    group.watchers.add(() => {
+      this.#brokenAt ??= performance.now();
+      this.#alarm?.ringHere();
+    });
+    // Launchers that differ in their terms find out here.
+    await world.allgather(this.#terms(), null);
+    const address = this.#wish.placement.address ?? (await addressForPeers(group));
+    return { ...this.#meeting, address };
+  }
+
+  /** The first launcher serves the ranks' store: the master's port must be left to the framework. */
+  async #serveRanks(host: string): Promise<string> {
+    const { serveStore } = await import("../store/http/server.ts");
+    const { first, last } = readPortRange(this.#wish.env) ?? { first: 0, last: 0 };
+    const [address, token] = [listeningAddress(host), readToken(this.#wish.env)];
+    for (let port = last; !this.#store; port--) {
+      try {
+        this.#store = serveStore(address, port, undefined, token);
+      } catch (cause) {
+        if (port === first) throw cause;
+      }
+    }
+    return `http://${formatEndpoint(host, this.#store.port)}`;
+  }
+
+  /** What the launchers must have in common. It names their collective, so a difference is a mismatch that shows it. */
+  #terms(): string {
+    const { request, placement } = this.#wish;
+    const { kind, nodes, slots } = request.shape;
+    const lists = nodes ? `, endpoints ${digest(JSON.stringify([nodes.hosts, slots]))}` : "";
+    const order = placement.sortByAddress ? ", --sort-ip" : "";
+    const rendezvous = request.rendezvous ? ", --rendezvous" : "";
+    return `run (${kind}, --max-restarts ${request.maxRestarts}${order}${rendezvous}${lists})`;
+  }
+
+  async agree(makeOffer: OfferMaker): Promise<Agreement> {
+    const { request, placement } = this.#wish;
+    this.#joining ??= this.#join();
+    const { world, location, hosted, address } = await this.#joining.catch(rethrowInNodeTerms);
+    const { rank, station } = world.group;
+    this.#alarm = new Alarm(world, this.#generation++);
+
+    // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
+    const given = request.rendezvous ?? (location.kind === "file" ? location.directory : undefined);
+    const provenHost = hosted && location.kind === "http" && !station.restrictedTo ? location.host : undefined;
+    const store = rank === 0 && !given ? await this.#serveRanks(provenHost ?? address) : undefined;
+
+    for (let round = 1; ; round++) {
+      const item = { offer: makeOffer(rank, address), store, hosted };
+      const items = await world.allgather("the launchers' offers", item).catch(rethrowInNodeTerms);
+      const offers: Offer[] = items.map(({ offer }) => offer);
+      if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
+      const master = items[0]?.hosted ? placement.master : undefined;
+      return { offers, launcher: rank, rendezvous: given ?? (items[0]?.store as string), master };
+    }
+  }
+
+  alarm(): Promise<void> {
+    return this.#brokenAt === undefined ? (this.#alarm as Alarm).rung : Promise.resolve();
+  }
+
+  raiseAlarm(fault: Fault): void {
+    this.#alarm?.raise(fault);
+  }
+
+  async conclude(
+    ownFault: () => Fault | undefined,
+    childrenOf: (launcher: number) => string,
+  ): Promise<Fault | undefined> {
+    const { world } = this.#meeting as Rendezvous;
+    try {
+      // Hosts' clocks differ, but all leave this first exchange together, so the faults' ages can be compared.
+      await world.allgather("the end of the job", null);
+      const [fault, now] = [ownFault(), performance.now()];
+      const faults = await world.allgather("the job's failures", fault ? { ...fault, at: fault.at - now } : null);
+      const reported = faults.filter((each) => each !== null);
+      const first = firstCause(reported);
+      return first && { ...first, final: reported.some(({ final }) => final) };
+    } catch (cause) {
+      const at = this.#brokenAt ?? performance.now();
+      const known = [ownFault(), this.#alarm?.cause].filter((fault) => fault !== undefined);
+      const earlier = firstCause(known.filter((fault) => fault.at < at && !isConsequence(fault)));
+      if (earlier) return { ...earlier, final: true };
+      const { kind, message, ranks } = toMusterError(cause);
+      const [lost] = ranks;
+      const account =
+        kind === "peer_lost" && lost !== undefined
+          ? `lost the launcher of ${childrenOf(lost)}: ${inNodeTerms(message)}`
+          : inNodeTerms(message);
+      return { account, status: ERROR_KINDS[kind].status, at, final: true };
+    }
+  }
+
+  async close(error?: MusterError): Promise<void> {
+    this.#leaving.abort();
+    this.#alarm = undefined;
+    if (this.#joining) await within(LEAVING_MILLISECONDS, Promise.allSettled([this.#joining]));
+    const world = this.#meeting?.world;
+    if (error && world && !world.group.heardFailure) {
+      world.group.fail(new MusterError(error.kind, `${world.group.name(world.group.rank)}: ${error.message}`));
+    }
+    await Promise.all([world?.leave(), this.#store?.stop()]);
+  }
+}

@@ -1,0 +1,51 @@
+/**
+ * The launcher is two processes, so that either can be killed outright. The parent is the one that the user started:
+ * it passes signals on and waits. Its child, the supervisor, does the work in a session of its own. Both are subreapers,
+ * so the survivor inherits every descendant, however it detached, and kills it.
+ */
+import { type Exit, hangupIsIgnored, spawn } from "../native/supervise.ts";
+import type { Environment } from "../util/parse.ts";
+import { Reaper, sendSignal } from "./reaper.ts";
+import { removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
+
+/** Holds the parent's pid in the supervisor, and goes no further. */
+export const PARENT_VARIABLE = "MUSTER_INTERNAL_PARENT";
+
+/** Under nohup, a hang-up is not one of them. */
+export function endingSignals(): NodeJS.Signals[] {
+  return ["SIGTERM", "SIGINT", "SIGQUIT", "SIGABRT", ...(hangupIsIgnored() ? [] : (["SIGHUP"] as const))];
+}
+
+/** Passed to each child itself and not to its group, where they would kill the commands that a script is running. */
+export const NOTICE_SIGNALS = ["SIGUSR1", "SIGUSR2"] as const;
+
+/** Passed to each child's group, as a terminal would. */
+export const TERMINAL_SIGNALS = ["SIGCONT", "SIGWINCH"] as const;
+
+export async function runParent(env: Environment, warn: (message: string) => void): Promise<number> {
+  const reaper = new Reaper();
+  // Handlers run from the event loop, so none of them runs before `supervisor` is set.
+  for (const signal of [...endingSignals(), ...NOTICE_SIGNALS, ...TERMINAL_SIGNALS]) {
+    process.on(signal, () => sendSignal(supervisor, signal));
+  }
+  process.on("SIGTSTP", () => {
+    sendSignal(supervisor, "SIGTSTP");
+    sendSignal(process.pid, "SIGSTOP");
+  });
+  const supervisor = spawn(
+    {
+      path: process.execPath,
+      argv: [process.execPath, ...process.argv.slice(2)],
+      env: { ...env, [PARENT_VARIABLE]: String(process.pid) },
+      stdio: [0, 1, 2],
+    },
+    "supervisor",
+  );
+  const exit = await new Promise<Exit>((resolve) => reaper.watch(supervisor, resolve));
+  if (exit.signal !== undefined) {
+    await reaper.killAll();
+    removeRunDirectory(runDirectoryOf(process.pid, env));
+    warn(`the launcher was killed by signal ${exit.signal}, and its job with it`);
+  }
+  return exit.status;
+}

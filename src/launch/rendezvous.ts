@@ -1,0 +1,118 @@
+/** Where a job's launchers meet, and how they come to form a world. */
+
+import { type JoinedWorld, joinWorld } from "../comm/join.ts";
+import { FORMING_SECONDS } from "../comm/vigil.ts";
+import { resolveRole } from "../identity/role.ts";
+import { digest } from "../identity/values.ts";
+import { ownWorld } from "../identity/worlds.ts";
+import { ANY_RANK } from "../membership/protocol.ts";
+import { deviceAddresses } from "../native/device.ts";
+import { chooseLocation } from "../store/choose-location.ts";
+import { HttpStore } from "../store/http/http-store.ts";
+import type { StoreLocation } from "../store/location.ts";
+import { openStore } from "../store/open-store.ts";
+import { readToken } from "../store/token.ts";
+import { formatEndpoint, LOOPBACK } from "../util/addresses.ts";
+import { MusterError, usageError } from "../util/errors.ts";
+import { LONGEST_TIMER_MILLISECONDS } from "../util/pacing.ts";
+import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
+import { formatSeconds } from "../util/wording.ts";
+import type { Master, Placement } from "./placement.ts";
+import { freePorts } from "./ports.ts";
+import type { Request } from "./request.ts";
+
+const NOTE_MILLISECONDS = 10_000;
+
+export interface RendezvousRequest {
+  request: Request;
+  placement: Placement;
+  env: Environment;
+  flags: Flags;
+  warn(message: string): void;
+}
+
+export interface Rendezvous {
+  world: JoinedWorld;
+  location: StoreLocation;
+  /** On the first launcher: whether the location's store was its own, which shows that the location's host is this one. */
+  hosted: boolean;
+}
+
+/** A world's messages speak of ranks, which here are launchers. */
+export function inNodeTerms(message: string): string {
+  return message.replace(/\brank(s? \d)/g, "node$1");
+}
+
+function locationAt({ host, port, origin }: Master, job = "default"): StoreLocation {
+  return { kind: "http", job, origin, host, ports: [port], configured: true, paddle: false };
+}
+
+function chooseRendezvous({ request, placement, env, warn }: RendezvousRequest): {
+  location: StoreLocation;
+  rank?: number;
+} {
+  const { count, rank, master, scheduler } = placement;
+  const { job, rendezvous, shape } = request;
+  if (master) return { location: locationAt(master, job), rank };
+  if (scheduler) {
+    return {
+      location: chooseLocation({ ...scheduler, gloo: undefined }, ownWorld(scheduler), env, { rendezvous }),
+      rank,
+    };
+  }
+  if (rank !== undefined && (shape.nodes || rendezvous || job)) {
+    const name = job ?? (shape.nodes && `nodes-${digest(JSON.stringify([shape.nodes.hosts, shape.slots[0]]))}`);
+    const role = resolveRole({}, { rank: `${rank}`, size: `${count}`, job: name });
+    const first = shape.nodes && { host: shape.nodes.hosts[0], origin: `the first host of ${shape.nodes.origin}` };
+    return {
+      location: chooseLocation({ ...role, storeHosts: { worker: first } }, "worker", env, { rendezvous }),
+      rank,
+    };
+  }
+  if (rendezvous) throw usageError("launchers that meet at a rendezvous each need their --node-rank");
+  if (rank) throw usageError(`node ${rank} of ${count} needs --master HOST:PORT, an address of node 0`);
+  const own = {
+    origin: "--master",
+    host: placement.address ?? deviceAddresses()[0] ?? LOOPBACK,
+    port: freePorts(env)(),
+  };
+  warn(`waiting for the other nodes; run the same there, with --master ${formatEndpoint(own.host, own.port)}`);
+  return { location: locationAt(own, job), rank: 0 };
+}
+
+/** Waits until the store is up, which shows whether this process is the one that serves it. */
+async function servesStore(store: HttpStore, seconds: number, signal: AbortSignal, note: (text: string) => void) {
+  const limit = AbortSignal.timeout(Math.min(seconds * 1000, LONGEST_TIMER_MILLISECONDS));
+  const timer = setTimeout(() => note(`still waiting for node 0 to open ${store.describe()}`), NOTE_MILLISECONDS);
+  try {
+    await store.watch("launchers/probe", "never written", AbortSignal.any([signal, limit]));
+    return store.hosted;
+  } catch (cause) {
+    const message = `timed out after ${formatSeconds(seconds)} waiting for node 0 to open ${store.describe()}`;
+    await store.close(AbortSignal.abort());
+    throw limit.aborted ? new MusterError("timeout", message, [0]) : cause;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** A launcher without a rank is the first if it gets to bind the master's port; the rest are ranked by arrival. */
+export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Promise<Rendezvous> {
+  const { placement, env, flags, warn } = meeting;
+  const { location, rank } = chooseRendezvous(meeting);
+  const timeout = readTimeout(env, flags) ?? FORMING_SECONDS;
+  const hostRank = location.kind === "http" ? (location.hostRank ?? 0) : 0;
+  const host = rank === undefined ? "if-local" : rank === hostRank ? "yes" : "no";
+  const store = await openStore(location, { token: readToken(env), host });
+  const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, warn));
+  const world = await joinWorld({
+    name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
+    seat: { rank: rank ?? (hosted ? 0 : ANY_RANK), size: placement.count },
+    store,
+    env,
+    flags,
+    caller: { timeout, signal, note: (message) => warn(inNodeTerms(message)) },
+    advice: location.advice,
+  });
+  return { world, location, hosted };
+}

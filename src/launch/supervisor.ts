@@ -1,0 +1,186 @@
+/** The launcher's working half: runs a job's generations, and answers signals. See parent.ts for the other half. */
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { Console } from "../native/console.ts";
+import { type MusterError, toMusterError } from "../util/errors.ts";
+import { hostName } from "../util/machine.ts";
+import { within } from "../util/pacing.ts";
+import type { Environment } from "../util/parse.ts";
+import { Attempt } from "./attempt.ts";
+import { culpritWait, describeFault, type Fault, signalStatus } from "./blame.ts";
+import { completeVariables } from "./child.ts";
+import type { LauncherGroup, OfferMaker } from "./launcher-group.ts";
+import { Logs, planBackups, writeBackups } from "./logs.ts";
+import { fixedPorts, makeOffer } from "./offer.ts";
+import { endingSignals, NOTICE_SIGNALS, TERMINAL_SIGNALS } from "./parent.ts";
+import { describeChildren, makePlan, type Plan } from "./plan.ts";
+import { freePorts } from "./ports.ts";
+import { Reaper } from "./reaper.ts";
+import type { Request } from "./request.ts";
+import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
+
+/** Schedulers signal both halves of the launcher at once, so only a later signal counts as a second one. */
+const REPEAT_MILLISECONDS = 500;
+/** What a signalled launcher allows, beyond the grace, for its reader and for the other launchers. */
+const PARTING_MILLISECONDS = 2000;
+
+export interface Duty {
+  request: Request;
+  env: Environment;
+  parent: number;
+  launchers: LauncherGroup;
+  warn(message: string): void;
+}
+
+export class Supervisor {
+  readonly #duty: Duty;
+  readonly #reaper = new Reaper();
+  readonly #directory: string;
+  readonly #signalled = Promise.withResolvers<undefined>();
+  readonly #hurry = Promise.withResolvers<void>();
+  #signal: { name: NodeJS.Signals; at: number } | undefined;
+  #attempt: Attempt | undefined;
+  #console: Console | undefined;
+  #logs: Logs | undefined;
+
+  constructor(duty: Duty) {
+    this.#duty = duty;
+    this.#directory = runDirectoryOf(duty.parent, duty.env);
+    // A signal of its own, because it comes as the parent's main thread dies, while the parent still shows as the parent.
+    process.on("SIGALRM", () => this.#onParentKilled());
+    for (const name of endingSignals()) process.on(name, () => this.#onEndingSignal(name));
+    for (const name of NOTICE_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "process"));
+    for (const name of TERMINAL_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "group"));
+    process.on("SIGTSTP", () => this.#attempt?.signalChildren("SIGSTOP", "group"));
+  }
+
+  #onParentKilled(): void {
+    this.#attempt?.freeze();
+    void this.#cleanUp().finally(() => process.exit(signalStatus("SIGKILL")));
+  }
+
+  #onEndingSignal(name: NodeJS.Signals): void {
+    if (!this.#signal) {
+      this.#signal = { name, at: performance.now() };
+      this.#signalled.resolve(undefined);
+      this.#duty.launchers.raiseAlarm(this.#signalFault() as Fault);
+    } else if (performance.now() - this.#signal.at > REPEAT_MILLISECONDS) {
+      this.#hurry.resolve();
+    }
+  }
+
+  async #cleanUp(): Promise<void> {
+    await this.#reaper.killAll();
+    removeRunDirectory(this.#directory);
+  }
+
+  /** Resolves to the launcher's exit status. */
+  async run(): Promise<number> {
+    const { request, launchers, warn } = this.#duty;
+    const { logDirectory, overwrite } = request.output;
+    let error: MusterError | undefined;
+    try {
+      createRunDirectory(this.#directory);
+      this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite);
+      for (let restarts = 0; ; restarts++) {
+        const fault = await this.#runGeneration(restarts);
+        if (!fault) return 0;
+        // As for any program, a reader that has gone is not worth a message.
+        if (fault.status !== signalStatus("SIGPIPE") || !this.#console?.readerLeft) this.#report(describeFault(fault));
+        if (fault.final || restarts === request.maxRestarts) return fault.status;
+        warn(`restarting the job (${restarts + 1} of ${request.maxRestarts})`);
+      }
+    } catch (cause) {
+      error = toMusterError(cause);
+      throw error;
+    } finally {
+      this.#attempt?.freeze();
+      await launchers.close(error);
+      await this.#cleanUp();
+    }
+  }
+
+  #report(message: string): void {
+    if (this.#console?.stalled) return;
+    this.#console?.endErrorLine();
+    this.#duty.warn(message);
+  }
+
+  #signalFault(): Fault | undefined {
+    if (!this.#signal) return undefined;
+    const { name, at } = this.#signal;
+    return { account: `the launcher on ${hostName()} got ${name}`, status: signalStatus(name), at, final: true };
+  }
+
+  async #runGeneration(restarts: number): Promise<Fault | undefined> {
+    const directory = join(this.#directory, `${restarts}`);
+    mkdirSync(directory);
+    const { request, env, launchers } = this.#duty;
+    const offer: OfferMaker = (launcher, address) =>
+      makeOffer(request, launcher, request.placement?.address ?? address, freePorts(env, fixedPorts(request)));
+    const agreement = await Promise.race([this.#signalled.promise, launchers.agree(offer, directory)]);
+    if (!agreement) return this.#signalFault();
+    const plan = makePlan(request, { ...agreement, restarts, directory });
+    this.#attempt = this.#prepare(plan, directory);
+    const fault = await this.#supervise(this.#attempt, plan);
+    removeRunDirectory(directory);
+    return fault;
+  }
+
+  #prepare(plan: Plan, directory: string): Attempt {
+    const { request, env, warn } = this.#duty;
+    const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
+    const inherited = completeVariables(
+      plan.children,
+      env,
+      pathWithMuster(this.#directory, env),
+      request.shape.kind === "bare",
+    );
+    writeBackups(backups);
+    this.#logs?.record(plan);
+    if (request.output.verbosity === "plan") warn(`starting\n${describeChildren(plan.children).trimEnd()}`);
+    else if (request.shape.kind === "ipu") warn(`starting\n${request.argv.join("\n")}`);
+    // A job of one process has nobody to take turns with, so its prompts need not wait for a newline.
+    this.#console ??= new Console(plan.peers.length > 1);
+    const around = { request, host: hostName(), reaper: this.#reaper, console: this.#console, logs: this.#logs, warn };
+    return new Attempt(plan.children, inherited, around);
+  }
+
+  async #supervise(attempt: Attempt, plan: Plan): Promise<Fault | undefined> {
+    const { launchers, request } = this.#duty;
+    await Promise.race([attempt.run(), launchers.alarm(), this.#signalled.promise]);
+    attempt.freeze();
+    let alarmTimer: Timer | undefined;
+    const raiseAlarm = (): void => {
+      const { fault } = attempt;
+      clearTimeout(alarmTimer);
+      if (fault)
+        alarmTimer = setTimeout(
+          () => launchers.raiseAlarm(fault),
+          Math.max(0, culpritWait(fault, request.graceSeconds)),
+        );
+    };
+    raiseAlarm();
+    // A failure that came before the signal is still the job's first. One that came after may be the signal's work.
+    const ownFault = (): Fault | undefined => {
+      const [fault, signal] = [attempt.fault, this.#signalFault()];
+      return fault && signal && signal.at - fault.at > REPEAT_MILLISECONDS
+        ? { ...fault, final: true }
+        : (signal ?? fault);
+    };
+    await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise);
+
+    let outOfTime = false;
+    const patience = this.#signalled.promise
+      .then(() => within(PARTING_MILLISECONDS, this.#hurry.promise))
+      .then(() => {
+        outOfTime = true;
+      });
+    await attempt.drain(() => outOfTime);
+    // Output that could not be written is a failure that shows only now.
+    raiseAlarm();
+    const fault = await Promise.race([launchers.conclude(ownFault, plan.childrenOf), patience.then(ownFault)]);
+    clearTimeout(alarmTimer);
+    return fault && this.#signal ? { ...fault, final: true } : fault;
+  }
+}

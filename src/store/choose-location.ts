@@ -1,0 +1,99 @@
+/** Where a world meets. Every rank must reach the same answer from its own environment, without talking. */
+import { join, resolve } from "node:path";
+import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
+import type { GlooSettings, Role, RoleWorld } from "../identity/types.ts";
+import { withoutBrackets } from "../util/addresses.ts";
+import { usageError } from "../util/errors.ts";
+import { type Environment, type Flags, readSetting, readVariable } from "../util/parse.ts";
+import { runtimeDirectory } from "../util/runtime-directory.ts";
+import type { StoreLocation } from "./location.ts";
+import { type Location, parseHostPort, parsePath, parseRendezvous } from "./location-url.ts";
+import { readPortRange } from "./ports.ts";
+
+/** For ranks that share a rendezvous and nothing else. */
+const UNNAMED_JOB = "default";
+
+/** Below Kubernetes' node ports and the ephemeral range, and clear of PyTorch's 29400 and 29500. */
+const DEFAULT_PORTS = { first: 20_000, last: 28_999 };
+const CANDIDATE_PORTS = 5;
+
+const SET_RENDEZVOUS = "set MUSTER_RENDEZVOUS to a directory that all ranks share, or to host:port on rank 0's host";
+
+function derivePorts(job: string, world: RoleWorld, env: Environment): number[] {
+  const { first, last } = readPortRange(env) ?? DEFAULT_PORTS;
+  const span = last - first + 1;
+  const count = Math.min(CANDIDATE_PORTS, span);
+  const start = Number(Bun.hash(`${world} ${job}`) % BigInt(span));
+  // Spread out, because busy ports come in runs.
+  return Array.from({ length: count }, (_, step) => first + ((start + step * Math.floor(span / count)) % span));
+}
+
+function configuredLocation(location: Location, job: string, origin: string): StoreLocation {
+  if (location.kind === "file") return { ...location, job, origin, local: false };
+  if (location.kind === "hdfs") return { ...location, job, origin };
+  return { kind: "http", job, origin, host: location.host, ports: [location.port], configured: true, paddle: false };
+}
+
+function glooLocation(gloo: GlooSettings, job: string, env: Environment): StoreLocation {
+  if (gloo.kind === "path") {
+    const location = configuredLocation(parsePath(gloo.path, env), job, "PADDLE_GLOO_FS_PATH");
+    return location.kind === "hdfs" ? { ...location, name: gloo.name, ugi: gloo.ugi } : location;
+  }
+  const { value: text, origin: name } = gloo.endpoint;
+  const location = configuredLocation(parseHostPort({ name, text }), job, name);
+  return location.kind === "http" ? { ...location, paddle: gloo.hostedByServer } : location;
+}
+
+function requireJob(role: Role): string {
+  if (role.job !== undefined) return role.job;
+  if (role.workerNum + role.serverNum === 1) return UNNAMED_JOB;
+  const cause = role.source === "muster" ? "ranks set by hand name" : `the source ${role.source} names`;
+  throw usageError(`${cause} no job; set MUSTER_JOB (--job) to the same name on all ranks, or ${SET_RENDEZVOUS}`);
+}
+
+function homeLocation(job: string, env: Environment): StoreLocation {
+  const home = readVariable(env, "HOME");
+  if (!home) throw usageError(`the ranks' hosts are unknown and HOME is not set; ${SET_RENDEZVOUS}`);
+  return {
+    kind: "file",
+    job,
+    directory: join(resolve(home.text), ".muster/rendezvous"),
+    local: false,
+    origin: "the home directory",
+    advice: `if the hosts do not share the home directory, ${SET_RENDEZVOUS}`,
+  };
+}
+
+function defaultLocation(role: Role, world: RoleWorld, env: Environment): StoreLocation {
+  const job = requireJob(role);
+  if (role.oneHost) {
+    const directory = join(runtimeDirectory(env), "rendezvous");
+    const advice = `if the ranks do not share ${directory}, as in separate containers, ${SET_RENDEZVOUS}`;
+    return { kind: "file", job, directory, local: true, origin: "all ranks being on this host", advice };
+  }
+  const firstRole = world !== "all" ? world : role.workerNum > 0 ? "worker" : "server";
+  const store = role.storeHosts[firstRole];
+  if (!store) return homeLocation(job, env);
+  return {
+    kind: "http",
+    job: store.job ?? job,
+    host: store.host && withoutBrackets(store.host),
+    hostRank: store.rank,
+    ports: derivePorts(store.job ?? job, world, env),
+    configured: false,
+    paddle: false,
+    origin: store.origin,
+    advice: `if rank ${store.rank ?? 0} is on another host, or a firewall is in the way, ${SET_RENDEZVOUS}`,
+  };
+}
+
+export function chooseLocation(role: Role, world: RoleWorld, original: Environment, flags: Flags): StoreLocation {
+  const env = role.launched ? original : effectiveEnvironment(original);
+  const setting = readSetting(flags, "rendezvous", env, "MUSTER_RENDEZVOUS");
+  if (setting) {
+    const location = configuredLocation(parseRendezvous(setting, env), role.job ?? UNNAMED_JOB, setting.name);
+    const chosenByRun = role.launched && flags.rendezvous === undefined && isFromRun(env, "MUSTER_RENDEZVOUS");
+    return location.kind === "file" ? { ...location, local: chosenByRun && role.oneHost } : location;
+  }
+  return role.gloo ? glooLocation(role.gloo, role.job ?? UNNAMED_JOB, env) : defaultLocation(role, world, env);
+}
