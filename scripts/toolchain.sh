@@ -28,7 +28,7 @@ install_package() {
 
 # compile_library OUTPUT COMPILER...
 compile_library() {
-  "${@:2}" @ffi/compile_flags.txt -O3 -shared -s -o "$1" ffi/*.c
+  "${@:2}" @ffi/compile_flags.txt -Iffi -O3 -shared -s -o "$1" ffi/*/*.c
 }
 
 # compile_binary OUTPUT [FLAG...] embeds the build/libmuster.so of the current directory.

@@ -2,7 +2,7 @@
 #ifndef MUSTER_TEST_CALLS_H
 #define MUSTER_TEST_CALLS_H
 
-#include "base.h"
+#include "os/base.h"
 
 enum { MAX_RANKS = 64, COLLECTIVES = MUSTER_ALLTOALL + 1 };
 

@@ -3,7 +3,7 @@
  * that the link starts in, since no fuzzer gets past a proof, and its second how the rest is cut into reads.
  */
 #include "check.h"
-#include "world.h"
+#include "control/world.h"
 
 #include <sys/random.h>
 

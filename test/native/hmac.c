@@ -1,5 +1,5 @@
 /* Reads a key and then a message, and prints the HMAC of each of the message's beginnings, the empty one first. */
-#include "sha256.h"
+#include "control/sha256.h"
 
 #include <stdio.h>
 

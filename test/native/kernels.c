@@ -1,6 +1,6 @@
 /* Checks every kernel of every set that this CPU can run against scalar arithmetic, and prints how many sets. */
 #include "check.h"
-#include "reduce.h"
+#include "collectives/reduce.h"
 
 #include <math.h>
 #include <stdlib.h>

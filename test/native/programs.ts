@@ -7,12 +7,12 @@ import { ROOT, start } from "../support/muster.ts";
 const CACHE = join(ROOT, "build/native");
 
 const SOURCES = {
-  plans: ["test/native/{plans,simulator,calls}.c", "ffi/plan*.c"],
-  kernels: ["test/native/kernels.c", "ffi/reduce.c"],
+  plans: ["test/native/{plans,simulator,calls}.c", "ffi/collectives/plan*.c"],
+  kernels: ["test/native/kernels.c", "ffi/collectives/reduce.c"],
   "wide-kernels": ["test/native/{kernels,wide_kernels}.c"],
-  hmac: ["test/native/hmac.c", "ffi/sha256.c"],
-  worlds: ["test/native/{worlds,threads,calls}.c", "ffi/*.c"],
-  fuzz: ["test/native/fuzz_links.c", "ffi/*.c"],
+  hmac: ["test/native/hmac.c", "ffi/control/sha256.c"],
+  worlds: ["test/native/{worlds,threads,calls}.c", "ffi/*/*.c"],
+  fuzz: ["test/native/fuzz_links.c", "ffi/*/*.c"],
 };
 
 const files = (pattern) => [...new Bun.Glob(pattern).scanSync(ROOT)].sort();
@@ -35,7 +35,7 @@ export async function compile(program, compiler = ["cc", "-O3"], linkFlags = [])
   mkdirSync(CACHE, { recursive: true });
   const command = [...compiler, ...read("ffi/compile_flags.txt").trim().split("\n"), "-Iffi"];
   // The reduction source counts as a header, because one test includes it.
-  const headers = ["ffi/*.{h,inc}", "test/native/*.h", "ffi/reduce.c"].flatMap(files).map(read);
+  const headers = ["ffi/**/*.{h,inc}", "test/native/*.h", "ffi/collectives/reduce.c"].flatMap(files).map(read);
   const waiting = SOURCES[program].flatMap(files);
   const objects = [];
   const work = async () => {

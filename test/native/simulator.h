@@ -6,7 +6,7 @@
 #define MUSTER_TEST_SIMULATOR_H
 
 #include "calls.h"
-#include "plan.h"
+#include "collectives/plan.h"
 
 typedef struct {
   uint8_t *data;

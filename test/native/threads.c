@@ -1,7 +1,7 @@
 #include "threads.h"
 
-#include "board.h"
 #include "check.h"
+#include "transport/shm_segment.h"
 
 #include <poll.h>
 #include <string.h>

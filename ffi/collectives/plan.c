@@ -1,0 +1,111 @@
+/* Writing steps, and the opening that every call starts with. */
+#include "collectives/planner.h"
+
+#include <stdlib.h>
+
+#define STREAM_BYTES (16 * KIB)
+
+static step *add_step(planner *planner) {
+  step_list *list = planner->list;
+  if (list->count == list->capacity) {
+    uint32_t capacity = list->capacity ? list->capacity * 2 : 64;
+    step *steps = realloc(list->steps, capacity * sizeof(step));
+    if (!steps) {
+      list->out_of_memory = true;
+      return &planner->spare;
+    }
+    list->steps = steps;
+    list->capacity = capacity;
+  }
+  return &list->steps[list->count++];
+}
+
+void add_local(planner *planner, step_kind kind, combiner combiner, spot target, spot source, uint64_t bytes) {
+  if (bytes == 0) return;
+  *add_step(planner) = (step){.kind = kind, .combiner = combiner, .source = source, .target = target, .bytes = bytes};
+}
+
+void add_copy(planner *planner, spot target, spot source, uint64_t bytes) {
+  add_local(planner, STEP_COPY, COPYING, target, source, bytes);
+}
+
+void add_publication(planner *planner, spot target, spot source, uint64_t bytes) {
+  add_local(planner, bytes >= STREAM_BYTES ? STEP_STREAM : STEP_COPY, COPYING, target, source, bytes);
+}
+
+void add_meeting(planner *planner, step_kind kind) {
+  *add_step(planner) = (step){.kind = kind, .opening = planner->opening};
+}
+
+void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
+                  uint64_t bytes, combiner combiner) {
+  if (!planner->opening && send_bytes == 0) to = NOBODY;
+  if (!planner->opening && bytes == 0) from = NOBODY;
+  if (to == NOBODY && from == NOBODY) return;
+  *add_step(planner) = (step){STEP_EXCHANGE, combiner, planner->opening, to, from, source, target, send_bytes, bytes};
+}
+
+void add_send(planner *planner, int32_t to, spot source, uint64_t bytes) {
+  add_exchange(planner, to, source, bytes, NOBODY, at(SCRATCH, 0), 0, COPYING);
+}
+
+void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes, combiner combiner) {
+  add_exchange(planner, NOBODY, at(SCRATCH, 0), 0, from, target, bytes, combiner);
+}
+
+void plan_opening(planner *planner, spot data, uint64_t bytes, combiner combiner) {
+  const layout *layout = planner->layout;
+  bool leads = layout->host.index == 0;
+  planner->opening = true;
+  if (layout->host.size > 1) {
+    add_copy(planner, draft_for(bytes), data, bytes);
+    add_meeting(planner, STEP_MEET);
+    if (leads || on_one_host(planner)) add_local(planner, STEP_FOLD_SLOTS, combiner, data, slot_for(0, bytes), bytes);
+  }
+  if (leads) plan_doubling(planner, &layout->leaders, data, bytes, combiner);
+  planner->opening = false;
+  if (!on_one_host(planner)) plan_host_spread(planner, 0, data, bytes);
+}
+
+void plan_bare_opening(planner *planner) {
+  if (planner->piece == 0) plan_opening(planner, at(SCRATCH, 0), 0, COPYING);
+}
+
+bool plan_piece(const layout *layout, const request *request, uint64_t piece, step_list *list) {
+  planner planner;
+  planner.layout = layout;
+  planner.request = request;
+  planner.tuning = &layout->tuning;
+  planner.list = list;
+  planner.piece = piece;
+  planner.opening = false;
+  list->count = 0;
+  switch (request->collective) {
+  case MUSTER_REDUCE: return plan_reduce(&planner);
+  case MUSTER_BROADCAST: return plan_broadcast(&planner);
+  case MUSTER_ALLGATHER: return plan_allgather(&planner);
+  case MUSTER_GATHER: return plan_gather(&planner);
+  case MUSTER_SCATTER: return plan_scatter(&planner);
+  case MUSTER_ALLTOALL: return plan_alltoall(&planner);
+  default: plan_bare_opening(&planner); return false;
+  }
+}
+
+void layout_init(layout *layout, int32_t rank, int32_t size, const int32_t *host_of, int32_t *storage) {
+  int32_t *members = storage;
+  int32_t *leaders = storage + size;
+  layout->host_of = host_of;
+  layout->world = (team){size, rank, NULL};
+  layout->host = (team){0, NOBODY, members};
+  layout->leaders = (team){0, NOBODY, leaders};
+  for (int32_t other = 0; other < size; other++) {
+    if (host_of[other] == layout->leaders.size) {
+      if (other == rank) layout->leaders.index = layout->leaders.size;
+      leaders[layout->leaders.size++] = other;
+    }
+    if (host_of[other] == host_of[rank]) {
+      if (other == rank) layout->host.index = layout->host.size;
+      members[layout->host.size++] = other;
+    }
+  }
+}

@@ -1,0 +1,107 @@
+/*
+ * Algorithms, as pure functions from a call and a layout to lists of steps. They touch no data and no link.
+ *
+ * Every call starts with the same opening pattern, whatever its operation and size: the ranks of a host meet, the
+ * hosts' leaders run recursive doubling, and the ranks meet again. Opening steps carry the call's digest, so ranks that
+ * disagree always find out. And no rank ends a call before all have begun it, which is what lets a failure be pinned to
+ * a call (see health.c). Small calls do all their work inside the opening.
+ *
+ * A large call is cut into pieces, planned one at a time, so that the list and the scratch memory stay small. No plan
+ * counts on a link to buffer anything.
+ */
+#ifndef MUSTER_PLAN_H
+#define MUSTER_PLAN_H
+
+#include "os/base.h"
+
+#define SCRATCH_BYTES (8 * MIB)
+/* A slot's first bytes share a cache line with its flag; larger contents start after them, on a line of their own. */
+#define SLOT_INLINE_BYTES ((uint64_t)48)
+#define SLOT_BYTES (256 * KIB)
+
+/* Some of a world's ranks. */
+typedef struct {
+  int32_t size;
+  int32_t index;        /* of this rank, or NOBODY */
+  const int32_t *ranks; /* null for the whole world */
+} team;
+
+typedef struct {
+  team world;
+  team host;    /* the ranks that share memory with this one */
+  team leaders; /* the first rank of each host */
+  const int32_t *host_of;
+  muster_tuning tuning;
+} layout;
+
+typedef struct {
+  int32_t collective;
+  int32_t root;
+  uint64_t bytes;
+  const uint64_t *offsets;
+  uint64_t earlier_pieces; /* of the all-gathers that came right before this one */
+  bool in_place;
+  bool needs_finish;
+  bool files_shared; /* the outcome of the votes in piece 0; only later pieces depend on it */
+} request;
+
+typedef enum {
+  INPUT,
+  OUTPUT,
+  SCRATCH,
+  DRAFT, /* the slot for the next meeting: this rank's own, or that of the member so many places on */
+  SLOT   /* a member's slot at the last meeting */
+} area;
+
+typedef struct {
+  area area;
+  int32_t member;
+  uint64_t offset;
+} spot;
+
+typedef enum { COPYING, FOLDING, MERGING } combiner;
+
+typedef enum {
+  STEP_COPY,
+  STEP_STREAM, /* a copy that leaves nothing in this core's cache */
+  STEP_ZERO,
+  STEP_FINISH,       /* turn a sum into a mean, or a lone rank's values into truth values */
+  STEP_EXCHANGE,     /* send `source` to one rank while receiving `target` from another; either may be NOBODY */
+  STEP_MEET,         /* publish the draft, and wait until the whole host has */
+  STEP_OFFER_FILE,   /* a meeting that votes on whether every member works in place on a file */
+  STEP_ATTACH_FILES, /* if so, one that votes on whether every member could map them all */
+  STEP_FOLD_SLOTS,   /* combine `target` with the other members' slots at `source`, in the members' order */
+  STEP_FOLD_SHARE,   /* the same, and the result also goes to that place in their slots */
+  STEP_FOLD_FILES    /* the same across the members' files, finished and written to them all */
+} step_kind;
+
+typedef struct {
+  step_kind kind;
+  combiner combiner;
+  bool opening;
+  int32_t to;
+  int32_t from;
+  spot source;
+  spot target;
+  uint64_t send_bytes;
+  uint64_t bytes;
+} step;
+
+typedef struct {
+  step *steps;
+  uint32_t count;
+  uint32_t capacity;
+  bool out_of_memory;
+} step_list;
+
+/* Replaces the list with the steps of one piece, and returns whether another piece follows. */
+bool plan_piece(const layout *layout, const request *request, uint64_t piece, step_list *list);
+
+/* Builds the teams in `storage`, which holds twice the world's size. */
+void layout_init(layout *layout, int32_t rank, int32_t size, const int32_t *host_of, int32_t *storage);
+
+static inline int32_t team_rank(const team *team, int32_t index) {
+  return team->ranks ? team->ranks[index] : index;
+}
+
+#endif

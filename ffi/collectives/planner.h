@@ -1,0 +1,109 @@
+/* What the algorithms share: the means to write steps, and each other's building blocks. */
+#ifndef MUSTER_PLANNER_H
+#define MUSTER_PLANNER_H
+
+#include "collectives/plan.h"
+
+typedef struct {
+  const layout *layout;
+  const request *request;
+  const muster_tuning *tuning;
+  step_list *list;
+  uint64_t piece;
+  bool opening; /* the meetings and exchanges being written belong to the opening */
+  step spare;   /* written to in place of the list when memory has run out */
+} planner;
+
+typedef struct {
+  uint64_t start;
+  uint64_t bytes;
+} range;
+
+static inline spot at(area area, uint64_t offset) {
+  return (spot){area, 0, offset};
+}
+
+static inline spot past(spot origin, uint64_t bytes) {
+  origin.offset += bytes;
+  return origin;
+}
+
+/* Where `bytes` lie in this rank's draft, or in a member's slot. */
+static inline spot draft_for(uint64_t bytes) {
+  return at(DRAFT, bytes > SLOT_INLINE_BYTES ? SLOT_INLINE_BYTES : 0);
+}
+
+static inline spot slot_for(int32_t member, uint64_t bytes) {
+  return (spot){SLOT, member, draft_for(bytes).offset};
+}
+
+/* The index-th window of `width` bytes over `total`, empty past the end. */
+static inline range window(uint64_t total, uint64_t width, uint64_t index) {
+  uint64_t start = least(index * width, total);
+  return (range){start, least(width, total - start)};
+}
+
+static inline range overlap(range a, range b) {
+  uint64_t start = most(a.start, b.start);
+  return (range){start, most(least(a.start + a.bytes, b.start + b.bytes), start) - start};
+}
+
+/* One of `parts` nearly equal shares. Cuts fall on cache lines, which every element size divides. */
+static inline range share(uint64_t total, int32_t parts, int32_t index) {
+  uint64_t lines = (total + CACHE_LINE - 1) / CACHE_LINE;
+  uint64_t start = least(lines * (uint64_t)index / (uint64_t)parts * CACHE_LINE, total);
+  return (range){start, least(lines * ((uint64_t)index + 1) / (uint64_t)parts * CACHE_LINE, total) - start};
+}
+
+/* The blocks of the ranks from `first` up to, but not including, `end`. */
+static inline range blocks(const uint64_t *offsets, int32_t first, int32_t end) {
+  return (range){offsets[first], offsets[end] - offsets[first]};
+}
+
+/* The largest power of two in a team's size; the members past it each lean on one member below it. */
+static inline int32_t core_size(const team *team) {
+  return (int32_t)(1U << (31 - __builtin_clz((unsigned)team->size)));
+}
+
+static inline int32_t around(const team *team, int32_t distance) {
+  return (team->index + distance + team->size) % team->size;
+}
+
+static inline bool on_one_host(const planner *planner) {
+  return planner->layout->leaders.size == 1;
+}
+
+/* A forced point-to-point algorithm runs among all ranks, and not only among the hosts' leaders. */
+static inline bool is_flat(const planner *planner) {
+  return planner->tuning->algorithm != MUSTER_AUTO && planner->tuning->algorithm != MUSTER_HOST;
+}
+
+void add_local(planner *planner, step_kind kind, combiner combiner, spot target, spot source, uint64_t bytes);
+void add_copy(planner *planner, spot target, spot source, uint64_t bytes);
+/* A copy into the draft that the others only read. */
+void add_publication(planner *planner, spot target, spot source, uint64_t bytes);
+void add_meeting(planner *planner, step_kind kind);
+void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
+                  uint64_t bytes, combiner combiner);
+void add_send(planner *planner, int32_t to, spot source, uint64_t bytes);
+void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes, combiner combiner);
+
+/* The opening, which also combines `data` across the world. */
+void plan_opening(planner *planner, spot data, uint64_t bytes, combiner combiner);
+/* The opening with nothing in it, if this is piece 0. */
+void plan_bare_opening(planner *planner);
+
+void plan_doubling(planner *planner, const team *team, spot data, uint64_t bytes, combiner combiner);
+void plan_halving(planner *planner, const team *team, spot data, uint64_t bytes);
+void plan_ring(planner *planner, const team *team, spot data, uint64_t bytes);
+void plan_host_fold(planner *planner, spot data, uint64_t bytes, bool wants_result);
+void plan_host_spread(planner *planner, int32_t giver, spot data, uint64_t bytes);
+
+bool plan_reduce(planner *planner);
+bool plan_broadcast(planner *planner);
+bool plan_allgather(planner *planner);
+bool plan_gather(planner *planner);
+bool plan_scatter(planner *planner);
+bool plan_alltoall(planner *planner);
+
+#endif

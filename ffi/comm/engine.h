@@ -1,0 +1,142 @@
+/* The engine runs one collective at a time, step by step, and can stop and resume between any two system calls. */
+#ifndef MUSTER_ENGINE_H
+#define MUSTER_ENGINE_H
+
+#include "collectives/reduce.h"
+#include "transport/shm_segment.h"
+
+#define STAGING_BYTES (256 * KIB)
+
+typedef enum { STEP_DONE, STEP_BLOCKED, STEP_FAILED } step_result;
+
+/* What precedes the data of an opening step on a TCP link. */
+typedef struct {
+  uint64_t digest;
+  char label[MUSTER_LABEL_BYTES];
+} call_header;
+
+/* How far the current step has come. Headers count as bytes sent and received. */
+typedef struct {
+  uint64_t sent;
+  uint64_t received;
+  uint32_t staged; /* bytes of an element that is still incomplete, at the start of the staging buffer */
+  int32_t present; /* members seen at this meeting, counting from the first */
+  int32_t closed;  /* 0, or 1 more than a rank whose link has ended */
+  bool posted;
+} step_progress;
+
+/* What a blocked step waits for. */
+typedef struct {
+  int32_t awaited; /* the rank that it needs to hear from */
+  int32_t flooded; /* the rank that has to make room */
+  int read_socket;
+  int write_socket;
+  bool on_board;
+} blockage;
+
+typedef struct peer_files peer_files;
+
+typedef struct engine {
+  muster_world *world;
+  layout layout;
+  const kernel_set *kernels;
+  board *board;
+  int32_t *member_of; /* a rank's place on this host's board, or NOBODY */
+  uint32_t *parcels_sent;
+  uint32_t *parcels_received;
+  peer_files *files;
+  char **operands; /* where each member has its part of a fold that is written back to all */
+  char *scratch;
+  char *staging;
+  uint32_t meetings;
+  uint64_t gathered_pieces;
+  bool crowded; /* this host has more ranks than CPUs */
+
+  request request;
+  const char *input;
+  char *output;
+  int32_t type;
+  int32_t op;
+  fold_kernel *fold;
+  file_offer offer; /* its descriptor is -1 if the call has nothing to offer */
+  uint64_t description_digest;
+  call_header header;
+  size_t label_bytes;
+  call_header incoming;
+
+  step_list list;
+  uint32_t step_index;
+  uint64_t piece;
+  bool more_pieces;
+  step_progress progress;
+  blockage blockage;
+  bool moved; /* something has happened since the last wait */
+
+  int32_t status;
+  muster_fault fault;
+} engine;
+
+/* Returns 0 or an errno. */
+int engine_init(engine *engine, muster_world *world, int32_t rank, const int32_t *hosts, const muster_tuning *tuning);
+void engine_destroy(engine *engine);
+/* Begins the call that the fields describe, once more if it has run before. */
+void engine_enter(engine *engine);
+/* Runs steps until the call ends or would have to wait. */
+step_result engine_advance(engine *engine);
+
+/*
+ * Runs the call, waiting as needed, and sets `status`. Unless it `may_sleep`, it stops with MUSTER_PENDING where it
+ * would, and also when it has had its share of the calling thread.
+ */
+void engine_drive(engine *engine, bool may_sleep);
+
+step_result engine_fail(engine *engine, int32_t status, int32_t rank, int error);
+step_result engine_mismatch(engine *engine, int32_t rank, const char *label, int32_t other, const char *other_label);
+void engine_fold_operands(const engine *engine, uint64_t offset, uint64_t bytes, bool finishes);
+void engine_finish(const engine *engine, void *data, uint64_t bytes);
+
+/* The transports. Each moves what it can of the step's one direction, and says whether that is complete. */
+step_result tcp_send(engine *engine, const step *step);
+step_result tcp_receive(engine *engine, const step *step);
+step_result shm_send(engine *engine, const step *step);
+step_result shm_receive(engine *engine, const step *step);
+step_result shm_meet(engine *engine, const step *step);
+void shm_fold_slots(engine *engine, const step *step);
+void shm_fold_share(engine *engine, const step *step);
+
+/* Points the operands at the members' files. */
+bool files_attach(engine *engine);
+/* The rank whose file is mapped at this address; this rank if it is no other's. */
+int32_t files_owner(const engine *engine, const void *address);
+void files_release(engine *engine);
+
+static inline slot *slot_of(const engine *engine, int32_t member, uint32_t meeting) {
+  return &engine->board->desks[member].slots[meeting % 2];
+}
+
+static inline int32_t member_ahead(const engine *engine, int32_t places) {
+  int32_t member = engine->layout.host.index + places;
+  return member < engine->layout.host.size ? member : member - engine->layout.host.size;
+}
+
+static inline char *locate(const engine *engine, spot spot) {
+  switch (spot.area) {
+  case INPUT: return (char *)engine->input + spot.offset;
+  case OUTPUT: return engine->output + spot.offset;
+  case SCRATCH: return engine->scratch + spot.offset;
+  case DRAFT: return slot_of(engine, member_ahead(engine, spot.member), engine->meetings + 1)->data + spot.offset;
+  default: return slot_of(engine, spot.member, engine->meetings)->data + spot.offset;
+  }
+}
+
+static inline fold_kernel *kernel_for(const engine *engine, combiner combiner) {
+  return combiner == MERGING ? engine->kernels->merge : engine->fold;
+}
+
+/* Where a step receives into the very bytes that it sends, it may not receive past what has gone. */
+static inline bool overwrites_source(const step *step) {
+  return step->to != NOBODY && step->source.area == step->target.area && step->source.offset == step->target.offset &&
+         step->send_bytes > 0;
+}
+
+#endif

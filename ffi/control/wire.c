@@ -1,0 +1,49 @@
+#include "control/wire.h"
+
+#include <errno.h>
+#include <string.h>
+
+greeting own_greeting(void) {
+  return (greeting){{'m', 'u', 's', 't', 'e', 'r'}, WIRE_VERSION};
+}
+
+int check_greeting(const void *data, size_t bytes) {
+  greeting own = own_greeting();
+  if (memcmp(data, own.magic, least(bytes, sizeof own.magic)) != 0) return ESRCH;
+  return bytes >= sizeof own && memcmp(data, &own, sizeof own) != 0 ? EPROTO : 0;
+}
+
+int check_hello(const hello *hello, const uint8_t *instance, int32_t size) {
+  if (hello->purpose >= PURPOSES || memcmp(hello->instance, instance, MUSTER_INSTANCE_BYTES) != 0) return ESRCH;
+  return hello->purpose == FOR_QUESTION || (hello->rank >= 0 && hello->rank < size) ? 0 : ESRCH;
+}
+
+proof make_proof(const uint8_t *key, transcript *transcript, side side) {
+  proof proof = {0};
+  transcript->side = (char)side;
+  hmac_sha256(key, transcript, sizeof *transcript, proof.digest);
+  return proof;
+}
+
+bool check_proof(const uint8_t *key, transcript *transcript, side side, const proof *given) {
+  proof expected = make_proof(key, transcript, side);
+  /* Every byte is compared, so the time taken tells nothing. */
+  uint32_t difference = given->refused;
+  for (int index = 0; index < DIGEST_BYTES; index++) difference |= expected.digest[index] ^ given->digest[index];
+  return difference == 0;
+}
+
+bool frame_is_valid(const frame *frame, purpose purpose) {
+  if ((purpose == FOR_QUESTION) != (frame->type == FRAME_MESSAGE)) return false;
+  switch (frame->type) {
+  case FRAME_BEAT:
+  case FRAME_GRANT:
+  case FRAME_STORED: return frame->bytes == 0;
+  case FRAME_LOSS: return frame->bytes == sizeof(muster_loss);
+  case FRAME_OFFER: return frame->bytes == sizeof(letter_offer);
+  case FRAME_CHUNK: return frame->bytes <= LETTER_CHUNK_BYTES;
+  case FRAME_FAILURE:
+  case FRAME_MESSAGE: return frame->bytes <= MESSAGE_BYTES;
+  default: return false;
+  }
+}
