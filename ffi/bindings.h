@@ -1,6 +1,6 @@
 /* The interface between muster's TypeScript and its C library. It is internal: both ship in one binary. */
-#ifndef MUSTER_H
-#define MUSTER_H
+#ifndef MUSTER_BINDINGS_H
+#define MUSTER_BINDINGS_H
 
 #include "collectives/types.h"
 
@@ -125,17 +125,15 @@ typedef struct {
 } muster_fault;
 
 /*
- * Ranks agree if their arguments and `description` do; its start is what a mismatch shows. `file` is the descriptor of
- * the file that `output` maps from `file_offset`, or -1. A benchmark sets `repeats`, to run the call that many times.
+ * Ranks agree if their arguments and `description` do; its start is what a mismatch shows. A benchmark sets `repeats`,
+ * to run the call that many times.
  */
 MUSTER_API int32_t muster_begin(muster_world *world, int32_t collective, int32_t type, int32_t op, int32_t root,
-                                const void *input, void *output, uint64_t bytes, const uint64_t *offsets, int32_t file,
-                                uint64_t file_offset, const char *description, uint32_t repeats);
+                                const void *input, void *output, uint64_t bytes, const uint64_t *offsets,
+                                const char *description, uint32_t repeats);
 MUSTER_API const muster_fault *muster_last_fault(muster_world *world);
 /* What the last call with `repeats` took. */
 MUSTER_API double muster_last_seconds(muster_world *world);
-/* Lets go of the other ranks' files that collectives mapped. No call may be pending. */
-MUSTER_API void muster_release_files(muster_world *world);
 
 /* ---- Memory that JavaScript cannot hold: mapped files, and anything past 4 GiB. ---- */
 

@@ -1,4 +1,4 @@
-/* Writing steps, and the opening that every call starts with. */
+/* Writing steps, and the agreement that every call starts with. */
 #include "collectives/planner.h"
 
 #include <stdlib.h>
@@ -33,16 +33,16 @@ void add_publication(planner *planner, spot target, spot source, uint64_t bytes)
   add_local(planner, bytes >= STREAM_BYTES ? STEP_STREAM : STEP_COPY, COPYING, target, source, bytes);
 }
 
-void add_meeting(planner *planner, step_kind kind) {
-  *add_step(planner) = (step){.kind = kind, .opening = planner->opening};
+void add_host_barrier(planner *planner) {
+  *add_step(planner) = (step){.kind = STEP_HOST_BARRIER, .agreement = planner->agreement};
 }
 
 void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
                   uint64_t bytes, combiner combiner) {
-  if (!planner->opening && send_bytes == 0) to = NOBODY;
-  if (!planner->opening && bytes == 0) from = NOBODY;
+  if (!planner->agreement && send_bytes == 0) to = NOBODY;
+  if (!planner->agreement && bytes == 0) from = NOBODY;
   if (to == NOBODY && from == NOBODY) return;
-  *add_step(planner) = (step){STEP_EXCHANGE, combiner, planner->opening, to, from, source, target, send_bytes, bytes};
+  *add_step(planner) = (step){STEP_EXCHANGE, combiner, planner->agreement, to, from, source, target, send_bytes, bytes};
 }
 
 void add_send(planner *planner, int32_t to, spot source, uint64_t bytes) {
@@ -53,41 +53,43 @@ void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes, co
   add_exchange(planner, NOBODY, at(SCRATCH, 0), 0, from, target, bytes, combiner);
 }
 
-void plan_opening(planner *planner, spot data, uint64_t bytes, combiner combiner) {
+void plan_agreement(planner *planner, spot data, uint64_t bytes, combiner combiner) {
   const layout *layout = planner->layout;
   bool leads = layout->host.index == 0;
-  planner->opening = true;
+  planner->agreement = true;
   if (layout->host.size > 1) {
-    add_copy(planner, draft_for(bytes), data, bytes);
-    add_meeting(planner, STEP_MEET);
+    add_copy(planner, next_slot_for(bytes), data, bytes);
+    add_host_barrier(planner);
     if (leads || on_one_host(planner)) add_local(planner, STEP_FOLD_SLOTS, combiner, data, slot_for(0, bytes), bytes);
   }
   if (leads) plan_doubling(planner, &layout->leaders, data, bytes, combiner);
-  planner->opening = false;
+  planner->agreement = false;
   if (!on_one_host(planner)) plan_host_spread(planner, 0, data, bytes);
 }
 
-void plan_bare_opening(planner *planner) {
-  if (planner->piece == 0) plan_opening(planner, at(SCRATCH, 0), 0, COPYING);
+void plan_bare_agreement(planner *planner) {
+  if (planner->piece == 0) plan_agreement(planner, at(SCRATCH, 0), 0, COPYING);
 }
 
-bool plan_piece(const layout *layout, const request *request, uint64_t piece, step_list *list) {
+bool plan_piece(const layout *layout, const plan_call *call, uint64_t piece, step_list *list) {
   planner planner;
   planner.layout = layout;
-  planner.request = request;
+  planner.call = call;
   planner.tuning = &layout->tuning;
   planner.list = list;
   planner.piece = piece;
-  planner.opening = false;
+  planner.agreement = false;
   list->count = 0;
-  switch (request->collective) {
-  case MUSTER_REDUCE: return plan_reduce(&planner);
-  case MUSTER_BROADCAST: return plan_broadcast(&planner);
-  case MUSTER_ALLGATHER: return plan_allgather(&planner);
-  case MUSTER_GATHER: return plan_gather(&planner);
-  case MUSTER_SCATTER: return plan_scatter(&planner);
-  case MUSTER_ALLTOALL: return plan_alltoall(&planner);
-  default: plan_bare_opening(&planner); return false;
+  switch (call->collective) {
+  case MUSTER_OP_ALLREDUCE:
+  case MUSTER_OP_REDUCE:
+  case MUSTER_OP_REDUCE_SCATTER: return plan_reduce(&planner);
+  case MUSTER_OP_BROADCAST: return plan_broadcast(&planner);
+  case MUSTER_OP_ALLGATHER: return plan_allgather(&planner);
+  case MUSTER_OP_GATHER: return plan_gather(&planner);
+  case MUSTER_OP_SCATTER: return plan_scatter(&planner);
+  case MUSTER_OP_ALLTOALL: return plan_alltoall(&planner);
+  default: plan_bare_agreement(&planner); return false;
   }
 }
 

@@ -1,10 +1,10 @@
 /*
  * Algorithms, as pure functions from a call and a layout to lists of steps. They touch no data and no link.
  *
- * Every call starts with the same opening pattern, whatever its operation and size: the ranks of a host meet, the
- * hosts' leaders run recursive doubling, and the ranks meet again. Opening steps carry the call's digest, so ranks that
- * disagree always find out. And no rank ends a call before all have begun it, which is what lets a failure be pinned to
- * a call (see health.c). Small calls do all their work inside the opening.
+ * Every call starts with the same agreement pattern, whatever its operation and size: a host barrier, then the
+ * hosts' leaders run recursive doubling, then another host barrier. Agreement steps carry the call's digest, so ranks
+ * that disagree always find out. And no rank ends a call before all have begun it, which is what lets a failure be
+ * pinned to a call (see health.c). Small calls do all their work inside the agreement.
  *
  * A large call is cut into pieces, planned one at a time, so that the list and the scratch memory stay small. No plan
  * counts on a link to buffer anything.
@@ -34,23 +34,39 @@ typedef struct {
   muster_tuning tuning;
 } layout;
 
+/*
+ * One rank's side of a call. `bytes` is the whole, and `offsets` has size + 1 entries that cut it into the ranks'
+ * blocks, which may differ in size and be empty.
+ *
+ *   collective      INPUT                OUTPUT                  offsets
+ *   all-reduce      the whole            the whole               none
+ *   reduce          the whole            the whole, on the root  none
+ *   reduce-scatter  the whole            this rank's block       yes, on element boundaries
+ *   broadcast       the whole, on root   the whole, elsewhere    none
+ *   all-gather      this rank's block    the whole               yes
+ *   gather          this rank's block    the whole, on the root  yes
+ *   scatter         the whole, on root   this rank's block       yes
+ *   all-to-all      what it sends        what it receives        size + 1 into INPUT, then as many into OUTPUT
+ *
+ * A buffer that a rank does not use may be null. No byte of INPUT is written, unless it is also one of OUTPUT.
+ */
 typedef struct {
   int32_t collective;
   int32_t root;
   uint64_t bytes;
   const uint64_t *offsets;
   uint64_t earlier_pieces; /* of the all-gathers that came right before this one */
+  /* A reduction's OUTPUT is this rank's own part of INPUT, or an all-gather's INPUT of OUTPUT. Ranks may differ. */
   bool in_place;
   bool needs_finish;
-  bool files_shared; /* the outcome of the votes in piece 0; only later pieces depend on it */
-} request;
+} plan_call;
 
 typedef enum {
   INPUT,
   OUTPUT,
   SCRATCH,
-  DRAFT, /* the slot for the next meeting: this rank's own, or that of the member so many places on */
-  SLOT   /* a member's slot at the last meeting */
+  NEXT_SLOT, /* the slot for the next barrier: this rank's own, or that of the member so many places on */
+  SLOT       /* a member's slot at the last barrier */
 } area;
 
 typedef struct {
@@ -67,18 +83,15 @@ typedef enum {
   STEP_ZERO,
   STEP_FINISH,       /* turn a sum into a mean, or a lone rank's values into truth values */
   STEP_EXCHANGE,     /* send `source` to one rank while receiving `target` from another; either may be NOBODY */
-  STEP_MEET,         /* publish the draft, and wait until the whole host has */
-  STEP_OFFER_FILE,   /* a meeting that votes on whether every member works in place on a file */
-  STEP_ATTACH_FILES, /* if so, one that votes on whether every member could map them all */
+  STEP_HOST_BARRIER, /* publish the next slot, and wait until the whole host has */
   STEP_FOLD_SLOTS,   /* combine `target` with the other members' slots at `source`, in the members' order */
-  STEP_FOLD_SHARE,   /* the same, and the result also goes to that place in their slots */
-  STEP_FOLD_FILES    /* the same across the members' files, finished and written to them all */
+  STEP_FOLD_SHARE    /* the same, and the result also goes to that place in their slots */
 } step_kind;
 
 typedef struct {
   step_kind kind;
   combiner combiner;
-  bool opening;
+  bool agreement;
   int32_t to;
   int32_t from;
   spot source;
@@ -95,7 +108,7 @@ typedef struct {
 } step_list;
 
 /* Replaces the list with the steps of one piece, and returns whether another piece follows. */
-bool plan_piece(const layout *layout, const request *request, uint64_t piece, step_list *list);
+bool plan_piece(const layout *layout, const plan_call *call, uint64_t piece, step_list *list);
 
 /* Builds the teams in `storage`, which holds twice the world's size. */
 void layout_init(layout *layout, int32_t rank, int32_t size, const int32_t *host_of, int32_t *storage);

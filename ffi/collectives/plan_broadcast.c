@@ -35,7 +35,7 @@ static void plan_chain(planner *planner, const team *team, int32_t root, spot da
 
 static void plan_over_links(planner *planner, const team *team, int32_t root, spot data, uint64_t bytes) {
   const muster_tuning *tuning = planner->tuning;
-  bool chain = is_flat(planner) ? tuning->algorithm == MUSTER_RING : planner->request->bytes > tuning->broadcast_tree;
+  bool chain = is_flat(planner) ? tuning->algorithm == MUSTER_RING : planner->call->bytes > tuning->broadcast_tree;
   (chain ? plan_chain : plan_tree)(planner, team, root, data, bytes);
 }
 
@@ -47,31 +47,31 @@ static int32_t member_index(const team *team, int32_t rank) {
 
 bool plan_broadcast(planner *planner) {
   const layout *layout = planner->layout;
-  const request *request = planner->request;
-  bool is_root = layout->world.index == request->root;
-  if (planner->tuning->algorithm == MUSTER_AUTO && !on_one_host(planner) && request->bytes <= planner->tuning->merge) {
+  const plan_call *call = planner->call;
+  bool is_root = layout->world.index == call->root;
+  if (planner->tuning->algorithm == MUSTER_AUTO && !on_one_host(planner) && call->bytes <= planner->tuning->merge) {
     /* The bitwise or of the root's data with everyone else's zeros. */
-    add_local(planner, is_root ? STEP_COPY : STEP_ZERO, COPYING, at(SCRATCH, 0), at(INPUT, 0), request->bytes);
-    plan_opening(planner, at(SCRATCH, 0), request->bytes, MERGING);
-    if (!is_root) add_copy(planner, at(OUTPUT, 0), at(SCRATCH, 0), request->bytes);
+    add_local(planner, is_root ? STEP_COPY : STEP_ZERO, COPYING, at(SCRATCH, 0), at(INPUT, 0), call->bytes);
+    plan_agreement(planner, at(SCRATCH, 0), call->bytes, MERGING);
+    if (!is_root) add_copy(planner, at(OUTPUT, 0), at(SCRATCH, 0), call->bytes);
     return false;
   }
 
-  range part = window(request->bytes, planner->tuning->segment, planner->piece);
+  range part = window(call->bytes, planner->tuning->segment, planner->piece);
   spot data = at(is_root ? INPUT : OUTPUT, part.start);
   if (is_flat(planner)) {
-    plan_bare_opening(planner);
-    plan_over_links(planner, &layout->world, request->root, data, part.bytes);
+    plan_bare_agreement(planner);
+    plan_over_links(planner, &layout->world, call->root, data, part.bytes);
   } else if (on_one_host(planner)) {
-    planner->opening = planner->piece == 0;
-    plan_host_spread(planner, request->root, data, part.bytes);
+    planner->agreement = planner->piece == 0;
+    plan_host_spread(planner, call->root, data, part.bytes);
   } else {
-    int32_t root_host = layout->host_of[request->root];
+    int32_t root_host = layout->host_of[call->root];
     bool with_root = layout->host_of[layout->world.index] == root_host;
-    plan_bare_opening(planner);
-    if (with_root) plan_host_spread(planner, member_index(&layout->host, request->root), data, part.bytes);
+    plan_bare_agreement(planner);
+    if (with_root) plan_host_spread(planner, member_index(&layout->host, call->root), data, part.bytes);
     if (layout->host.index == 0) plan_over_links(planner, &layout->leaders, root_host, data, part.bytes);
     if (!with_root) plan_host_spread(planner, 0, data, part.bytes);
   }
-  return part.start + part.bytes < request->bytes;
+  return part.start + part.bytes < call->bytes;
 }

@@ -73,6 +73,6 @@ void plan_ring(planner *planner, const team *team, spot data, uint64_t bytes) {
     range in = share(bytes, team->size, around(team, -((round + 1) % team->size)));
     add_exchange(planner, next, past(data, out.start), out.bytes, previous, past(data, in.start), in.bytes,
                  round < team->size - 1 ? FOLDING : COPYING);
-    planner->opening = false;
+    planner->agreement = false;
   }
 }

@@ -6,12 +6,12 @@
 
 typedef struct {
   const layout *layout;
-  const request *request;
+  const plan_call *call;
   const muster_tuning *tuning;
   step_list *list;
   uint64_t piece;
-  bool opening; /* the meetings and exchanges being written belong to the opening */
-  step spare;   /* written to in place of the list when memory has run out */
+  bool agreement; /* the host barriers and exchanges being written belong to the agreement */
+  step spare;     /* written to in place of the list when memory has run out */
 } planner;
 
 typedef struct {
@@ -28,13 +28,13 @@ static inline spot past(spot origin, uint64_t bytes) {
   return origin;
 }
 
-/* Where `bytes` lie in this rank's draft, or in a member's slot. */
-static inline spot draft_for(uint64_t bytes) {
-  return at(DRAFT, bytes > SLOT_INLINE_BYTES ? SLOT_INLINE_BYTES : 0);
+/* Where `bytes` lie in this rank's next slot, or in a member's slot. */
+static inline spot next_slot_for(uint64_t bytes) {
+  return at(NEXT_SLOT, bytes > SLOT_INLINE_BYTES ? SLOT_INLINE_BYTES : 0);
 }
 
 static inline spot slot_for(int32_t member, uint64_t bytes) {
-  return (spot){SLOT, member, draft_for(bytes).offset};
+  return (spot){SLOT, member, next_slot_for(bytes).offset};
 }
 
 /* The index-th window of `width` bytes over `total`, empty past the end. */
@@ -80,18 +80,18 @@ static inline bool is_flat(const planner *planner) {
 
 void add_local(planner *planner, step_kind kind, combiner combiner, spot target, spot source, uint64_t bytes);
 void add_copy(planner *planner, spot target, spot source, uint64_t bytes);
-/* A copy into the draft that the others only read. */
+/* A copy into the next slot that the others only read. */
 void add_publication(planner *planner, spot target, spot source, uint64_t bytes);
-void add_meeting(planner *planner, step_kind kind);
+void add_host_barrier(planner *planner);
 void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
                   uint64_t bytes, combiner combiner);
 void add_send(planner *planner, int32_t to, spot source, uint64_t bytes);
 void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes, combiner combiner);
 
-/* The opening, which also combines `data` across the world. */
-void plan_opening(planner *planner, spot data, uint64_t bytes, combiner combiner);
-/* The opening with nothing in it, if this is piece 0. */
-void plan_bare_opening(planner *planner);
+/* The agreement, which also combines `data` across the world. */
+void plan_agreement(planner *planner, spot data, uint64_t bytes, combiner combiner);
+/* The agreement with nothing in it, if this is piece 0. */
+void plan_bare_agreement(planner *planner);
 
 void plan_doubling(planner *planner, const team *team, spot data, uint64_t bytes, combiner combiner);
 void plan_halving(planner *planner, const team *team, spot data, uint64_t bytes);

@@ -120,6 +120,6 @@ void copy_past_cache(char *target, const char *source, size_t bytes) {
 }
 
 size_t type_bytes(int32_t type) {
-  static const uint8_t sizes[MUSTER_TYPES] = {1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 1, sizeof(muster_number)};
+  static const uint8_t sizes[MUSTER_TYPES] = {1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 1, 2, 2, 8, 16, sizeof(muster_number)};
   return sizes[type];
 }

@@ -2,35 +2,26 @@
 #ifndef MUSTER_TYPES_H
 #define MUSTER_TYPES_H
 
+#include "include/muster.h"
+
 #include <stdint.h>
 
+/* `plan_call` says what the sizes, offsets and buffers of each are. */
 enum muster_collective {
-  MUSTER_BARRIER,
-  MUSTER_REDUCE, /* of `bytes`; this rank keeps the part from offsets[0] to offsets[1] */
-  MUSTER_BROADCAST,
-  MUSTER_ALLGATHER, /* rank r's block is offsets[r] to offsets[r + 1] of the whole */
-  MUSTER_GATHER,
-  MUSTER_SCATTER,
-  MUSTER_ALLTOALL /* size + 1 offsets into the input, then as many into the output */
+  MUSTER_OP_BARRIER,
+  MUSTER_OP_ALLREDUCE,
+  MUSTER_OP_REDUCE,
+  MUSTER_OP_REDUCE_SCATTER,
+  MUSTER_OP_BROADCAST,
+  MUSTER_OP_ALLGATHER,
+  MUSTER_OP_GATHER,
+  MUSTER_OP_SCATTER,
+  MUSTER_OP_ALLTOALL
 };
 
-enum muster_type {
-  MUSTER_INT8,
-  MUSTER_UINT8,
-  MUSTER_INT32,
-  MUSTER_UINT32,
-  MUSTER_INT64,
-  MUSTER_UINT64,
-  MUSTER_FLOAT16,
-  MUSTER_BFLOAT16,
-  MUSTER_FLOAT32,
-  MUSTER_FLOAT64,
-  MUSTER_BOOL,
-  MUSTER_NUMBER, /* a muster_number; sum, product, min and max only */
-  MUSTER_TYPES
-};
-
-enum muster_operator { MUSTER_SUM, MUSTER_MIN, MUSTER_MAX, MUSTER_PRODUCT, MUSTER_ALL, MUSTER_ANY, MUSTER_MEAN };
+/* After the public types comes one for numbers of no given type: a muster_number. */
+enum { MUSTER_NUMBER = MUSTER_COMPLEX128 + 1, MUSTER_TYPES };
+enum { MUSTER_OPERATORS = MUSTER_BXOR + 1 };
 
 enum { MUSTER_NUMBER_FRACTIONAL = 1, MUSTER_NUMBER_OVERFLOWED = 2, MUSTER_NUMBER_NOT_BOOLEAN = 4 };
 
@@ -47,12 +38,12 @@ enum muster_algorithm { MUSTER_AUTO, MUSTER_DOUBLING, MUSTER_HALVING, MUSTER_RIN
 typedef struct {
   uint64_t algorithm;      /* a muster_algorithm to use whatever the size */
   uint64_t host_whole;     /* up to this, counted over a host's other ranks, each folds all inputs itself */
-  uint64_t host_chunk;     /* what a rank puts on the board for one meeting */
+  uint64_t host_chunk;     /* what a rank puts in the segment for one barrier */
   uint64_t doubling_pair;  /* recursive doubling up to this between two hosts */
   uint64_t doubling;       /* and up to this among more */
   uint64_t ring_share;     /* the ring from this much for each host */
   uint64_t segment;        /* what a ring or chain passes on at a time */
-  uint64_t merge;          /* copying collectives up to this ride on the opening exchange */
+  uint64_t merge;          /* copying collectives up to this ride on the agreement exchange */
   uint64_t broadcast_tree; /* a tree up to this, a chain above */
   uint64_t direct_ranks;   /* gather and scatter link the root to every rank in worlds up to this size */
 } muster_tuning;

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* Anything larger would keep the caller's event loop waiting for milliseconds. */
 #define INLINE_BYTES (4 * MIB)
@@ -14,11 +13,10 @@ static uint64_t stir(uint64_t digest, uint64_t value) {
 }
 
 static void describe_call(engine *engine, const char *description) {
-  const request *request = &engine->request;
+  const plan_call *call = &engine->call;
   size_t length = strlen(description);
-  uint64_t digest =
-      stir(stir(length, request->bytes), (uint64_t)request->root << 24 | (uint64_t)request->collective << 16 |
-                                             (uint64_t)engine->type << 8 | (uint64_t)engine->op);
+  uint64_t digest = stir(stir(length, call->bytes), (uint64_t)call->root << 24 | (uint64_t)call->collective << 16 |
+                                                        (uint64_t)engine->type << 8 | (uint64_t)engine->op);
   for (size_t done = 0; done < length; done += sizeof(uint64_t)) {
     uint64_t word = 0;
     memcpy(&word, description + done, least(sizeof word, length - done));
@@ -27,15 +25,6 @@ static void describe_call(engine *engine, const char *description) {
   engine->description_digest = digest;
   engine->label_bytes = least(length + 1, MUSTER_LABEL_BYTES);
   strncpy(engine->header.label, description, MUSTER_LABEL_BYTES - 1);
-}
-
-static void prepare_offer(engine *engine, int32_t file, uint64_t offset) {
-  const request *request = &engine->request;
-  struct stat found;
-  engine->offer.descriptor = -1;
-  if (file < 0 || request->collective != MUSTER_REDUCE || !request->in_place || engine->layout.leaders.size > 1) return;
-  if (request->offsets[1] - request->offsets[0] != request->bytes || fstat(file, &found) < 0) return;
-  engine->offer = (file_offer){engine->world->pid, file, found.st_dev, found.st_ino, offset};
 }
 
 static void run_repeatedly(muster_world *world, uint32_t repeats) {
@@ -85,31 +74,30 @@ static int32_t hand_over(muster_world *world, uint32_t repeats) {
 }
 
 int32_t muster_begin(muster_world *world, int32_t collective, int32_t type, int32_t op, int32_t root, const void *input,
-                     void *output, uint64_t bytes, const uint64_t *offsets, int32_t file, uint64_t file_offset,
-                     const char *description, uint32_t repeats) {
+                     void *output, uint64_t bytes, const uint64_t *offsets, const char *description, uint32_t repeats) {
   engine *engine = &world->engine;
-  bool reduces = collective == MUSTER_REDUCE;
+  bool reduces = collective >= MUSTER_OP_ALLREDUCE && collective <= MUSTER_OP_REDUCE_SCATTER;
   bool gives_truth = op == MUSTER_ALL || op == MUSTER_ANY || type == MUSTER_BOOL;
   engine->fold = find_fold(engine->kernels, type, op);
   if (!engine->fold || root < 0 || root >= world->size || (reduces && bytes % type_bytes(type) != 0)) {
     engine_fail(engine, MUSTER_SYSTEM, NOBODY, EINVAL);
     return MUSTER_SYSTEM;
   }
-  engine->request = (request){.collective = collective, .root = root, .bytes = bytes, .offsets = offsets};
-  if (reduces) engine->request.in_place = (uintptr_t)output == (uintptr_t)input + offsets[0];
-  if (collective == MUSTER_ALLGATHER) {
-    engine->request.in_place = (uintptr_t)input == (uintptr_t)output + offsets[engine->layout.world.index];
+  engine->call = (plan_call){.collective = collective, .root = root, .bytes = bytes, .offsets = offsets};
+  uint64_t own_start = collective == MUSTER_OP_REDUCE_SCATTER ? offsets[engine->layout.world.index] : 0;
+  if (reduces) engine->call.in_place = (uintptr_t)output == (uintptr_t)input + own_start;
+  if (collective == MUSTER_OP_ALLGATHER) {
+    engine->call.in_place = (uintptr_t)input == (uintptr_t)output + offsets[engine->layout.world.index];
   }
-  engine->request.needs_finish = op == MUSTER_MEAN || (gives_truth && world->size == 1);
+  engine->call.needs_finish = op == MUSTER_MEAN || (gives_truth && world->size == 1);
   engine->input = input;
   engine->output = output;
   engine->type = type;
   engine->op = op;
   describe_call(engine, description);
-  prepare_offer(engine, file, file_offset);
   engine_enter(engine);
 
-  uint64_t moved = collective == MUSTER_ALLTOALL ? offsets[world->size] + offsets[2 * world->size + 1] : bytes;
+  uint64_t moved = collective == MUSTER_OP_ALLTOALL ? offsets[world->size] + offsets[2 * world->size + 1] : bytes;
   if (repeats == 0 && moved <= INLINE_BYTES) engine_drive(engine, false);
   return engine->status == MUSTER_PENDING ? hand_over(world, repeats) : engine->status;
 }
@@ -120,8 +108,4 @@ const muster_fault *muster_last_fault(muster_world *world) {
 
 double muster_last_seconds(muster_world *world) {
   return world->worker.seconds;
-}
-
-void muster_release_files(muster_world *world) {
-  files_release(&world->engine);
 }

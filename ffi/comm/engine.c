@@ -13,12 +13,11 @@ int engine_init(engine *engine, muster_world *world, int32_t rank, const int32_t
   engine->world = world;
   engine->kernels = sets[0];
   engine->member_of = malloc(4 * size * sizeof(int32_t));
-  engine->parcels_sent = calloc(2 * size, sizeof(uint32_t));
-  engine->operands = calloc(size, sizeof(char *));
+  engine->chunks_sent = calloc(2 * size, sizeof(uint32_t));
   /* Pages that no call touches cost nothing. */
   engine->scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES + STAGING_BYTES);
-  if (!engine->member_of || !engine->parcels_sent || !engine->operands || !engine->scratch) return ENOMEM;
-  engine->parcels_received = engine->parcels_sent + size;
+  if (!engine->member_of || !engine->chunks_sent || !engine->scratch) return ENOMEM;
+  engine->chunks_received = engine->chunks_sent + size;
   engine->staging = engine->scratch + SCRATCH_BYTES;
 
   int32_t *host_of = memcpy(engine->member_of + size, hosts, size * sizeof(int32_t));
@@ -32,10 +31,8 @@ int engine_init(engine *engine, muster_world *world, int32_t rank, const int32_t
 }
 
 void engine_destroy(engine *engine) {
-  files_release(engine);
   free(engine->member_of);
-  free(engine->parcels_sent);
-  free(engine->operands);
+  free(engine->chunks_sent);
   free(engine->scratch);
   free(engine->list.steps);
 }
@@ -54,37 +51,13 @@ step_result engine_mismatch(engine *engine, int32_t rank, const char *label, int
   return engine_fail(engine, MUSTER_MISMATCH, rank, 0);
 }
 
-void engine_finish(const engine *engine, void *data, uint64_t bytes) {
-  if (engine->op == MUSTER_MEAN) {
-    engine->kernels->divide[engine->type](data, bytes, engine->layout.world.size);
-  } else {
-    engine->fold(data, data, data, bytes);
-  }
-}
-
-/* In the members' order, as in every fold on the board, so the bits do not depend on which way the data went. */
-void engine_fold_operands(const engine *engine, uint64_t offset, uint64_t bytes, bool finishes) {
-  /* The result is copied out while it is still in the first-level cache. */
-  const uint64_t width = 8 * KIB;
-  int32_t members = engine->layout.host.size;
-  for (uint64_t at = offset; at < offset + bytes; at += width) {
-    uint64_t block = least(width, offset + bytes - at);
-    char *result = engine->operands[0] + at;
-    for (int32_t member = 1; member < members; member++)
-      engine->fold(result, result, engine->operands[member] + at, block);
-    if (finishes) engine_finish(engine, result, block);
-    for (int32_t member = 1; member < members; member++) memcpy(engine->operands[member] + at, result, block);
-  }
-}
-
 void engine_enter(engine *engine) {
   muster_world *world = engine->world;
   uint64_t number = atomic_load_explicit(&world->entered, memory_order_relaxed) + 1;
   /* No peer can see anything of this call before the count: all that this rank publishes is released after it. */
   atomic_store_explicit(&world->entered, number, memory_order_release);
   engine->header.digest = engine->description_digest + number;
-  engine->request.earlier_pieces = engine->gathered_pieces;
-  engine->request.files_shared = false;
+  engine->call.earlier_pieces = engine->gathered_pieces;
   engine->list.count = 0;
   engine->step_index = 0;
   engine->piece = 0;
@@ -106,19 +79,9 @@ static step_result exchange(engine *engine, const step *step) {
 }
 
 static step_result run_step(engine *engine, const step *step) {
-  switch (step->kind) {
-  case STEP_COPY: memcpy(locate(engine, step->target), locate(engine, step->source), step->bytes); break;
-  case STEP_STREAM: copy_past_cache(locate(engine, step->target), locate(engine, step->source), step->bytes); break;
-  case STEP_ZERO: memset(locate(engine, step->target), 0, step->bytes); break;
-  case STEP_FINISH: engine_finish(engine, locate(engine, step->target), step->bytes); break;
-  case STEP_FOLD_SLOTS: shm_fold_slots(engine, step); break;
-  case STEP_FOLD_SHARE: shm_fold_share(engine, step); break;
-  case STEP_FOLD_FILES:
-    engine_fold_operands(engine, step->target.offset, step->bytes, engine->request.needs_finish);
-    break;
-  case STEP_EXCHANGE: return exchange(engine, step);
-  default: return shm_meet(engine, step);
-  }
+  if (step->kind == STEP_EXCHANGE) return exchange(engine, step);
+  if (step->kind == STEP_HOST_BARRIER) return shm_host_barrier(engine, step);
+  run_local_step(engine, step);
   return STEP_DONE;
 }
 
@@ -137,10 +100,10 @@ step_result engine_advance(engine *engine) {
   if (check_world(engine) == STEP_FAILED) return STEP_FAILED;
   /* A rank that ends the first call may fail the world and go at once, and must have links to say so on. */
   if (atomic_load(&engine->world->standing_dials) > 0) return STEP_BLOCKED;
-  if (!engine->board && engine->layout.host.size > 1) {
-    engine->board = atomic_load(&engine->world->board);
-    engine->blockage.awaited = engine->board ? NOBODY : engine->layout.host.ranks[0];
-    if (!engine->board) return STEP_BLOCKED;
+  if (!engine->segment && engine->layout.host.size > 1) {
+    engine->segment = atomic_load(&engine->world->segment);
+    engine->blockage.awaited = engine->segment ? NOBODY : engine->layout.host.ranks[0];
+    if (!engine->segment) return STEP_BLOCKED;
   }
   for (;;) {
     for (; engine->step_index < engine->list.count; engine->step_index++) {
@@ -151,7 +114,7 @@ step_result engine_advance(engine *engine) {
     }
     if (!engine->more_pieces) break;
     if (engine->piece > 0 && check_world(engine) == STEP_FAILED) return STEP_FAILED;
-    engine->more_pieces = plan_piece(&engine->layout, &engine->request, engine->piece++, &engine->list);
+    engine->more_pieces = plan_piece(&engine->layout, &engine->call, engine->piece++, &engine->list);
     engine->step_index = 0;
     if (engine->list.out_of_memory) return engine_fail(engine, MUSTER_SYSTEM, NOBODY, ENOMEM);
   }
@@ -159,7 +122,7 @@ step_result engine_advance(engine *engine) {
   atomic_store_explicit(&world->completed, atomic_load_explicit(&world->entered, memory_order_relaxed),
                         memory_order_relaxed);
   engine->gathered_pieces =
-      engine->request.collective == MUSTER_ALLGATHER ? engine->gathered_pieces + engine->piece : 0;
+      engine->call.collective == MUSTER_OP_ALLGATHER ? engine->gathered_pieces + engine->piece : 0;
   engine->status = MUSTER_DONE;
   return STEP_DONE;
 }

@@ -9,7 +9,7 @@
 
 typedef enum { STEP_DONE, STEP_BLOCKED, STEP_FAILED } step_result;
 
-/* What precedes the data of an opening step on a TCP link. */
+/* What precedes the data of an agreement step on a TCP link. */
 typedef struct {
   uint64_t digest;
   char label[MUSTER_LABEL_BYTES];
@@ -20,7 +20,7 @@ typedef struct {
   uint64_t sent;
   uint64_t received;
   uint32_t staged; /* bytes of an element that is still incomplete, at the start of the staging buffer */
-  int32_t present; /* members seen at this meeting, counting from the first */
+  int32_t present; /* members seen at this barrier, counting from the first */
   int32_t closed;  /* 0, or 1 more than a rank whose link has ended */
   bool posted;
 } step_progress;
@@ -31,34 +31,29 @@ typedef struct {
   int32_t flooded; /* the rank that has to make room */
   int read_socket;
   int write_socket;
-  bool on_board;
+  bool on_segment;
 } blockage;
-
-typedef struct peer_files peer_files;
 
 typedef struct engine {
   muster_world *world;
   layout layout;
   const kernel_set *kernels;
-  board *board;
-  int32_t *member_of; /* a rank's place on this host's board, or NOBODY */
-  uint32_t *parcels_sent;
-  uint32_t *parcels_received;
-  peer_files *files;
-  char **operands; /* where each member has its part of a fold that is written back to all */
+  shm_segment *segment;
+  int32_t *member_of; /* a rank's place in this host's segment, or NOBODY */
+  uint32_t *chunks_sent;
+  uint32_t *chunks_received;
   char *scratch;
   char *staging;
-  uint32_t meetings;
+  uint32_t host_barriers;
   uint64_t gathered_pieces;
   bool crowded; /* this host has more ranks than CPUs */
 
-  request request;
+  plan_call call;
   const char *input;
   char *output;
   int32_t type;
   int32_t op;
   fold_kernel *fold;
-  file_offer offer; /* its descriptor is -1 if the call has nothing to offer */
   uint64_t description_digest;
   call_header header;
   size_t label_bytes;
@@ -92,26 +87,19 @@ void engine_drive(engine *engine, bool may_sleep);
 
 step_result engine_fail(engine *engine, int32_t status, int32_t rank, int error);
 step_result engine_mismatch(engine *engine, int32_t rank, const char *label, int32_t other, const char *other_label);
-void engine_fold_operands(const engine *engine, uint64_t offset, uint64_t bytes, bool finishes);
-void engine_finish(const engine *engine, void *data, uint64_t bytes);
+
+/* Runs any step but an exchange or a host barrier. */
+void run_local_step(engine *engine, const step *step);
 
 /* The transports. Each moves what it can of the step's one direction, and says whether that is complete. */
 step_result tcp_send(engine *engine, const step *step);
 step_result tcp_receive(engine *engine, const step *step);
 step_result shm_send(engine *engine, const step *step);
 step_result shm_receive(engine *engine, const step *step);
-step_result shm_meet(engine *engine, const step *step);
-void shm_fold_slots(engine *engine, const step *step);
-void shm_fold_share(engine *engine, const step *step);
+step_result shm_host_barrier(engine *engine, const step *step);
 
-/* Points the operands at the members' files. */
-bool files_attach(engine *engine);
-/* The rank whose file is mapped at this address; this rank if it is no other's. */
-int32_t files_owner(const engine *engine, const void *address);
-void files_release(engine *engine);
-
-static inline slot *slot_of(const engine *engine, int32_t member, uint32_t meeting) {
-  return &engine->board->desks[member].slots[meeting % 2];
+static inline slot *slot_of(const engine *engine, int32_t member, uint32_t host_barrier) {
+  return &engine->segment->ranks[member].slots[host_barrier % 2];
 }
 
 static inline int32_t member_ahead(const engine *engine, int32_t places) {
@@ -124,8 +112,9 @@ static inline char *locate(const engine *engine, spot spot) {
   case INPUT: return (char *)engine->input + spot.offset;
   case OUTPUT: return engine->output + spot.offset;
   case SCRATCH: return engine->scratch + spot.offset;
-  case DRAFT: return slot_of(engine, member_ahead(engine, spot.member), engine->meetings + 1)->data + spot.offset;
-  default: return slot_of(engine, spot.member, engine->meetings)->data + spot.offset;
+  case NEXT_SLOT:
+    return slot_of(engine, member_ahead(engine, spot.member), engine->host_barriers + 1)->data + spot.offset;
+  default: return slot_of(engine, spot.member, engine->host_barriers)->data + spot.offset;
   }
 }
 

@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-/* A peer that is running on another core answers within this many looks at the board. */
+/* A peer that is running on another core answers within this many looks at the segment. */
 #define SPINS 64
 /* Sleeping and waking cost about 50 µs, so giving way pays for some ten times that. */
 #define GIVE_WAY_NS (500 * MICROSECOND)
@@ -37,7 +37,7 @@ static inline void relax(void) {
 }
 
 static void rise(waiter *waiter) {
-  if (waiter->dozing) board_rise(waiter->engine->board, waiter->engine->layout.host.index);
+  if (waiter->dozing) segment_rise(waiter->engine->segment, waiter->engine->layout.host.index);
   waiter->dozing = false;
 }
 
@@ -103,16 +103,16 @@ static bool rest(waiter *waiter, int64_t now) {
   bool doubtful = culprit != NOBODY || stalled < SECOND || atomic_load(&engine->world->first_lost) != NOBODY;
   int64_t limit = doubtful ? SUSPICION_NS : SECOND;
   bool on_sockets = blockage->read_socket >= 0 || blockage->write_socket >= 0;
-  if (!blockage->on_board) {
+  if (!blockage->on_segment) {
     sleep_on_sockets(engine, limit);
   } else if (on_sockets) {
-    /* Nothing sleeps on both. It happens only after the opening, when all ranks are at work, so short naps do. */
+    /* Nothing sleeps on both. It happens only after the agreement, when all ranks are at work, so short naps do. */
     sleep_on_sockets(engine, (int64_t)least((uint64_t)stalled / 8, SUSPICION_NS));
   } else if (waiter->dozing) {
-    board_sleep(engine->board, engine->layout.host.index, waiter->bell, limit);
+    segment_sleep(engine->segment, engine->layout.host.index, waiter->bell, limit);
     rise(waiter);
   } else {
-    waiter->bell = board_doze(engine->board, engine->layout.host.index);
+    waiter->bell = segment_doze(engine->segment, engine->layout.host.index);
     waiter->dozing = true;
   }
   return true;
@@ -131,7 +131,7 @@ static void drive(void *argument) {
       /* A transport that moved part of its data has not said what it waits for. */
       continue;
     }
-    if (engine->blockage.on_board && !engine->crowded && waiter->spins++ < SPINS) {
+    if (engine->blockage.on_segment && !engine->crowded && waiter->spins++ < SPINS) {
       relax();
       continue;
     }
@@ -152,5 +152,5 @@ void engine_drive(engine *engine, bool may_sleep) {
   waiter waiter = {.engine = engine, .may_sleep = may_sleep};
   const void *bad_page = run_guarded(drive, &waiter);
   rise(&waiter);
-  if (bad_page) engine_fail(engine, MUSTER_BAD_PAGE, files_owner(engine, bad_page), 0);
+  if (bad_page) engine_fail(engine, MUSTER_BAD_PAGE, engine->layout.world.index, 0);
 }

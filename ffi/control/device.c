@@ -257,7 +257,7 @@ int32_t muster_listen_locally(muster_world *world) {
   int file = muster_memory_file();
   if (file < 0) return file;
   pthread_mutex_lock(&world->lock);
-  world->board_file = file;
+  world->segment_file = file;
   pthread_mutex_unlock(&world->lock);
   int listener = open_listener(&local);
   return listener < 0 ? listener : adopt_listeners(world, &listener, 1);

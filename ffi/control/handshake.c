@@ -56,8 +56,8 @@ static int answer_proof(muster_world *world, link_t *link, const proof *given) {
   }
   proof welcome = make_proof(world->key, &link->transcript, LISTENER);
   link->purpose = (purpose)link->transcript.hello.purpose;
-  if (link->purpose == FOR_BOARD) {
-    int error = send_with_file(link, &welcome, world->board_file);
+  if (link->purpose == FOR_SEGMENT) {
+    int error = send_with_file(link, &welcome, world->segment_file);
     link_close(world, link);
     return error;
   }

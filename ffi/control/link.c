@@ -127,7 +127,7 @@ int link_read(link_t *link, size_t limit) {
   struct iovec room = {make_room(&link->in, limit), limit};
   struct msghdr message = {.msg_iov = &room, .msg_iovlen = 1};
   if (!room.iov_base) return ENOMEM;
-  if (link->purpose == FOR_BOARD && link->state == LINK_AWAITS_WELCOME && link->passed_file < 0) {
+  if (link->purpose == FOR_SEGMENT && link->state == LINK_AWAITS_WELCOME && link->passed_file < 0) {
     message.msg_control = &control;
     message.msg_controllen = CMSG_LEN(sizeof(int));
   }

@@ -42,8 +42,8 @@ void link_opened(muster_world *world, link_t *link) {
     if (!peer->control) peer->control = link;
     tell_news(world, link);
     mail_pump(world, link->rank);
-  } else if (link->purpose == FOR_BOARD) {
-    int error = link->passed_file < 0 ? EMFILE : attach_board(world, link->passed_file);
+  } else if (link->purpose == FOR_SEGMENT) {
+    int error = link->passed_file < 0 ? EMFILE : attach_segment(world, link->passed_file);
     if (error) note_loss(world, (muster_loss){link->rank, MUSTER_LOSS_UNREACHABLE, world->rank, error}, UINT64_MAX);
     link_close(world, link);
   } else if (atomic_load(&peer->data_socket) >= 0) {

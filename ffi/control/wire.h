@@ -16,7 +16,7 @@ enum { WIRE_VERSION = 1, NONCE_BYTES = 16 };
 #define LETTER_CHUNK_BYTES (256 * KIB)
 #define MESSAGE_BYTES (64 * MIB)
 
-typedef enum { FOR_QUESTION, FOR_CONTROL, FOR_DATA, FOR_BOARD, PURPOSES } purpose;
+typedef enum { FOR_QUESTION, FOR_CONTROL, FOR_DATA, FOR_SEGMENT, PURPOSES } purpose;
 
 typedef struct {
   char magic[6];

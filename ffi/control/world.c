@@ -21,8 +21,8 @@ void wake_service(muster_world *world) {
 }
 
 void wake_engine(muster_world *world) {
-  board *board = atomic_load(&world->board);
-  if (board) board_ring(board, world->engine.layout.host.index);
+  shm_segment *segment = atomic_load(&world->segment);
+  if (segment) segment_ring(segment, world->engine.layout.host.index);
   ring(world->engine_bell);
 }
 
@@ -99,8 +99,7 @@ muster_world *muster_open(int32_t size, const uint8_t *instance, int32_t livenes
   memset(world, 0, sizeof *world);
   world->doomed_from = world->failed_from = UINT64_MAX;
   world->first_lost = world->rank = NOBODY;
-  world->board_file = world->event_sockets[0] = world->event_sockets[1] = -1;
-  world->pid = getpid();
+  world->segment_file = world->event_sockets[0] = world->event_sockets[1] = -1;
   world->liveness = liveness_ms * MILLISECOND;
   world->mailbox_room = (int64_t)mailbox_bytes;
   world->visitor_limit = visitor_limit();
@@ -134,10 +133,10 @@ void muster_set_key(muster_world *world, const uint8_t *key) {
   pthread_mutex_unlock(&world->lock);
 }
 
-int attach_board(muster_world *world, int file) {
-  board *board = board_map(file, world->engine.layout.host.size);
-  if (!board) return errno;
-  atomic_store(&world->board, board);
+int attach_segment(muster_world *world, int file) {
+  shm_segment *segment = segment_map(file, world->engine.layout.host.size);
+  if (!segment) return errno;
+  atomic_store(&world->segment, segment);
   wake_engine(world);
   return 0;
 }
@@ -163,12 +162,12 @@ static int take_routes(muster_world *world, const char *routes) {
   return 0;
 }
 
-static int join_board(muster_world *world) {
+static int join_segment(muster_world *world) {
   const team *host = &world->engine.layout.host;
-  if (host->size > 1 && host->index == 0) return attach_board(world, world->board_file);
-  close_quietly(world->board_file);
-  world->board_file = -1;
-  if (host->size > 1) dial_peer(world, host->ranks[0], FOR_BOARD);
+  if (host->size > 1 && host->index == 0) return attach_segment(world, world->segment_file);
+  close_quietly(world->segment_file);
+  world->segment_file = -1;
+  if (host->size > 1) dial_peer(world, host->ranks[0], FOR_SEGMENT);
   return 0;
 }
 
@@ -181,7 +180,7 @@ int32_t muster_start(muster_world *world, int32_t rank, const char *routes, cons
     world->rank = rank;
     world->liveness = liveness_ms * MILLISECOND;
     world->engine.crowded = crowded;
-    error = join_board(world);
+    error = join_segment(world);
     watch_neighbours(world);
   }
   pthread_mutex_unlock(&world->lock);
@@ -212,10 +211,10 @@ void muster_close(muster_world *world) {
   }
   int32_t fields[4];
   while (muster_next_event(world, fields)) continue;
-  board_unmap(world->board, world->engine.layout.host.size);
+  segment_unmap(world->segment, world->engine.layout.host.size);
   engine_destroy(&world->engine);
-  int descriptors[] = {world->poller,     world->service_bell,     world->engine_bell,
-                       world->board_file, world->event_sockets[0], world->event_sockets[1]};
+  int descriptors[] = {world->poller,       world->service_bell,     world->engine_bell,
+                       world->segment_file, world->event_sockets[0], world->event_sockets[1]};
   for (size_t index = 0; index < sizeof descriptors / sizeof *descriptors; index++) close_quietly(descriptors[index]);
   pthread_cond_destroy(&world->worker.wanted);
   pthread_mutex_destroy(&world->lock);

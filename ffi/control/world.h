@@ -107,7 +107,7 @@ struct muster_world {
   _Atomic uint64_t doomed_from; /* the first call that a lost rank cannot have completed */
   _Atomic uint64_t failed_from;
   _Atomic int32_t first_lost;
-  _Atomic(board *) board;
+  _Atomic(shm_segment *) segment;
   _Atomic int32_t standing_dials; /* to neighbours, still under way */
   int engine_bell;
   worker worker;
@@ -115,7 +115,6 @@ struct muster_world {
   _Alignas(CACHE_LINE) pthread_mutex_t lock;
   int32_t size;
   int32_t rank; /* NOBODY until the world starts */
-  int32_t pid;
   peer *peers;
   char *routes;
   uint8_t instance[MUSTER_INSTANCE_BYTES];
@@ -123,7 +122,7 @@ struct muster_world {
   uint8_t nonce_seed[MUSTER_KEY_BYTES];
   uint64_t nonces;
   int64_t liveness;
-  int board_file;
+  int segment_file;
 
   pthread_t service;
   bool service_started;
@@ -159,8 +158,8 @@ void wake_engine(muster_world *world);
 void wake_service(muster_world *world);
 void fresh_nonce(muster_world *world, uint8_t nonce[NONCE_BYTES]);
 int32_t fresh_id(muster_world *world);
-/* Maps the board from this file, which stays open. Returns 0 or an errno. */
-int attach_board(muster_world *world, int file);
+/* Maps the segment from this file, which stays open. Returns 0 or an errno. */
+int attach_segment(muster_world *world, int file);
 /* Asks for the collective link to a rank. Takes the lock. */
 void request_link(muster_world *world, int32_t rank);
 

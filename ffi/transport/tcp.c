@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 
 static uint64_t header_bytes(const step *step) {
-  return step->opening ? sizeof(call_header) : 0;
+  return step->agreement ? sizeof(call_header) : 0;
 }
 
 static step_result after_error(engine *engine, int32_t rank, int error) {

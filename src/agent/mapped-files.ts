@@ -1,8 +1,10 @@
 /** The files that callers name, mapped. A training loop names the same few again and again, so mappings are kept. */
 import { type BigIntStats, closeSync, constants, fstatSync, openSync, statSync } from "node:fs";
-import { KEEP_FILES_MILLISECONDS } from "../comm/group.ts";
 import { type Arena, mapFile, type Span, unmapFile } from "../native/memory.ts";
 import { errorCode, quote, systemError, systemReason, usageError } from "../util/errors.ts";
+
+/** Mappings keep their files' memory in use, so they go once calls have stopped for this long. */
+const KEEP_FILES_MILLISECONDS = 5000;
 
 const KEPT_FILES = 32;
 

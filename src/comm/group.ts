@@ -7,9 +7,6 @@ import { badPageError, engineError, lossError, mismatchError } from "./faults.ts
 import type { PeerEndpoint } from "./station.ts";
 import { tuningFor } from "./tuning.ts";
 
-/** Mappings keep their files' memory in use, so they go once calls have stopped for this long. */
-export const KEEP_FILES_MILLISECONDS = 5000;
-
 /** Numbers the sets of ranks that share memory, in order of first appearance. */
 function memoryDomains(peers: readonly PeerInfo[]): number[] {
   const numbers = new Map<string, number>();
@@ -30,8 +27,6 @@ export class Group {
   backstory: () => string = () => "";
   readonly #losses = new Map<number, Loss>();
   #finish: ((status: Status) => void) | undefined;
-  #releaseTimer: Timer | undefined;
-  #usedFiles = false;
 
   constructor(
     readonly station: PeerEndpoint,
@@ -90,7 +85,6 @@ export class Group {
   run(call: EngineCall, description: string, number: number): Promise<void> | undefined {
     if (!this.station.native.isOpen) throw this.heardFailure;
     const status = this.station.native.begin(call, description);
-    if (call.output?.backing) this.#keepFiles();
     if (status !== "pending") return this.#conclude(status, call, number);
     return new Promise<Status>((resolve) => {
       this.#finish = resolve;
@@ -113,21 +107,8 @@ export class Group {
     throw this.fail(engineError(this.rank, fault.errno, this.table));
   }
 
-  #keepFiles(): void {
-    this.#usedFiles = true;
-    this.#releaseTimer ??= setInterval(() => {
-      if (!this.#usedFiles && !this.#finish) {
-        clearInterval(this.#releaseTimer);
-        this.#releaseTimer = undefined;
-        this.station.native.releaseFiles();
-      }
-      this.#usedFiles = false;
-    }, KEEP_FILES_MILLISECONDS / 2).unref();
-  }
-
   /** Peers see this as a loss, which fails only the calls that still need this rank. */
   close(reason: MusterError): void {
-    clearInterval(this.#releaseTimer);
     this.station.close();
     this.heardFailure ??= reason;
     this.#finish?.("failed");

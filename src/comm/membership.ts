@@ -102,7 +102,7 @@ export class Membership {
     this.#rank = rank;
     this.#formed = { group, mail: new Mail(group), survey };
     if (this.failure) throw group.fail(this.failure);
-    // Once this is through, no rank needs another for its table, its board or its first links.
+    // Once this is through, no rank needs another for its table, its shared segment or its first links.
     await group.run({ collective: "barrier" }, "join", 0);
     this.#isReady = true;
     return this.#formed;

@@ -8,5 +8,5 @@ export function broadcastStep(data: Span, root: number): EngineCall {
 
 /** `type` and `op` are the C library's numbers. */
 export function allreduceStep(data: Span, type: number, op: number): EngineCall {
-  return { collective: "reduce", type, op, input: data, output: data, bytes: data.length, offsets: [0, data.length] };
+  return { collective: "allreduce", type, op, input: data, output: data, bytes: data.length };
 }

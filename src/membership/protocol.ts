@@ -7,8 +7,8 @@
 import type { Store } from "../store/store.ts";
 import { type Failure, MusterError } from "../util/errors.ts";
 
-/** Raise it with any change to these messages, the links' frames, the board or a plan. */
-export const PROTOCOL_VERSION = 1;
+/** Raise it with any change to these messages, the links' frames, the shared segment or a plan. */
+export const PROTOCOL_VERSION = 2;
 
 /** The rank of a process that leaves the choice to rank 0. */
 export const ANY_RANK = -1;

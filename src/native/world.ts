@@ -24,18 +24,27 @@ const native = bind({
   muster_peek: { args: ["ptr", "i32", "u32", "ptr", "ptr"], returns: "ptr" },
   muster_consume: { args: ["ptr", "i32", "u32"] },
   muster_begin: {
-    args: ["ptr", "i32", "i32", "i32", "i32", "ptr", "ptr", "u64", "ptr", "i32", "u64", "ptr", "u32"],
+    args: ["ptr", "i32", "i32", "i32", "i32", "ptr", "ptr", "u64", "ptr", "ptr", "u32"],
     returns: "i32",
   },
   muster_last_fault: { args: ["ptr"], returns: "ptr" },
   muster_last_seconds: { args: ["ptr"], returns: "f64" },
-  muster_release_files: { args: ["ptr"] },
 });
 
 const EVENTS = ["none", "finished", "question", "answer", "loss", "failure", "mail", "sent"] as const;
 const STATUSES = ["done", "pending", "failed", "peer_lost", "mismatch", "bad_page", "system"] as const;
 const LOSS_KINDS = ["none", "closed", "refused", "silent", "unreachable"] as const;
-const COLLECTIVES = ["barrier", "reduce", "broadcast", "allgather", "gather", "scatter", "alltoall"] as const;
+const COLLECTIVES = [
+  "barrier",
+  "allreduce",
+  "reduce",
+  "reduce_scatter",
+  "broadcast",
+  "allgather",
+  "gather",
+  "scatter",
+  "alltoall",
+] as const;
 const LABEL_BYTES = 240;
 
 export type Status = (typeof STATUSES)[number];
@@ -197,8 +206,6 @@ export class NativeWorld {
       output.pointer,
       call.bytes ?? 0,
       this.#offsets,
-      output.backing?.descriptor ?? -1,
-      output.backing?.offset ?? 0,
       this.#description.bytes,
       call.repeats ?? 0,
     );
@@ -217,10 +224,6 @@ export class NativeWorld {
 
   lastSeconds(): number {
     return native.muster_last_seconds(this.#handle);
-  }
-
-  releaseFiles(): void {
-    if (this.isOpen) native.muster_release_files(this.#handle);
   }
 
   /** Delivers the events that are waiting. */

@@ -18,7 +18,7 @@ export type Dtype = keyof typeof DTYPE_BYTES;
 export const DTYPES = Object.keys(DTYPE_BYTES) as Dtype[];
 
 /** The C library's type for numbers of no given type. */
-export const NUMBER_TYPE = DTYPES.length;
+export const NUMBER_TYPE = 15;
 
 export const OPERATORS = ["sum", "min", "max", "product", "all", "any", "mean"] as const;
 export type Operator = (typeof OPERATORS)[number];

@@ -10,10 +10,9 @@ enum { TUNING_FIELDS = sizeof(muster_tuning) / sizeof(uint64_t) };
 call random_call(uint64_t *random, int32_t size, int32_t collective, uint64_t most_bytes) {
   static const uint64_t elements[] = {1, 8, sizeof(muster_number)};
   call call = {.seed = next_random(random), .size = size, .collective = collective, .element = 1};
-  if (collective == MUSTER_BARRIER) return call;
-  if (collective == MUSTER_REDUCE) call.element = elements[random_below(random, COUNT(elements))];
+  if (collective == MUSTER_OP_BARRIER) return call;
+  if (is_reduction(collective)) call.element = elements[random_below(random, COUNT(elements))];
   call.root = (int32_t)random_below(random, (uint64_t)size);
-  call.keeping = random_below(random, 2) ? KEEP_ALL : (keeping)random_below(random, KEEPINGS);
   /* Every order of magnitude is as likely, and half of the sizes are at or next to a power of two. */
   uint64_t scale = (uint64_t)1 << random_below(random, 64 - (uint64_t)__builtin_clzll(most_bytes));
   if (random_below(random, 2)) scale = most(scale, most_bytes >> random_below(random, 5));
@@ -42,7 +41,7 @@ static void fill(uint8_t *target, const call *call, int32_t stream, uint64_t sta
 }
 
 uint8_t *reduced_inputs(const call *call) {
-  if (call->collective != MUSTER_REDUCE) return NULL;
+  if (!is_reduction(call->collective)) return NULL;
   uint8_t *sum = memset(allocate(call->bytes), 0, call->bytes);
   uint8_t *input = allocate(call->bytes);
   for (int32_t rank = 0; rank < call->size; rank++) {
@@ -82,11 +81,9 @@ static void make_buffers(operands *operands, uint64_t input_bytes, uint64_t outp
 }
 
 static void init_reduce(operands *operands, const call *call, const uint8_t *reduced, int32_t rank) {
-  uint64_t start = call->keeping == KEEP_BLOCK ? operands->offsets[rank] : 0;
-  uint64_t end = call->keeping == KEEP_BLOCK ? operands->offsets[rank + 1] : call->bytes;
-  if (call->keeping == KEEP_AT_ROOT && rank != call->root) end = 0;
-  operands->offsets[0] = start;
-  operands->offsets[1] = end;
+  uint64_t start = call->collective == MUSTER_OP_REDUCE_SCATTER ? operands->offsets[rank] : 0;
+  uint64_t end = call->collective == MUSTER_OP_REDUCE_SCATTER ? operands->offsets[rank + 1] : call->bytes;
+  if (call->collective == MUSTER_OP_REDUCE && rank != call->root) end = 0;
   make_buffers(operands, call->bytes, end - start);
   fill(operands->input, call, rank, 0, call->bytes);
   memcpy(operands->expected, reduced + start, end - start);
@@ -111,11 +108,11 @@ static void init_alltoall(operands *operands, const call *call, int32_t rank) {
 /* The other collectives copy parts of one whole. */
 static void init_copy(operands *operands, const call *call, int32_t rank) {
   bool is_root = rank == call->root;
-  bool gathers = call->collective == MUSTER_ALLGATHER || call->collective == MUSTER_GATHER;
-  bool scatters = call->collective == MUSTER_SCATTER;
+  bool gathers = call->collective == MUSTER_OP_ALLGATHER || call->collective == MUSTER_OP_GATHER;
+  bool scatters = call->collective == MUSTER_OP_SCATTER;
   uint64_t start = operands->offsets[rank];
   uint64_t own = operands->offsets[rank + 1] - start;
-  bool gets_whole = call->collective == MUSTER_ALLGATHER || is_root == gathers;
+  bool gets_whole = call->collective == MUSTER_OP_ALLGATHER || is_root == gathers;
   make_buffers(operands, gathers ? own : call->bytes * is_root, scatters ? own : call->bytes * gets_whole);
   if (operands->in_place) operands->input = operands->output + start;
   fill(operands->input, call, 0, gathers ? start : 0, operands->input_bytes);
@@ -123,11 +120,13 @@ static void init_copy(operands *operands, const call *call, int32_t rank) {
 }
 
 void operands_init(operands *operands, const call *call, const uint8_t *reduced, int32_t rank, bool in_place) {
-  operands->in_place = in_place && (call->collective == MUSTER_REDUCE || call->collective == MUSTER_ALLGATHER);
+  operands->in_place = in_place && (is_reduction(call->collective) || call->collective == MUSTER_OP_ALLGATHER);
   cut_blocks(call, operands->offsets);
   switch (call->collective) {
-  case MUSTER_REDUCE: init_reduce(operands, call, reduced, rank); break;
-  case MUSTER_ALLTOALL: init_alltoall(operands, call, rank); break;
+  case MUSTER_OP_ALLREDUCE:
+  case MUSTER_OP_REDUCE:
+  case MUSTER_OP_REDUCE_SCATTER: init_reduce(operands, call, reduced, rank); break;
+  case MUSTER_OP_ALLTOALL: init_alltoall(operands, call, rank); break;
   default: init_copy(operands, call, rank);
   }
 }

@@ -4,9 +4,11 @@
 
 #include "os/base.h"
 
-enum { MAX_RANKS = 64, COLLECTIVES = MUSTER_ALLTOALL + 1 };
+enum { MAX_RANKS = 64, COLLECTIVES = MUSTER_OP_ALLTOALL + 1 };
 
-typedef enum { KEEP_ALL, KEEP_AT_ROOT, KEEP_BLOCK, KEEPINGS } keeping;
+static inline bool is_reduction(int32_t collective) {
+  return collective >= MUSTER_OP_ALLREDUCE && collective <= MUSTER_OP_REDUCE_SCATTER;
+}
 
 /* What all ranks agree on. Data and block sizes follow from the seed. */
 typedef struct {
@@ -14,7 +16,6 @@ typedef struct {
   int32_t size;
   int32_t collective;
   int32_t root;
-  keeping keeping;
   uint64_t element; /* the bytes in one; no range cuts through it */
   uint64_t bytes;
 } call;

@@ -204,7 +204,7 @@ int main(void) {
   const kernel_set *sets[KERNEL_SETS];
   int count = usable_kernel_sets(sets);
   uint64_t random = 1;
-  for (int type = 0; type < MUSTER_NUMBER; type++) {
+  for (int type = 0; type <= MUSTER_BOOL; type++) {
     bool is_float = formats[type].fraction_bits;
     CHECK(type_bytes(type) == formats[type].bytes, "type %d has another size", type);
     CHECK(!!find_fold(sets[0], type, MUSTER_MEAN) == is_float, "only floats have a mean, but see type %d", type);

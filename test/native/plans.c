@@ -12,18 +12,15 @@ static simulated_rank ranks[MAX_RANKS];
 static int32_t host_of[MAX_RANKS];
 static uint64_t random_state = 1;
 static uint64_t calls_run;
-static uint64_t kinds_run;
 static uint64_t earlier_pieces;
 
 static uint64_t draw(uint64_t limit) {
   return random_below(&random_state, limit);
 }
 
-/* Gives the call to a set of ranks. Each works in place or not by itself, unless all have files. */
+/* Gives the call to a set of ranks. Each works in place or not by itself. */
 static void assign(const call *call, uint64_t members, const muster_tuning *tuning) {
-  bool reduces = call->collective == MUSTER_REDUCE;
-  bool with_files = reduces && call->keeping == KEEP_ALL && draw(2);
-  bool needs_finish = reduces && draw(2);
+  bool needs_finish = is_reduction(call->collective) && draw(2);
   uint8_t *reduced = reduced_inputs(call);
   if (needs_finish) finish_bytes(reduced, call->bytes);
   for (int32_t index = 0; index < call->size; index++) {
@@ -31,28 +28,23 @@ static void assign(const call *call, uint64_t members, const muster_tuning *tuni
     if (!(members >> index & 1)) continue;
     layout_init(&rank->layout, index, call->size, host_of, rank->teams);
     rank->layout.tuning = *tuning;
-    operands_init(&rank->operands, call, reduced, index, with_files || draw(2));
-    rank->request = (request){.collective = call->collective,
-                              .root = call->root,
-                              .bytes = call->bytes,
-                              .offsets = rank->operands.offsets,
-                              .earlier_pieces = earlier_pieces,
-                              .in_place = rank->operands.in_place,
-                              .needs_finish = needs_finish};
+    operands_init(&rank->operands, call, reduced, index, draw(2));
+    rank->call = (plan_call){.collective = call->collective,
+                             .root = call->root,
+                             .bytes = call->bytes,
+                             .offsets = rank->operands.offsets,
+                             .earlier_pieces = earlier_pieces,
+                             .in_place = rank->operands.in_place,
+                             .needs_finish = needs_finish};
     rank->element = call->element;
     rank->digest = call->seed;
-    rank->offers_file = with_files && rank->layout.leaders.size == 1 && draw(8 * (uint64_t)call->size);
-    rank->can_attach = draw(8 * (uint64_t)call->size);
   }
   free(reduced);
 }
 
 static void run(int32_t size) {
   simulate(ranks, size, &random_state);
-  for (int32_t rank = 0; rank < size; rank++) {
-    operands_destroy(&ranks[rank].operands);
-    kinds_run |= ranks[rank].kinds_run;
-  }
+  for (int32_t rank = 0; rank < size; rank++) operands_destroy(&ranks[rank].operands);
   calls_run++;
 }
 
@@ -60,8 +52,8 @@ static void check_results(const call *call, const muster_tuning *tuning) {
   assign(call, UINT64_MAX, tuning);
   run(call->size);
   int doublings = 64 - __builtin_clzll((uint64_t)call->size);
-  bool needs_few_peers = call->collective <= MUSTER_BROADCAST;
-  /* A forced algorithm has links among all ranks besides the opening's among the leaders. */
+  bool needs_few_peers = call->collective <= MUSTER_OP_BROADCAST;
+  /* A forced algorithm has links among all ranks besides the agreement's among the leaders. */
   int most_peers = tuning->algorithm == MUSTER_AUTO ? doublings + 3 : 2 * doublings + 3;
   for (int32_t index = 0; index < call->size; index++) {
     const simulated_rank *rank = &ranks[index];
@@ -69,7 +61,8 @@ static void check_results(const call *call, const muster_tuning *tuning) {
     CHECK(rank->ended, "deadlock: rank %d is at step %u of piece %lu", index, rank->step_index, rank->piece - 1);
     CHECK(__builtin_popcountll(rank->heard_from) == call->size, "rank %d may end before all have begun", index);
     CHECK(!needs_few_peers || peers <= most_peers, "rank %d has %d peers", index, peers);
-    CHECK(rank->meetings == ranks[rank->layout.host.ranks[0]].meetings, "rank %d is out of step with its host", index);
+    CHECK(rank->host_barriers == ranks[rank->layout.host.ranks[0]].host_barriers,
+          "rank %d is out of step with its host", index);
   }
 }
 
@@ -95,10 +88,9 @@ static void check_mismatch(const call *first, const muster_tuning *tuning, uint6
 static void sweep(int32_t size, uint64_t most_bytes, const muster_tuning *given, bool disagree) {
   for (placement placement = 0; placement < PLACEMENTS; placement++) {
     for (uint64_t algorithm = 0; algorithm <= (given ? MUSTER_AUTO : MUSTER_HOST); algorithm++) {
-      /* Reductions have the most variants, so they get two more turns. */
-      for (int32_t turn = 0; turn < COLLECTIVES + 2; turn++) {
+      for (int32_t turn = 0; turn < COLLECTIVES; turn++) {
         muster_tuning tuning = given ? *given : shrunken_tuning(&random_state, algorithm);
-        call call = random_call(&random_state, size, turn < COLLECTIVES ? turn : MUSTER_REDUCE, most_bytes);
+        call call = random_call(&random_state, size, turn, most_bytes);
         earlier_pieces = draw(2) * draw(100);
         place_ranks(&random_state, placement, size, host_of);
         NAME_CASE("call %lu: collective %d of %lu bytes, root %d, %d ranks, placement %d, algorithm %lu", calls_run,
@@ -125,7 +117,6 @@ int main(int count, char **arguments) {
     for (int32_t size = disagree ? 2 : 1; size <= MAX_RANKS; size++) {
       for (int32_t round = 0; round <= 24 / size; round++) sweep(size, size <= 8 ? 32 * KIB : 4 * KIB, NULL, disagree);
     }
-    CHECK(disagree || kinds_run >> STEP_FOLD_FILES & 1, "no call was folded across files");
   }
   printf("%lu calls\n", calls_run);
   return 0;

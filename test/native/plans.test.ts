@@ -10,7 +10,7 @@ test("every plan gives the right result for 1 to 64 ranks, with no deadlock and 
   expect(await callsChecked("results")).toBeGreaterThan(10_000);
 });
 
-test("ranks that make different calls find out in the opening", async () => {
+test("ranks that make different calls find out in the agreement", async () => {
   expect(await callsChecked("mismatches")).toBeGreaterThan(10_000);
 });
 

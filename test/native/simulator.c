@@ -32,16 +32,17 @@ static uint8_t *resolve(simulated_rank *rank, spot spot, uint64_t bytes, access_
         "rank %d uses %lu bytes at %lu of area %d", rank_of(rank), bytes, spot.offset, spot.area);
   CHECK(access == READING || (spot.area != INPUT && spot.area != SLOT), "rank %d writes to area %d", rank_of(rank),
         spot.area);
-  CHECK(spot.area < DRAFT || rank->layout.host.size > 1, "rank %d has no board", rank_of(rank));
-  if (spot.area < DRAFT) return bases[spot.area] + spot.offset;
-  if (spot.area == DRAFT) {
+  CHECK(spot.area < NEXT_SLOT || rank->layout.host.size > 1, "rank %d has no segment", rank_of(rank));
+  if (spot.area < NEXT_SLOT) return bases[spot.area] + spot.offset;
+  if (spot.area == NEXT_SLOT) {
     const team *host = &rank->layout.host;
-    CHECK(spot.member >= 0 && spot.member < host->size, "rank %d drafts %d places on", rank_of(rank), spot.member);
-    return member_at(rank, (host->index + spot.member) % host->size)->slots[(rank->meetings + 1) % 2].data +
+    CHECK(spot.member >= 0 && spot.member < host->size, "rank %d fills a slot %d places on", rank_of(rank),
+          spot.member);
+    return member_at(rank, (host->index + spot.member) % host->size)->slots[(rank->host_barriers + 1) % 2].data +
            spot.offset;
   }
-  CHECK(rank->meetings > 0, "rank %d reads a slot before any meeting", rank_of(rank));
-  return member_at(rank, spot.member)->slots[rank->meetings % 2].data + spot.offset;
+  CHECK(rank->host_barriers > 0, "rank %d reads a slot before any barrier", rank_of(rank));
+  return member_at(rank, spot.member)->slots[rank->host_barriers % 2].data + spot.offset;
 }
 
 static bool overlap(const uint8_t *a, uint64_t a_bytes, const uint8_t *b, uint64_t b_bytes) {
@@ -89,10 +90,10 @@ static bool transfer(simulated_rank *sender, simulated_rank *receiver) {
   int32_t to = rank_of(receiver);
   if (out->to != to || in->from != from) return false;
   sender->sent = true;
-  CHECK(out->opening == in->opening, "of ranks %d and %d, only one expects a digest", from, to);
+  CHECK(out->agreement == in->agreement, "of ranks %d and %d, only one expects a digest", from, to);
   if (sender->digest != receiver->digest) {
-    /* Parcels have no header. */
-    bool has_digest = in->opening && sender->layout.host_of[from] != sender->layout.host_of[to];
+    /* Chunks have no header. */
+    bool has_digest = in->agreement && sender->layout.host_of[from] != sender->layout.host_of[to];
     CHECK(has_digest, "rank %d takes data from another call of rank %d", to, from);
     receiver->met_mismatch = true;
     return true;
@@ -120,29 +121,24 @@ static bool exchange(simulated_rank *rank, const step *step, bool *moved) {
   return true;
 }
 
-static bool meet(simulated_rank *rank, const step *step) {
+static bool host_barrier(simulated_rank *rank, const step *step) {
   int32_t members = rank->layout.host.size;
-  CHECK(members > 1, "rank %d has no board", rank_of(rank));
-  if (step->kind == STEP_ATTACH_FILES && !rank->request.files_shared) return true;
+  CHECK(members > 1, "rank %d has no segment", rank_of(rank));
   if (!rank->entered_step) {
-    simulated_slot *own = &rank->slots[++rank->meetings % 2];
+    simulated_slot *own = &rank->slots[++rank->host_barriers % 2];
     own->digest = rank->digest;
     own->heard_from = rank->heard_from;
-    own->vote = step->kind == STEP_OFFER_FILE ? rank->offers_file : step->kind == STEP_ATTACH_FILES && rank->can_attach;
   }
   rank->entered_step = true;
   for (int32_t member = 0; member < members; member++) {
-    if (member_at(rank, member)->meetings < rank->meetings) return false;
+    if (member_at(rank, member)->host_barriers < rank->host_barriers) return false;
   }
-  bool unanimous = true;
   for (int32_t member = 0; member < members; member++) {
-    const simulated_slot *slot = &member_at(rank, member)->slots[rank->meetings % 2];
+    const simulated_slot *slot = &member_at(rank, member)->slots[rank->host_barriers % 2];
     rank->met_mismatch |= slot->digest != rank->digest;
     rank->heard_from |= slot->heard_from;
-    unanimous &= slot->vote;
   }
-  CHECK(step->opening || !rank->met_mismatch, "rank %d meets another call outside the opening", rank_of(rank));
-  if (step->kind != STEP_MEET) rank->request.files_shared = unanimous;
+  CHECK(step->agreement || !rank->met_mismatch, "rank %d meets another call outside the agreement", rank_of(rank));
   return !rank->met_mismatch;
 }
 
@@ -158,30 +154,14 @@ static void fold_share(simulated_rank *rank, const step *step, uint8_t *target) 
   fold_slots(rank, step, target);
   for (int32_t member = 0; member < rank->layout.host.size; member++) {
     spot slot = {SLOT, member, step->source.offset};
-    /* This is the one step that may write to a slot of the last meeting. */
+    /* This is the one step that may write to a slot of the last barrier. */
     if (member != rank->layout.host.index) memcpy(resolve(rank, slot, step->bytes, READING), target, step->bytes);
   }
 }
 
-static void fold_files(simulated_rank *rank, const step *step, uint8_t *result) {
-  CHECK(rank->request.files_shared, "rank %d folds files that are not shared", rank_of(rank));
-  uint8_t *files[MAX_RANKS];
-  int32_t others = 0;
-  for (int32_t member = 0; member < rank->layout.host.size; member++) {
-    simulated_rank *owner = member_at(rank, member);
-    CHECK(!owner->ended, "rank %d writes to the file of rank %d, which has ended", rank_of(rank), rank_of(owner));
-    if (owner != rank) files[others++] = resolve(owner, step->target, step->bytes, WRITING);
-  }
-  for (int32_t other = 0; other < others; other++) combine(rank, FOLDING, result, files[other], step->bytes);
-  if (rank->request.needs_finish) finish_bytes(result, step->bytes);
-  for (int32_t other = 0; other < others; other++) memcpy(files[other], result, step->bytes);
-}
-
 static bool run_step(simulated_rank *rank, const step *step, bool *moved) {
   if (step->kind == STEP_EXCHANGE) return exchange(rank, step, moved);
-  if (step->kind == STEP_MEET || step->kind == STEP_OFFER_FILE || step->kind == STEP_ATTACH_FILES) {
-    return meet(rank, step);
-  }
+  if (step->kind == STEP_HOST_BARRIER) return host_barrier(rank, step);
   uint8_t *target = resolve(rank, step->target, step->bytes, WRITING);
   switch (step->kind) {
   case STEP_STREAM:
@@ -190,7 +170,6 @@ static bool run_step(simulated_rank *rank, const step *step, bool *moved) {
   case STEP_FINISH: finish_bytes(target, step->bytes); break;
   case STEP_FOLD_SLOTS: fold_slots(rank, step, target); break;
   case STEP_FOLD_SHARE: fold_share(rank, step, target); break;
-  case STEP_FOLD_FILES: fold_files(rank, step, target); break;
   default: CHECK(false, "the simulator does not know steps of kind %d", step->kind);
   }
   return true;
@@ -204,11 +183,10 @@ static bool advance(simulated_rank *rank) {
       const step *step = current_step(rank);
       moved |= !rank->entered_step;
       if (!run_step(rank, step, &moved)) break;
-      rank->kinds_run |= (uint64_t)1 << step->kind;
       rank->entered_step = false;
       rank->step_index++;
     } else if (rank->more_pieces) {
-      rank->more_pieces = plan_piece(&rank->layout, &rank->request, rank->piece++, &rank->list);
+      rank->more_pieces = plan_piece(&rank->layout, &rank->call, rank->piece++, &rank->list);
       rank->step_index = 0;
     } else {
       rank->ended = true;
@@ -229,7 +207,7 @@ static void reset(simulated_rank *rank) {
   free(rank->outgoing);
   rank->outgoing = NULL;
   rank->ended = rank->met_mismatch = rank->entered_step = false;
-  rank->peers = rank->kinds_run = rank->piece = rank->list.count = rank->step_index = rank->meetings = 0;
+  rank->peers = rank->piece = rank->list.count = rank->step_index = rank->host_barriers = 0;
   rank->heard_from = (uint64_t)1 << rank_of(rank);
   rank->more_pieces = true;
 }

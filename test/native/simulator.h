@@ -12,26 +12,22 @@ typedef struct {
   uint8_t *data;
   uint64_t digest;
   uint64_t heard_from;
-  bool vote;
 } simulated_slot;
 
 typedef struct {
   /* The caller sets these. */
   layout layout;
   int32_t teams[2 * MAX_RANKS];
-  request request;
+  plan_call call;
   operands operands;
   uint64_t element;
   uint64_t digest;
-  bool offers_file;
-  bool can_attach;
 
   /* What became of it. Sets of ranks are bits. */
   bool ended;
   bool met_mismatch;
   uint64_t heard_from; /* the ranks that it knows to have begun */
   uint64_t peers;      /* those it had a link to */
-  uint64_t kinds_run;  /* of step, as bits */
   uint64_t piece;
 
   step_list list;
@@ -41,7 +37,7 @@ typedef struct {
   bool sent;
   bool received;
   uint8_t *outgoing; /* a copy of the source, where the step receives into it */
-  uint32_t meetings;
+  uint32_t host_barriers;
   simulated_slot slots[2];
   uint8_t *scratch;
 } simulated_rank;

@@ -11,36 +11,36 @@
 enum { LIVENESS_MS = 60000 };
 
 /*
- * ThreadSanitizer goes by addresses, so it sees the ranks' accesses to a board as related only if they share one
+ * ThreadSanitizer goes by addresses, so it sees the ranks' accesses to a segment as related only if they share one
  * mapping. The linker's --wrap sends the library's calls here.
  */
-board *__real_board_map(int file, int32_t members);
-void __real_board_unmap(board *board, int32_t members);
+shm_segment *__real_segment_map(int file, int32_t members);
+void __real_segment_unmap(shm_segment *segment, int32_t members);
 
-static pthread_mutex_t boards_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t segments_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
   ino_t inode;
-  board *board;
+  shm_segment *segment;
   int32_t members;
-} boards[MOST_THREADS];
+} segments[MOST_THREADS];
 
-board *__wrap_board_map(int file, int32_t members) {
+shm_segment *__wrap_segment_map(int file, int32_t members) {
   struct stat found;
   if (fstat(file, &found) < 0) return NULL;
-  pthread_mutex_lock(&boards_lock);
+  pthread_mutex_lock(&segments_lock);
   int index = 0;
-  while (boards[index].board && boards[index].inode != found.st_ino) index++;
-  if (!boards[index].board) boards[index].board = __real_board_map(file, members);
-  boards[index].inode = found.st_ino;
-  boards[index].members = members;
-  board *board = boards[index].board;
-  pthread_mutex_unlock(&boards_lock);
-  return board;
+  while (segments[index].segment && segments[index].inode != found.st_ino) index++;
+  if (!segments[index].segment) segments[index].segment = __real_segment_map(file, members);
+  segments[index].inode = found.st_ino;
+  segments[index].members = members;
+  shm_segment *segment = segments[index].segment;
+  pthread_mutex_unlock(&segments_lock);
+  return segment;
 }
 
 /* Put off until the job's end. */
-void __wrap_board_unmap(board *board, int32_t members) {
-  (void)board;
+void __wrap_segment_unmap(shm_segment *segment, int32_t members) {
+  (void)segment;
   (void)members;
 }
 
@@ -88,8 +88,9 @@ void run_job(job *job) {
   for (participant *each = job->participants; each < end; each++) pthread_create(&each->thread, NULL, run_rank, each);
   for (participant *each = job->participants; each < end; each++) pthread_join(each->thread, NULL);
   pthread_barrier_destroy(&job->barrier);
-  for (int index = 0; index < MOST_THREADS; index++) __real_board_unmap(boards[index].board, boards[index].members);
-  memset(boards, 0, sizeof boards);
+  for (int index = 0; index < MOST_THREADS; index++)
+    __real_segment_unmap(segments[index].segment, segments[index].members);
+  memset(segments, 0, sizeof segments);
 }
 
 void leave(participant *self) {
@@ -127,11 +128,11 @@ notice await_event(participant *self, int32_t kind) {
   }
 }
 
-int32_t begin_call(participant *self, const call *call, const operands *operands, int file) {
+int32_t begin_call(participant *self, const call *call, const operands *operands) {
   char description[32];
   (void)snprintf(description, sizeof description, "call %lx", call->seed);
   return muster_begin(self->world, call->collective, MUSTER_UINT8, MUSTER_SUM, call->root, operands->input,
-                      operands->output, call->bytes, operands->offsets, file, 0, description, 0);
+                      operands->output, call->bytes, operands->offsets, description, 0);
 }
 
 int32_t await_call(participant *self, int32_t status) {

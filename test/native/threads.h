@@ -44,8 +44,7 @@ void leave(participant *self);
 /* Waits for all threads, without the library's help. */
 void line_up(participant *self);
 notice await_event(participant *self, int32_t kind);
-/* Begins a call; `file` is what the output maps, or -1. */
-int32_t begin_call(participant *self, const call *call, const operands *operands, int file);
+int32_t begin_call(participant *self, const call *call, const operands *operands);
 int32_t await_call(participant *self, int32_t status);
 
 #endif

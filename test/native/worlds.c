@@ -13,7 +13,7 @@ static int32_t try_call(participant *self, const call *call, bool in_place) {
   operands operands;
   uint8_t *reduced = reduced_inputs(call);
   operands_init(&operands, call, reduced, self->rank, in_place);
-  int32_t status = await_call(self, begin_call(self, call, &operands, -1));
+  int32_t status = await_call(self, begin_call(self, call, &operands));
   if (status == MUSTER_DONE) operands_check(&operands, self->rank);
   operands_destroy(&operands);
   free(reduced);
@@ -24,24 +24,6 @@ static int32_t barrier(participant *self, uint64_t name) {
   return try_call(self, &(call){.seed = name, .size = self->job->size, .element = 1}, false);
 }
 
-static void reduce_in_file(participant *self, uint64_t seed) {
-  call call = {seed, self->job->size, MUSTER_REDUCE, 0, KEEP_ALL, 1, 200 * KIB + 3};
-  operands operands;
-  int32_t error = 0;
-  uint8_t *reduced = reduced_inputs(&call);
-  operands_init(&operands, &call, reduced, self->rank, true);
-  int file = muster_memory_file();
-  CHECK(file >= 0 && ftruncate(file, (off_t)call.bytes) == 0, "no file");
-  uint8_t *mapped = muster_map(file, call.bytes, true, &error);
-  operands.input = operands.output = memcpy(mapped, operands.input, call.bytes);
-  CHECK(await_call(self, begin_call(self, &call, &operands, file)) == MUSTER_DONE, "a call on a file fails");
-  operands_check(&operands, self->rank);
-  muster_unmap(mapped, call.bytes);
-  close(file);
-  operands_destroy(&operands);
-  free(reduced);
-}
-
 static void collectives(participant *self) {
   uint64_t random = self->job->seed;
   uint64_t most_bytes = self->job->tuning.segment > 64 * KIB ? MIB : 8 * KIB;
@@ -50,8 +32,6 @@ static void collectives(participant *self) {
     int32_t status = try_call(self, &call, (turn + self->rank) % 2);
     CHECK(status == MUSTER_DONE, "rank %d ends call %d with status %d", self->rank, turn, status);
   }
-  if (most_bytes == MIB || self->job->host_of[self->job->size - 1] == 0) reduce_in_file(self, random);
-  muster_release_files(self->world);
 }
 
 /* Each rank writes to the next. Letters are taken last first, and the last is larger than the whole mailbox. */
@@ -139,7 +119,7 @@ static void abrupt_close(participant *self) {
   operands operands;
   operands_init(&operands, &call, NULL, self->rank, false);
   muster_send(self->world, (self->rank + 1) % call.size, 0, 0, text, sizeof text);
-  if (!is_chosen(self)) CHECK(begin_call(self, &call, &operands, -1) != MUSTER_DONE, "a barrier lets a rank through");
+  if (!is_chosen(self)) CHECK(begin_call(self, &call, &operands) != MUSTER_DONE, "a barrier lets a rank through");
   leave(self);
   operands_destroy(&operands);
 }

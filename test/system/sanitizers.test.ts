@@ -52,7 +52,9 @@ test.each([
 ])(
   "worlds of threads are clean under %s",
   async (_, compiler) => {
-    expect(await count("worlds", compiler, TUNING, ["-Wl,--wrap=board_map,--wrap=board_unmap"])).toBeGreaterThan(100);
+    expect(await count("worlds", compiler, TUNING, ["-Wl,--wrap=segment_map,--wrap=segment_unmap"])).toBeGreaterThan(
+      100,
+    );
   },
   TIMEOUT,
 );

@@ -67,8 +67,7 @@ function workload(request: Request, call: Call, bytes: number, arena: Arena): Wo
     collective === "allgather" ? whole.slice(rank * bytes, (rank + 1) * bytes) : whole;
   const step: EngineCall = { collective: "broadcast", input: blockOf(call.rank), output: whole, bytes: whole.length };
   if (collective === "allgather") Object.assign(step, { collective, offsets: evenOffsets(call.size, bytes) });
-  if (collective === "allreduce")
-    Object.assign(step, { collective: "reduce", type: DTYPES.indexOf("float32"), offsets: [0, bytes] });
+  if (collective === "allreduce") Object.assign(step, { collective, type: DTYPES.indexOf("float32") });
   const scaleOf = (rank: number): number => 1 + (rank % 3);
   const scales = Array.from({ length: call.size }, (_, rank) => scaleOf(rank));
   return {
@@ -110,7 +109,6 @@ export function bench(request: Request): Promise<Outcome> {
         const seconds = await measure(call, workload(request, call, bytes, arena));
         rows.push({ bytes, microseconds: Number((seconds * 1e6).toPrecision(4)) });
       } finally {
-        call.group.station.native.releaseFiles();
         arena.release();
       }
     }

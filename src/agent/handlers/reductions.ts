@@ -75,10 +75,12 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
   const dimensions =
     format.shape.length > 1 ? format.shape.join("x") + (format.fortranOrder ? " Fortran-order" : "") : count;
   let [start, end] = [0, keeps ? data.length : 0];
+  const offsets = [0];
   if (request.method === "reduce_scatter") {
     const rows = format.shape[0] ?? 1;
     const [first, last] = shareOf(rows, seat);
     const rowBytes = rows === 0 ? 0 : data.length / rows;
+    for (let rank = 0; rank < seat.size; rank++) offsets.push(shareOf(rows, { ...seat, rank })[1] * rowBytes);
     [start, end] = [first * rowBytes, last * rowBytes];
     format = { ...format, shape: [last - first, ...(rowFormat(request, array)?.shape ?? [])] };
   }
@@ -86,13 +88,14 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
   const file = keeps && out !== undefined ? new OutputFile(request, "out").expect(format) : undefined;
   const output = file ? file.room(end - start, format) : data.slice(start, end);
   const step = {
-    collective: "reduce",
+    collective: request.method as "allreduce" | "reduce" | "reduce_scatter",
+    root,
     type: DTYPES.indexOf(dtype),
     op: OPERATORS.indexOf(op),
     input: data,
     output,
     bytes: data.length,
-    offsets: [start, end],
+    offsets,
   } as const;
   const description = describe(request, root, `${dimensions} ${dtype} elements`);
   await request.collective(description, (call) =>

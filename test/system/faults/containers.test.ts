@@ -164,8 +164,8 @@ test("another user can neither reach an agent's socket nor put one in its place"
 });
 
 const PATHS = [
-  ["straight across files", {}, ""],
-  ["through the board", {}, "--out out.$MUSTER_RANK"],
+  ["in place", {}, ""],
+  ["into another file", {}, "--out out.$MUSTER_RANK"],
   ["over TCP", { MUSTER_TRANSPORT: "tcp" }, ""],
 ];
 

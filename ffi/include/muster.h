@@ -1,0 +1,36 @@
+/* muster's C interface, for C99 and C++. The values of its constants never change. */
+#ifndef MUSTER_H
+#define MUSTER_H
+
+typedef enum {
+  MUSTER_INT8,
+  MUSTER_UINT8,
+  MUSTER_INT32,
+  MUSTER_UINT32,
+  MUSTER_INT64,
+  MUSTER_UINT64,
+  MUSTER_FLOAT16,
+  MUSTER_BFLOAT16,
+  MUSTER_FLOAT32,
+  MUSTER_FLOAT64,
+  MUSTER_BOOL,
+  MUSTER_INT16,
+  MUSTER_UINT16,
+  MUSTER_COMPLEX64,
+  MUSTER_COMPLEX128
+} muster_dtype;
+
+typedef enum {
+  MUSTER_SUM,
+  MUSTER_MIN,
+  MUSTER_MAX,
+  MUSTER_PRODUCT,
+  MUSTER_ALL,
+  MUSTER_ANY,
+  MUSTER_MEAN,
+  MUSTER_BAND,
+  MUSTER_BOR,
+  MUSTER_BXOR
+} muster_op;
+
+#endif
