@@ -23,6 +23,13 @@ test.each([
   expect(lines).toEqual([0, 1, 2].map((rank) => `rank ${rank}: 100000000 bytes match numpy's sum`));
 });
 
+test("the memfd example, under a Python that has no os.memfd_create", async () => {
+  const python = installed("torch", "bin/python3");
+  expect(await succeed(start([python, "-c", "import os; print(hasattr(os, 'memfd_create'))"]))).toEqual(["False\n"]);
+  const lines = await linesOfJob(["-n", "2"], [python, example("memfd_allreduce.py")]);
+  expect(lines).toEqual([0, 1].map((rank) => `rank ${rank}: 100000000 bytes match numpy's sum`));
+});
+
 /** The same descent in one process, with no muster in it. */
 const PLAIN_TRAINING = `import numpy
 random = numpy.random.default_rng(0)
