@@ -8,7 +8,7 @@
  *     await job.allreduce(gradient, { op: "mean" });
  *
  * A value is a Buffer, a bigint, anything that JSON can hold, or a typed array. A typed array is reduced or broadcast
- * in place; other calls put theirs into `out`.
+ * in place; other calls put theirs into `out`. What would arrive as something else, such as a Map, is a UsageError.
  */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -259,7 +259,8 @@ class Client {
   async #move<Result>(method: string, value: unknown, options: Options & { to?: number }): Promise<Result> {
     if (isTypedArray(value)) return this.#callWithArray(method, value, options);
     if (options.out) throw new UsageError(`out is for typed arrays, but ${method} was given none`);
-    return this.call(method, { value: value ?? null, ...options });
+    if (value === undefined) throw refusal(["value"], "is undefined", "pass null");
+    return this.call(method, { value, ...options });
   }
 
   /** Names a copy of `array` as the call's file. Gives the part of it, or of `out`, that has the result. */
@@ -317,7 +318,7 @@ class Link {
     return new Promise((resolve, reject) => {
       if (this.#ending) throw this.#ending;
       const id = ++this.#lastId;
-      const line = `${toJson({ jsonrpc: "2.0", id, method, params })}\n`;
+      const line = requestLine(id, method, params);
       // The agent would refuse it with a reply that has no id.
       if (Buffer.byteLength(line) > LONGEST_LINE_BYTES) {
         throw new UsageError(`a message may have ${LONGEST_LINE_BYTES} bytes; pass large data in a typed array`);
@@ -443,27 +444,91 @@ function reasonOf(cause: unknown): string {
   return (cause as { code?: string }).code ?? String(cause);
 }
 
-/** Unlike JSON.stringify, it keeps bigints, NaN and the infinities. Undefined is what JSON leaves out. */
-function toJson(value: unknown, depth = 0): string | undefined {
-  if (typeof value === "bigint") return String(value);
-  if (typeof value === "number") {
-    if (!Number.isFinite(value)) return `"${value}"`;
-    if (Object.is(value, -0)) return "-0.0";
-    // Bare digits would pass for an exact integer.
-    return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
-  }
-  if (typeof value !== "object" || value === null) return JSON.stringify(value);
-  if (depth >= DEEPEST_JSON) throw new UsageError(`the value is circular, or nested more than ${DEEPEST_JSON} deep`);
-  if (Buffer.isBuffer(value)) return `{"base64":"${value.toString("base64")}"}`;
-  if ("toJSON" in value && typeof value.toJSON === "function") return toJson(value.toJSON(), depth + 1);
-  if (Array.isArray(value) || isTypedArray(value)) {
-    return `[${Array.from(value as unknown[], (item) => toJson(item, depth + 1) ?? "null").join(",")}]`;
-  }
-  const entries = Object.entries(value).flatMap(([key, item]) => {
-    const text = toJson(item, depth + 1);
-    return text === undefined ? [] : `${JSON.stringify(key)}:${text}`;
+const REDUCTIONS = ["allreduce", "reduce", "reduce_scatter"];
+
+function requestLine(id: number, method: string, params: Params): string {
+  const fields = definedEntries(params).map(([name, value]) => {
+    const isMoved = (name === "value" || name === "items") && !REDUCTIONS.includes(method);
+    return `${JSON.stringify(name)}:${toJson(value, [name], isMoved)}`;
   });
-  return `{${entries.join(",")}}`;
+  return `{"jsonrpc":"2.0","id":${id},"method":${JSON.stringify(method)},"params":{${fields.join(",")}}}\n`;
+}
+
+/** The keys that lead from a request's parameters to a part of a value. */
+type Place = (string | number)[];
+
+/**
+ * Unlike JSON.stringify, it keeps bigints and bytes, and refuses what would arrive as something else. A value that
+ * `isMoved` reaches other ranks as it is written here; the agent itself reads the rest.
+ */
+function toJson(value: unknown, place: Place, isMoved: boolean): string {
+  if (typeof value === "number") return numberToJson(value, place, isMoved);
+  if (typeof value === "bigint" || typeof value === "boolean" || value === null) return String(value);
+  if (typeof value === "string") return JSON.stringify(value);
+  if (value === undefined) throw refusal(place, "is undefined", "pass null");
+  if (typeof value !== "object") throw refusal(place, `is a ${typeof value}`, "leave it out");
+  // The request itself is two levels.
+  if (place.length + 1 >= DEEPEST_JSON) {
+    throw new UsageError(`the value is circular, or nested more than ${DEEPEST_JSON} deep`);
+  }
+  if (Buffer.isBuffer(value)) return `{"base64":"${value.toString("base64")}"}`;
+  const partToJson = (part: unknown, key: string | number): string => {
+    place.push(key);
+    const text = toJson(part, place, isMoved);
+    place.pop();
+    return text;
+  };
+  if (isTypedArray(value) && "length" in value) return `[${Array.from<unknown, string>(value, partToJson).join(",")}]`;
+  if (!isPlain(value)) {
+    const name = value.constructor?.name || "a class";
+    throw refusal(place, `is an instance of ${name}`, "convert it to a plain object, an array, a string or a Buffer");
+  }
+  if (Object.getOwnPropertySymbols(value).some((key) => Object.prototype.propertyIsEnumerable.call(value, key))) {
+    throw refusal(place, "has a symbol as a key", "use a string");
+  }
+  if (Array.isArray(value)) {
+    const items = Array.from(value, partToJson);
+    if (Object.keys(value).length > items.length) {
+      throw refusal(place, "is an array with named properties", "copy its items with [...array]");
+    }
+    return `[${items.join(",")}]`;
+  }
+  const entries = definedEntries(value);
+  if (entries.length === 1 && entries[0]?.[0] === "base64") {
+    throw refusal(
+      place,
+      'is an object whose one key is "base64"',
+      "that stands for bytes: rename it, or pass a Buffer",
+    );
+  }
+  return `{${entries.map(([key, part]) => `${JSON.stringify(key)}:${partToJson(part, key)}`).join(",")}}`;
+}
+
+function numberToJson(value: number, place: Place, isMoved: boolean): string {
+  if (Object.is(value, -0)) return "-0.0";
+  // Bare digits would pass for an exact integer.
+  if (Number.isFinite(value)) return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
+  if (!isMoved) return `"${value}"`;
+  if (Number.isNaN(value)) throw refusal(place, "is NaN", "pass null, or a Float64Array as the whole value");
+  // JSON has no word for infinity, but a number too large for a float64 is read as one.
+  return value > 0 ? "1e999" : "-1e999";
+}
+
+/** A property that is left out reads as undefined too. */
+function definedEntries(object: object): [string, unknown][] {
+  return Object.entries(object).filter(([, value]) => value !== undefined);
+}
+
+/** Whether a literal could have made it, here or in another realm, such as a test runner's, with prototypes of its own. */
+function isPlain(value: object): boolean {
+  const prototype = Object.getPrototypeOf(value);
+  if (Array.isArray(value)) return Array.isArray(prototype);
+  return prototype === null || (Object.getPrototypeOf(prototype) === null && prototype.constructor?.name === "Object");
+}
+
+function refusal([name, ...keys]: Place, fault: string, advice: string): UsageError {
+  const place = keys.map((key) => `[${JSON.stringify(key)}]`).join("");
+  return new UsageError(`${name}${place} ${fault}, which would not arrive as it is; ${advice}`);
 }
 
 /** Node 20 cannot show a reviver a number's text, so long integers go by as strings with a mark that no text has. */

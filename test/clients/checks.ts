@@ -1,6 +1,7 @@
 /** Checks the TypeScript client, as each of three ranks, under Bun or Node. */
 import { deepStrictEqual as equal, ok, rejects } from "node:assert";
 import { readdirSync } from "node:fs";
+import { runInNewContext } from "node:vm";
 import { connect, MismatchError, MusterError, PeerLostError, TimeoutError, UsageError } from "./muster.ts";
 
 const job = await connect();
@@ -38,6 +39,79 @@ async function values() {
   await job.barrier("a recv holds up nothing");
   await job.send(next, { from: rank }, { tag: 4 });
   equal(await waiting, { from: previous });
+}
+
+/** Each call that moves values, made so that this rank has to give one. */
+const MOVES = [
+  (value) => job.broadcast(value, { root: rank }),
+  (value) => job.allgather(value),
+  (value) => job.gather(value),
+  (value) => job.scatter([value, value, value], { root: rank }),
+  (value) => job.alltoall([value, value, value]),
+  (value) => job.send(next, value),
+  (value) => job.call("allgather", { value: [value] }),
+];
+
+async function unchanged() {
+  const texts = ["", "NaN", "Infinity", "1", "null", "a\n", "\0", "\ufeffa", "\ud800", '{"base64":"AA=="}'];
+  const numerals = [Infinity, -Infinity, -0, 2 ** 53, 1e21, 5e-324, 10n ** 400n];
+  const objects = [{}, [], { base64: "AA==", more: 1 }, JSON.parse('{"__proto__":{"a":1}}'), { toJSON: 1 }];
+  for (const part of [...texts, ...numerals, ...objects, null, false, Buffer.of(), Buffer.from("text")]) {
+    for (const value of [part, { inner: [part] }]) {
+      const three = [value, value, value];
+      equal(await job.broadcast(value), value);
+      equal(await job.allgather(value), three);
+      equal(await job.gather(value), rank ? null : three);
+      equal(await job.scatter(three), value);
+      equal(await job.alltoall(three), three);
+      await job.send(next, value);
+      equal(await job.recv(previous), value);
+    }
+  }
+  equal(await job.broadcast({ absent: undefined, list: Float32Array.of(1, Infinity) }), { list: [1, Infinity] });
+  equal(await job.broadcast(Object.assign(Object.create(null), { a: 1 })), { a: 1 });
+  equal(await job.broadcast(runInNewContext("({ a: [1] })")), { a: [1] });
+  await job.barrier(undefined, { timeout: Infinity });
+}
+
+async function refused() {
+  class Point {
+    x = 1;
+  }
+  class Row extends Array {}
+  const cases = [
+    [new Map([["a", 1]]), /Map/],
+    [new Set([1]), /Set/],
+    [new Date(0), /Date/],
+    [/a/, /RegExp/],
+    [new Error("lost"), /Error/],
+    [Promise.resolve(1), /Promise/],
+    [new ArrayBuffer(1), /ArrayBuffer/],
+    [[new DataView(new ArrayBuffer(1))], /DataView/],
+    [Object(1), /Number/],
+    [new Point(), /Point/],
+    [Row.of(1), /Row/],
+    [Object.create({ inherited: 1 }), /instance/],
+    [{ a: [1, undefined] }, /\["a"\]\[1\] is undefined/],
+    [new Array(2), /\[0\] is undefined/],
+    [Object.assign([1], { unit: "s" }), /named properties/],
+    [{ toJSON: () => 1 }, /function/],
+    [Symbol("a"), /symbol/],
+    [{ [Symbol("a")]: 1 }, /symbol/],
+    [{ base64: "AA==" }, /base64/],
+    [[{ base64: Infinity, absent: undefined }], /base64/],
+  ];
+  const reductions = [(value) => job.allreduce(value), (value) => job.reduceScatter([value, value, value])];
+  for (const [value, message] of cases) {
+    for (const call of [...MOVES, ...reductions]) await rejects(call(value), { kind: "usage", message });
+  }
+  for (const move of MOVES) {
+    await rejects(move(undefined), { kind: "usage", message: /undefined/ });
+    for (const value of [NaN, { loss: NaN }, [Float32Array.of(NaN)]]) {
+      await rejects(move(value), { kind: "usage", message: /NaN/ });
+    }
+  }
+  equal(await job.allreduce(1), 3);
 }
 
 async function arrays() {
@@ -98,5 +172,5 @@ async function failures() {
   );
 }
 
-for (const check of [numbers, values, arrays, failures]) await check();
+for (const check of [numbers, values, unchanged, refused, arrays, failures]) await check();
 console.log(`${rank} passed`);
