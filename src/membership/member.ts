@@ -12,7 +12,7 @@ import {
   parseEntry,
   type Question,
   type Reply,
-  type Report,
+  reportOf,
   type Table,
   Unreached,
   unreachedError,
@@ -110,8 +110,8 @@ export class Member implements Formation {
   }
 
   async #report(entry: Entry, pulse: Pulse, signal: AbortSignal): Promise<Entry> {
-    const { rpc, rank, size } = this.#plan;
-    const report: Report = { type: "report", version: PROTOCOL_VERSION, rank, size, peer: rpc.peer };
+    const { rpc } = this.#plan;
+    const report = reportOf(this.#plan);
     rpc.useSecret(entry.secret);
     for (const pause = backOff(500, 10_000); ; await pause(signal)) {
       try {
@@ -121,8 +121,11 @@ export class Member implements Formation {
       } catch (cause) {
         if (!(cause instanceof Unreached)) throw cause;
         if (cause.why === "secret" || cause.why === "version") throw unreachedError(0, entry.peer, cause);
-        if (pulse.beats >= BEATS_OF_LIFE)
-          throw unreachedError(0, entry.peer, new Unreached("unreachable", cause.message));
+        // The entry's version counts only now, since until now it may have been a dead run's.
+        if (pulse.beats >= BEATS_OF_LIFE) {
+          const why = entry.version === PROTOCOL_VERSION ? "unreachable" : "version";
+          throw unreachedError(0, entry.peer, new Unreached(why, cause.message));
+        }
         this.#obstacle = `; an entry for rank 0 names ${entry.peer.host}, where it does not answer (${cause.message})`;
       }
     }

@@ -27,7 +27,10 @@ export interface PeerInfo {
   addresses: string[];
 }
 
+/** Every version can read this much of every other's entry, so that ranks of two versions meet and say so. */
 export interface Entry {
+  /** Rank 0's PROTOCOL_VERSION. */
+  version: number;
   peer: PeerInfo;
   secret: string;
 }
@@ -43,7 +46,12 @@ export interface Table {
   terms: Terms;
 }
 
-export interface Report {
+/** Version 1 has `card` in place of `peer`, and ignores an entry or a report that lacks it. Its entry has no version. */
+interface FirstVersion {
+  card?: PeerInfo;
+}
+
+export interface Report extends FirstVersion {
   type: "report";
   version: number;
   rank: number;
@@ -140,12 +148,20 @@ export function leaderKey(world: string): string {
 /** Anything else in the store is as good as nothing: entries are only hints. */
 export function parseEntry(text: string | undefined): Entry | undefined {
   try {
-    const { peer, secret } = JSON.parse(text ?? "") as Entry;
+    const entry = JSON.parse(text ?? "") as Entry & FirstVersion;
+    const { card, peer = card, secret, version = card ? 1 : PROTOCOL_VERSION } = entry;
+    if (!peer || !Number.isInteger(version)) return undefined;
     const isWhole = /^[0-9a-f]{32}$/.test(peer.instance) && Number.isInteger(peer.port) && typeof secret === "string";
-    return isWhole && peer.addresses.every((address) => /^[0-9a-f.:]+$/.test(address)) ? { peer, secret } : undefined;
+    const isDialable = peer.addresses.every((address) => /^[0-9a-f.:]+$/.test(address));
+    return isWhole && isDialable ? { version, peer, secret } : undefined;
   } catch {
     return undefined;
   }
+}
+
+/** Rank 0 of any version can read it, and so fail the world for all if the versions differ. */
+export function reportOf({ rank, size, rpc: { peer } }: FormationPlan): Report {
+  return { type: "report", version: PROTOCOL_VERSION, rank, size, peer, card: peer };
 }
 
 export function nameRank(rank: number, peer: PeerInfo | undefined): string {
