@@ -6,13 +6,15 @@
 #define VECTOR(name, lane, bytes) typedef lane NAME(name) __attribute__((vector_size(bytes)))
 VECTOR(i8, int8_t, WIDTH);
 VECTOR(u8, uint8_t, WIDTH);
+VECTOR(i16, int16_t, WIDTH);
+VECTOR(u16, uint16_t, WIDTH);
 VECTOR(i32, int32_t, WIDTH);
 VECTOR(u32, uint32_t, WIDTH);
 VECTOR(i64, int64_t, WIDTH);
 VECTOR(u64, uint64_t, WIDTH);
 VECTOR(f32, float, WIDTH);
 VECTOR(f64, double, WIDTH);
-VECTOR(u16, uint16_t, WIDTH / 2);
+VECTOR(halves, uint16_t, WIDTH / 2);
 
 #define HELPER static inline TARGET __attribute__((always_inline))
 #define SELECT(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
@@ -43,6 +45,8 @@ VECTOR(u16, uint16_t, WIDTH / 2);
 
 INTEGER_FORMAT(i8)
 INTEGER_FORMAT(u8)
+INTEGER_FORMAT(i16)
+INTEGER_FORMAT(u16)
 INTEGER_FORMAT(i32)
 INTEGER_FORMAT(u32)
 INTEGER_FORMAT(i64)
@@ -54,19 +58,19 @@ FLOAT_FORMAT(f64, u64, 0x7ff8000000000000U)
 enum { NAME(bf16_step) = WIDTH / 2, NAME(f16_step) = WIDTH / 2 };
 
 HELPER NAME(f32) NAME(bf16_load)(const void *from) {
-  NAME(u16) narrow;
+  NAME(halves) narrow;
   memcpy(&narrow, from, sizeof narrow);
   return (NAME(f32))(__builtin_convertvector(narrow, NAME(u32)) << 16);
 }
 
 HELPER void NAME(bf16_store)(void *to, NAME(f32) value) {
   NAME(u32) bits = NAME(f32_bits)(value);
-  NAME(u16) narrow = __builtin_convertvector((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16, NAME(u16));
+  NAME(halves) narrow = __builtin_convertvector((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16, NAME(halves));
   memcpy(to, &narrow, sizeof narrow);
 }
 
 HELPER NAME(f32) NAME(f16_load)(const void *from) {
-  NAME(u16) narrow;
+  NAME(halves) narrow;
   memcpy(&narrow, from, sizeof narrow);
 #ifdef WIDEN_HALF
   return (NAME(f32))WIDEN_HALF(narrow);
@@ -83,7 +87,7 @@ HELPER NAME(f32) NAME(f16_load)(const void *from) {
 HELPER void NAME(f16_store)(void *to, NAME(f32) value) {
   NAME(u32) bits = NAME(f32_bits)(value);
 #ifdef NARROW_HALF
-  NAME(u16) narrow = (NAME(u16))NARROW_HALF(bits);
+  NAME(halves) narrow = (NAME(halves))NARROW_HALF(bits);
 #else
   NAME(u32) size = bits & 0x7fffffffU;
   NAME(u32) normal = (size - 0x38000000U + 0xfffU + ((size >> 13) & 1U)) >> 13;
@@ -92,29 +96,36 @@ HELPER void NAME(f16_store)(void *to, NAME(f32) value) {
   NAME(u32) special = ((NAME(u32))(size > 0x7f800000U) & 0x200U) | 0x7c00U;
   NAME(u32) finite = SELECT((NAME(u32))(size < 0x38800000U), subnormal, normal);
   NAME(u32) wide = SELECT((NAME(u32))(size >= 0x47800000U), special, finite) | ((bits >> 16) & 0x8000U);
-  NAME(u16) narrow = __builtin_convertvector(wide, NAME(u16));
+  NAME(halves) narrow = __builtin_convertvector(wide, NAME(halves));
 #endif
   memcpy(to, &narrow, sizeof narrow);
 }
 
 /* The tail goes through the same instructions as the rest, by way of a padded copy. */
-#define FOLD(name, format, type, expression)                                                                           \
-  HELPER void NAME(name##_once)(void *target, const void *left, const void *right) {                                   \
+#define ELEMENTWISE(name, format, type, expression)                                                                    \
+  HELPER void NAME(name##_once)(void *target, const void *left, const void *right, double divisor) {                   \
     NAME(type) a = NAME(format##_load)(left);                                                                          \
     NAME(type) b = NAME(format##_load)(right);                                                                         \
+    (void)b, (void)divisor;                                                                                            \
     NAME(format##_store)(target, (NAME(type))(expression));                                                            \
   }                                                                                                                    \
-  static TARGET void NAME(name)(void *target, const void *left, const void *right, size_t bytes) {                     \
+  HELPER void NAME(name##_each)(void *target, const void *left, const void *right, size_t bytes, double divisor) {     \
     size_t whole = bytes - bytes % NAME(format##_step);                                                                \
     _Pragma("GCC unroll 2") for (size_t at = 0; at < whole; at += NAME(format##_step)) {                               \
-      NAME(name##_once)((char *)target + at, (const char *)left + at, (const char *)right + at);                       \
+      NAME(name##_once)((char *)target + at, (const char *)left + at, (const char *)right + at, divisor);              \
     }                                                                                                                  \
     if (whole == bytes) return;                                                                                        \
     char tails[2][WIDTH] = {{0}};                                                                                      \
     memcpy(tails[0], (const char *)left + whole, bytes - whole);                                                       \
     memcpy(tails[1], (const char *)right + whole, bytes - whole);                                                      \
-    NAME(name##_once)(tails[0], tails[0], tails[1]);                                                                   \
+    NAME(name##_once)(tails[0], tails[0], tails[1], divisor);                                                          \
     memcpy((char *)target + whole, tails[0], bytes - whole);                                                           \
+  }
+
+#define FOLD(name, format, type, expression)                                                                           \
+  ELEMENTWISE(name, format, type, expression)                                                                          \
+  static TARGET void NAME(name)(void *target, const void *left, const void *right, size_t bytes) {                     \
+    NAME(name##_each)(target, left, right, bytes, 1);                                                                  \
   }
 
 #define ORDER_FOLDS(type)                                                                                              \
@@ -134,59 +145,114 @@ HELPER void NAME(f16_store)(void *to, NAME(f32) value) {
   SELECT((NAME(bits))(first), (NAME(bits))a,                                                                           \
          SELECT((NAME(bits))(second), (NAME(bits))b, ((NAME(bits))a tie(NAME(bits)) b) | (NAME(bits))(a != b)))
 
-#define FLOAT_FOLDS(format, type, lane, bits, one)                                                                     \
+#define FLOAT_FOLDS(format, type, bits, one)                                                                           \
   FOLD(format##_sum, format, type, a + b)                                                                              \
   FOLD(format##_product, format, type, (a * b))                                                                        \
   FOLD(format##_min, format, type, EXTREME(bits, a < b, b < a, |))                                                     \
   FOLD(format##_max, format, type, EXTREME(bits, a > b, b > a, &))                                                     \
   FOLD(format##_all, format, type, (NAME(bits))((a != 0) & (b != 0)) & (one))                                          \
-  FOLD(format##_any, format, type, (NAME(bits))((a != 0) | (b != 0)) & (one))                                          \
-  static TARGET void NAME(format##_divide)(void *target, size_t bytes, int32_t divisor) {                              \
+  FOLD(format##_any, format, type, (NAME(bits))((a != 0) | (b != 0)) & (one))
+
+#define BEYOND(bits, value, limit) ((NAME(bits))((value) > (limit)) | (NAME(bits))((value) < -(limit)))
+#define WITHIN(bits, value, limit) ((NAME(bits))((value) <= (limit)) & (NAME(bits))((value) >= -(limit)))
+
+#define MEAN_KERNELS(format, type, lane, bits, largest)                                                                \
+  ELEMENTWISE(format##_divide, format, type, a / (lane)divisor)                                                        \
+  static TARGET void NAME(format##_divide)(void *target, const void *source, size_t bytes, double divisor) {           \
+    NAME(format##_divide_each)(target, source, source, bytes, divisor);                                                \
+  }                                                                                                                    \
+  /* In a world of more ranks than the type can count, rounding can carry a mean past the largest value. */            \
+  HELPER NAME(bits) NAME(format##_bounded_quotient)(NAME(type) sum, lane divisor) {                                    \
+    NAME(type) quotient = sum / divisor;                                                                               \
+    NAME(type) highest = (NAME(type)){0} + (largest);                                                                  \
+    NAME(bits) bound = SELECT((NAME(bits))(sum < 0), (NAME(bits))(-highest), (NAME(bits))highest);                     \
+    return SELECT(WITHIN(bits, sum, largest) & BEYOND(bits, quotient, largest), bound, (NAME(bits))quotient);          \
+  }                                                                                                                    \
+  ELEMENTWISE(format##_recover, format, type,                                                                          \
+              SELECT(WITHIN(bits, a, largest), (NAME(bits))a, NAME(format##_bounded_quotient)(b, (lane)divisor)))      \
+  static TARGET void NAME(format##_recover)(void *target, const void *source, size_t bytes, double divisor) {          \
+    NAME(format##_recover_each)(target, target, source, bytes, divisor);                                               \
+  }                                                                                                                    \
+  static TARGET bool NAME(format##_overflows)(const void *data, size_t bytes, double factor) {                         \
     size_t whole = bytes - bytes % NAME(format##_step);                                                                \
-    for (size_t at = 0; at < whole; at += NAME(format##_step)) {                                                       \
-      NAME(format##_store)((char *)target + at, NAME(format##_load)((char *)target + at) / (lane)divisor);             \
-    }                                                                                                                  \
+    lane limit = (largest) / (lane)factor;                                                                             \
     char tail[WIDTH] = {0};                                                                                            \
-    memcpy(tail, (char *)target + whole, bytes - whole);                                                               \
-    NAME(format##_store)(tail, NAME(format##_load)(tail) / (lane)divisor);                                             \
-    memcpy((char *)target + whole, tail, bytes - whole);                                                               \
+    memcpy(tail, (const char *)data + whole, bytes - whole);                                                           \
+    NAME(bits) fits = WITHIN(bits, NAME(format##_load)(tail), limit);                                                  \
+    for (size_t at = 0; at < whole; at += NAME(format##_step)) {                                                       \
+      NAME(type) value = NAME(format##_load)((const char *)data + at);                                                 \
+      fits &= WITHIN(bits, value, limit);                                                                              \
+    }                                                                                                                  \
+    bool all_fit = true;                                                                                               \
+    for (size_t index = 0; index < WIDTH / sizeof(lane); index++) all_fit &= fits[index] != 0;                         \
+    return !all_fit;                                                                                                   \
   }
 
 ORDER_FOLDS(i8)
+ORDER_FOLDS(i16)
 ORDER_FOLDS(i32)
 ORDER_FOLDS(i64)
 UNSIGNED_FOLDS(u8)
+UNSIGNED_FOLDS(u16)
 UNSIGNED_FOLDS(u32)
 UNSIGNED_FOLDS(u64)
-FLOAT_FOLDS(f16, f32, float, u32, 0x3f800000U)
-FLOAT_FOLDS(bf16, f32, float, u32, 0x3f800000U)
-FLOAT_FOLDS(f32, f32, float, u32, 0x3f800000U)
-FLOAT_FOLDS(f64, f64, double, u64, 0x3ff0000000000000U)
-FOLD(merge, u8, u8, a | b)
+FLOAT_FOLDS(f16, f32, u32, 0x3f800000U)
+FLOAT_FOLDS(bf16, f32, u32, 0x3f800000U)
+FLOAT_FOLDS(f32, f32, u32, 0x3f800000U)
+FLOAT_FOLDS(f64, f64, u64, 0x3ff0000000000000U)
+MEAN_KERNELS(f16, f32, float, u32, 0x1.ffcp15F)
+MEAN_KERNELS(bf16, f32, float, u32, 0x1.fep127F)
+MEAN_KERNELS(f32, f32, float, u32, 0x1.fffffep127F)
+MEAN_KERNELS(f64, f64, double, u64, 0x1.fffffffffffffp1023)
+FOLD(band, u8, u8, (a & b))
+FOLD(bor, u8, u8, a | b)
+FOLD(bxor, u8, u8, a ^ b)
+FOLD(bool_xor, u8, u8, ((a != 0) ^ (b != 0)) & 1)
 
-#define ROW(ordered, type)                                                                                             \
-  {                                                                                                                    \
-    NAME(type##_sum), NAME(ordered##_min), NAME(ordered##_max), NAME(type##_product), NAME(type##_all),                \
-        NAME(type##_any)                                                                                               \
-  }
+#define ORDERED_ROW(ordered, type)                                                                                     \
+  [MUSTER_SUM] = NAME(type##_sum), [MUSTER_MIN] = NAME(ordered##_min), [MUSTER_MAX] = NAME(ordered##_max),             \
+  [MUSTER_PRODUCT] = NAME(type##_product), [MUSTER_ALL] = NAME(type##_all), [MUSTER_ANY] = NAME(type##_any)
+#define INTEGER_ROW(ordered, type)                                                                                     \
+  { ORDERED_ROW(ordered, type), [MUSTER_BAND] = NAME(band), [MUSTER_BOR] = NAME(bor), [MUSTER_BXOR] = NAME(bxor) }
+#define FLOAT_ROW(format)                                                                                              \
+  { ORDERED_ROW(format, format), [MUSTER_MEAN] = NAME(format##_sum) }
+/* But for their product, complex numbers are pairs of floats. */
+#define COMPLEX_ROW(part, product)                                                                                     \
+  { [MUSTER_SUM] = NAME(part##_sum), [MUSTER_PRODUCT] = (product), [MUSTER_MEAN] = NAME(part##_sum) }
+#define MEAN_ROW(format)                                                                                               \
+  { NAME(format##_divide), NAME(format##_recover), NAME(format##_overflows) }
 
 static const kernel_set NAME(kernels) = {
-    .fold = {[MUSTER_INT8] = ROW(i8, u8),
-             [MUSTER_UINT8] = ROW(u8, u8),
-             [MUSTER_INT32] = ROW(i32, u32),
-             [MUSTER_UINT32] = ROW(u32, u32),
-             [MUSTER_INT64] = ROW(i64, u64),
-             [MUSTER_UINT64] = ROW(u64, u64),
-             [MUSTER_FLOAT16] = ROW(f16, f16),
-             [MUSTER_BFLOAT16] = ROW(bf16, bf16),
-             [MUSTER_FLOAT32] = ROW(f32, f32),
-             [MUSTER_FLOAT64] = ROW(f64, f64),
-             [MUSTER_BOOL] = {NAME(u8_any), NAME(u8_all), NAME(u8_any), NAME(u8_all), NAME(u8_all), NAME(u8_any)}},
-    .divide = {[MUSTER_FLOAT16] = NAME(f16_divide),
-               [MUSTER_BFLOAT16] = NAME(bf16_divide),
-               [MUSTER_FLOAT32] = NAME(f32_divide),
-               [MUSTER_FLOAT64] = NAME(f64_divide)},
-    .merge = NAME(merge),
+    .fold = {[MUSTER_INT8] = INTEGER_ROW(i8, u8),
+             [MUSTER_UINT8] = INTEGER_ROW(u8, u8),
+             [MUSTER_INT16] = INTEGER_ROW(i16, u16),
+             [MUSTER_UINT16] = INTEGER_ROW(u16, u16),
+             [MUSTER_INT32] = INTEGER_ROW(i32, u32),
+             [MUSTER_UINT32] = INTEGER_ROW(u32, u32),
+             [MUSTER_INT64] = INTEGER_ROW(i64, u64),
+             [MUSTER_UINT64] = INTEGER_ROW(u64, u64),
+             [MUSTER_FLOAT16] = FLOAT_ROW(f16),
+             [MUSTER_BFLOAT16] = FLOAT_ROW(bf16),
+             [MUSTER_FLOAT32] = FLOAT_ROW(f32),
+             [MUSTER_FLOAT64] = FLOAT_ROW(f64),
+             [MUSTER_COMPLEX64] = COMPLEX_ROW(f32, complex64_product),
+             [MUSTER_COMPLEX128] = COMPLEX_ROW(f64, complex128_product),
+             [MUSTER_BOOL] = {[MUSTER_SUM] = NAME(u8_any),
+                              [MUSTER_MIN] = NAME(u8_all),
+                              [MUSTER_MAX] = NAME(u8_any),
+                              [MUSTER_PRODUCT] = NAME(u8_all),
+                              [MUSTER_ALL] = NAME(u8_all),
+                              [MUSTER_ANY] = NAME(u8_any),
+                              [MUSTER_BAND] = NAME(u8_all),
+                              [MUSTER_BOR] = NAME(u8_any),
+                              [MUSTER_BXOR] = NAME(bool_xor)}},
+    .mean = {[MUSTER_FLOAT16] = MEAN_ROW(f16),
+             [MUSTER_BFLOAT16] = MEAN_ROW(bf16),
+             [MUSTER_FLOAT32] = MEAN_ROW(f32),
+             [MUSTER_FLOAT64] = MEAN_ROW(f64),
+             [MUSTER_COMPLEX64] = MEAN_ROW(f32),
+             [MUSTER_COMPLEX128] = MEAN_ROW(f64)},
+    .merge = NAME(bor),
 };
 
 #undef NAME

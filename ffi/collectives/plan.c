@@ -20,55 +20,73 @@ static step *add_step(planner *planner) {
   return &list->steps[list->count++];
 }
 
-void add_local(planner *planner, step_kind kind, combiner combiner, spot target, spot source, uint64_t bytes) {
-  if (bytes == 0) return;
-  *add_step(planner) = (step){.kind = kind, .combiner = combiner, .source = source, .target = target, .bytes = bytes};
+void add_local(planner *planner, step_kind kind, spot target, spot source, uint64_t bytes) {
+  if (bytes > 0) *add_step(planner) = (step){.kind = kind, .source = source, .target = target, .bytes = bytes};
 }
 
 void add_copy(planner *planner, spot target, spot source, uint64_t bytes) {
-  add_local(planner, STEP_COPY, COPYING, target, source, bytes);
+  bool is_there = target.area == source.area && target.member == source.member && target.offset == source.offset;
+  if (!is_there) add_local(planner, STEP_COPY, target, source, bytes);
 }
 
 void add_publication(planner *planner, spot target, spot source, uint64_t bytes) {
-  add_local(planner, bytes >= STREAM_BYTES ? STEP_STREAM : STEP_COPY, COPYING, target, source, bytes);
+  add_local(planner, bytes >= STREAM_BYTES ? STEP_STREAM : STEP_COPY, target, source, bytes);
+}
+
+void add_slot_fold(planner *planner, step_kind kind, combiner combiner, spot target, spot operand, spot in_slot,
+                   uint64_t bytes) {
+  if (bytes == 0) return;
+  *add_step(planner) = (step){
+      .kind = kind, .combiner = combiner, .source = in_slot, .target = target, .operand = operand, .bytes = bytes};
 }
 
 void add_host_barrier(planner *planner) {
   *add_step(planner) = (step){.kind = STEP_HOST_BARRIER, .agreement = planner->agreement};
 }
 
-void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
-                  uint64_t bytes, combiner combiner) {
+void add_fold_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
+                       spot operand, uint64_t bytes, combiner combiner) {
   if (!planner->agreement && send_bytes == 0) to = NOBODY;
   if (!planner->agreement && bytes == 0) from = NOBODY;
   if (to == NOBODY && from == NOBODY) return;
-  *add_step(planner) = (step){STEP_EXCHANGE, combiner, planner->agreement, to, from, source, target, send_bytes, bytes};
+  /* The transports fold what they receive into the target. */
+  add_copy(planner, target, operand, bytes);
+  *add_step(planner) =
+      (step){STEP_EXCHANGE, combiner, planner->agreement, to, from, source, target, target, send_bytes, bytes};
+}
+
+void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
+                  uint64_t bytes) {
+  add_fold_exchange(planner, to, source, send_bytes, from, target, target, bytes, COPYING);
 }
 
 void add_send(planner *planner, int32_t to, spot source, uint64_t bytes) {
-  add_exchange(planner, to, source, bytes, NOBODY, at(SCRATCH, 0), 0, COPYING);
+  add_exchange(planner, to, source, bytes, NOBODY, at(SCRATCH, 0), 0);
 }
 
-void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes, combiner combiner) {
-  add_exchange(planner, NOBODY, at(SCRATCH, 0), 0, from, target, bytes, combiner);
+void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes) {
+  add_exchange(planner, NOBODY, at(SCRATCH, 0), 0, from, target, bytes);
 }
 
-void plan_agreement(planner *planner, spot data, uint64_t bytes, combiner combiner) {
+void plan_agreement(planner *planner, spot input, spot data, uint64_t bytes, combiner combiner) {
   const layout *layout = planner->layout;
   bool leads = layout->host.index == 0;
   planner->agreement = true;
   if (layout->host.size > 1) {
-    add_copy(planner, next_slot_for(bytes), data, bytes);
+    add_copy(planner, next_slot_for(bytes), input, bytes);
     add_host_barrier(planner);
-    if (leads || on_one_host(planner)) add_local(planner, STEP_FOLD_SLOTS, combiner, data, slot_for(0, bytes), bytes);
+    if (leads || on_one_host(planner)) {
+      add_slot_fold(planner, STEP_FOLD_SLOTS, combiner, data, input, slot_for(0, bytes), bytes);
+    }
+    input = data;
   }
-  if (leads) plan_doubling(planner, &layout->leaders, data, bytes, combiner);
+  if (leads) plan_doubling(planner, &layout->leaders, input, data, bytes, combiner);
   planner->agreement = false;
   if (!on_one_host(planner)) plan_host_spread(planner, 0, data, bytes);
 }
 
 void plan_bare_agreement(planner *planner) {
-  if (planner->piece == 0) plan_agreement(planner, at(SCRATCH, 0), 0, COPYING);
+  if (planner->piece == 0) plan_agreement(planner, at(SCRATCH, 0), at(SCRATCH, 0), 0, COPYING);
 }
 
 bool plan_piece(const layout *layout, const plan_call *call, uint64_t piece, step_list *list) {
@@ -83,7 +101,7 @@ bool plan_piece(const layout *layout, const plan_call *call, uint64_t piece, ste
   switch (call->collective) {
   case MUSTER_OP_ALLREDUCE:
   case MUSTER_OP_REDUCE:
-  case MUSTER_OP_REDUCE_SCATTER: return plan_reduce(&planner);
+  case MUSTER_OP_REDUCE_SCATTER: return plan_reduction(&planner);
   case MUSTER_OP_BROADCAST: return plan_broadcast(&planner);
   case MUSTER_OP_ALLGATHER: return plan_allgather(&planner);
   case MUSTER_OP_GATHER: return plan_gather(&planner);

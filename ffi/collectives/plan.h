@@ -1,10 +1,10 @@
 /*
  * Algorithms, as pure functions from a call and a layout to lists of steps. They touch no data and no link.
  *
- * Every call starts with the same agreement pattern, whatever its operation and size: a host barrier, then the
- * hosts' leaders run recursive doubling, then another host barrier. Agreement steps carry the call's digest, so ranks
- * that disagree always find out. And no rank ends a call before all have begun it, which is what lets a failure be
- * pinned to a call (see health.c). Small calls do all their work inside the agreement.
+ * Every call starts with the same agreement, whatever its operation and size: a barrier within each host, recursive
+ * doubling among the hosts' leaders, and another barrier. Its steps carry the call's digest, so ranks that disagree
+ * always find out. And no rank ends a call before all have begun it, which is what lets a failure be pinned to a call.
+ * Small calls do all their work inside the agreement.
  *
  * A large call is cut into pieces, planned one at a time, so that the list and the scratch memory stay small. No plan
  * counts on a link to buffer anything.
@@ -58,7 +58,8 @@ typedef struct {
   uint64_t earlier_pieces; /* of the all-gathers that came right before this one */
   /* A reduction's OUTPUT is this rank's own part of INPUT, or an all-gather's INPUT of OUTPUT. Ranks may differ. */
   bool in_place;
-  bool needs_finish;
+  bool needs_finish; /* a mean, or a lone rank's truth values */
+  bool may_overflow; /* set by STEP_READ_FLAG, alike on all ranks; only later pieces depend on it */
 } plan_call;
 
 typedef enum {
@@ -75,17 +76,22 @@ typedef struct {
   uint64_t offset;
 } spot;
 
-typedef enum { COPYING, FOLDING, MERGING } combiner;
+/* Averaging is for folds of slots that have the whole world's operands: it gives their mean. */
+typedef enum { COPYING, FOLDING, MERGING, AVERAGING } combiner;
 
 typedef enum {
   STEP_COPY,
   STEP_STREAM, /* a copy that leaves nothing in this core's cache */
   STEP_ZERO,
-  STEP_FINISH,       /* turn a sum into a mean, or a lone rank's values into truth values */
+  STEP_FINISH,       /* a copy that turns a sum into a mean, or a lone rank's values into truth values */
   STEP_EXCHANGE,     /* send `source` to one rank while receiving `target` from another; either may be NOBODY */
   STEP_HOST_BARRIER, /* publish the next slot, and wait until the whole host has */
-  STEP_FOLD_SLOTS,   /* combine `target` with the other members' slots at `source`, in the members' order */
-  STEP_FOLD_SHARE    /* the same, and the result also goes to that place in their slots */
+  STEP_FOLD_SLOTS,   /* combine `operand` with the other members' slots at `source`, in the members' order */
+  STEP_FOLD_SHARE,   /* the same, and the result also goes to that place in their slots */
+  STEP_FLAG_LARGE,   /* set the byte at `target` if the world's sum of values like those in `source` could overflow */
+  STEP_READ_FLAG,    /* set the call's `may_overflow` from that byte */
+  STEP_SCALE_DOWN,   /* a copy that makes values so small that their sum cannot overflow */
+  STEP_RECOVER       /* where the mean in `target` is not finite, take it from the scaled sum in `source` */
 } step_kind;
 
 typedef struct {
@@ -96,6 +102,7 @@ typedef struct {
   int32_t from;
   spot source;
   spot target;
+  spot operand; /* this rank's side of a fold; it is the target, or lies apart from it */
   uint64_t send_bytes;
   uint64_t bytes;
 } step;
@@ -109,6 +116,11 @@ typedef struct {
 
 /* Replaces the list with the steps of one piece, and returns whether another piece follows. */
 bool plan_piece(const layout *layout, const plan_call *call, uint64_t piece, step_list *list);
+
+/* The next call's `earlier_pieces`, after one that ended with so many pieces. */
+static inline uint64_t earlier_pieces_after(const plan_call *call, uint64_t pieces) {
+  return call->collective == MUSTER_OP_ALLGATHER ? call->earlier_pieces + pieces : 0;
+}
 
 /* Builds the teams in `storage`, which holds twice the world's size. */
 void layout_init(layout *layout, int32_t rank, int32_t size, const int32_t *host_of, int32_t *storage);

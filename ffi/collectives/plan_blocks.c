@@ -30,9 +30,9 @@ static bool fits_agreement(const planner *planner) {
 
 /* Every rank gets the whole in `data`, as the bitwise or of inputs that are zero outside the part they give. */
 static void plan_merge(planner *planner, spot data, range given) {
-  add_local(planner, STEP_ZERO, COPYING, data, data, planner->call->bytes);
+  add_local(planner, STEP_ZERO, data, data, planner->call->bytes);
   add_copy(planner, past(data, given.start), at(INPUT, 0), given.bytes);
-  plan_agreement(planner, data, planner->call->bytes, MERGING);
+  plan_agreement(planner, data, data, planner->call->bytes, MERGING);
 }
 
 static void keep_own(planner *planner, range part) {
@@ -71,7 +71,7 @@ static void plan_ring_allgather(planner *planner, uint64_t width) {
     range out = block_window(planner, around(world, -round), width, planner->piece);
     range in = block_window(planner, around(world, -round - 1), width, planner->piece);
     add_exchange(planner, around(world, 1), at(OUTPUT, out.start), out.bytes, around(world, -1), at(OUTPUT, in.start),
-                 in.bytes, COPYING);
+                 in.bytes);
   }
 }
 
@@ -92,7 +92,7 @@ static void add_transfer(planner *planner, bool sends, int32_t peer, spot data, 
   if (sends) {
     add_send(planner, peer, data, bytes);
   } else {
-    add_receive(planner, peer, data, bytes, COPYING);
+    add_receive(planner, peer, data, bytes);
   }
 }
 
@@ -134,7 +134,7 @@ static bool plan_rooted(planner *planner, bool gathers) {
     spot beyond_scratch = at(SCRATCH, beyond.start - part.start);
     if (gathers) {
       add_copy(planner, own_scratch, own_data, own.bytes);
-      add_receive(planner, rank + outward, beyond_scratch, beyond.bytes, COPYING);
+      add_receive(planner, rank + outward, beyond_scratch, beyond.bytes);
     }
     add_transfer(planner, gathers, rank - outward, at(SCRATCH, carried.start - part.start), carried.bytes);
     if (!gathers) {
@@ -174,7 +174,7 @@ bool plan_alltoall(planner *planner) {
   if (round == 0) {
     add_copy(planner, at(OUTPUT, in.start), at(INPUT, out.start), in.bytes);
   } else {
-    add_exchange(planner, to, at(INPUT, out.start), out.bytes, from, at(OUTPUT, in.start), in.bytes, COPYING);
+    add_exchange(planner, to, at(INPUT, out.start), out.bytes, from, at(OUTPUT, in.start), in.bytes);
   }
   return round + 1 < world->size;
 }

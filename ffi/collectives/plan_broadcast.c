@@ -9,19 +9,19 @@ static void plan_tree(planner *planner, const team *team, int32_t root, spot dat
     if (team->index == root) {
       add_send(planner, partner, data, bytes);
     } else {
-      add_receive(planner, partner, data, bytes, COPYING);
+      add_receive(planner, partner, data, bytes);
     }
     return;
   }
   int32_t outsider = team->index + core;
-  if (outsider == root) add_receive(planner, team_rank(team, root), data, bytes, COPYING);
+  if (outsider == root) add_receive(planner, team_rank(team, root), data, bytes);
   int32_t relative = team->index ^ (root % core);
   for (int32_t bit = 1; bit < core; bit *= 2) {
     int32_t partner = team_rank(team, team->index ^ bit);
     if (relative < bit) {
       add_send(planner, partner, data, bytes);
     } else if (relative < 2 * bit) {
-      add_receive(planner, partner, data, bytes, COPYING);
+      add_receive(planner, partner, data, bytes);
     }
   }
   if (outsider < team->size && outsider != root) add_send(planner, team_rank(team, outsider), data, bytes);
@@ -29,7 +29,7 @@ static void plan_tree(planner *planner, const team *team, int32_t root, spot dat
 
 /* A chain: n over each link. Pieces follow each other down it, so its length adds only one piece's time for each. */
 static void plan_chain(planner *planner, const team *team, int32_t root, spot data, uint64_t bytes) {
-  if (team->index != root) add_receive(planner, team_rank(team, around(team, -1)), data, bytes, COPYING);
+  if (team->index != root) add_receive(planner, team_rank(team, around(team, -1)), data, bytes);
   if (around(team, 1) != root) add_send(planner, team_rank(team, around(team, 1)), data, bytes);
 }
 
@@ -51,8 +51,9 @@ bool plan_broadcast(planner *planner) {
   bool is_root = layout->world.index == call->root;
   if (planner->tuning->algorithm == MUSTER_AUTO && !on_one_host(planner) && call->bytes <= planner->tuning->merge) {
     /* The bitwise or of the root's data with everyone else's zeros. */
-    add_local(planner, is_root ? STEP_COPY : STEP_ZERO, COPYING, at(SCRATCH, 0), at(INPUT, 0), call->bytes);
-    plan_agreement(planner, at(SCRATCH, 0), call->bytes, MERGING);
+    if (is_root) add_copy(planner, at(SCRATCH, 0), at(INPUT, 0), call->bytes);
+    if (!is_root) add_local(planner, STEP_ZERO, at(SCRATCH, 0), at(SCRATCH, 0), call->bytes);
+    plan_agreement(planner, at(SCRATCH, 0), at(SCRATCH, 0), call->bytes, MERGING);
     if (!is_root) add_copy(planner, at(OUTPUT, 0), at(SCRATCH, 0), call->bytes);
     return false;
   }

@@ -19,6 +19,25 @@ typedef struct {
   uint64_t bytes;
 } range;
 
+/* In place of a root: all members get the result. */
+enum { EVERYONE = -1 };
+
+/* A part of a reduction, as this rank sees it. */
+typedef struct {
+  spot input;
+  spot data;   /* where it is reduced: in the output if this rank keeps all of it, else in scratch memory */
+  spot output; /* where `kept` goes */
+  range kept;  /* counted from the part's start */
+} reduced_part;
+
+/* What one member of a team ends up with in a reduce-scatter. */
+typedef struct {
+  spot input;
+  spot result;
+  uint64_t start; /* where all portions lie end to end: each core member's, then that of the one who leans on it */
+  uint64_t bytes;
+} portion;
+
 static inline spot at(area area, uint64_t offset) {
   return (spot){area, 0, offset};
 }
@@ -65,6 +84,10 @@ static inline int32_t core_size(const team *team) {
   return (int32_t)(1U << (31 - __builtin_clz((unsigned)team->size)));
 }
 
+static inline bool in_core(const team *team) {
+  return team->index < core_size(team);
+}
+
 static inline int32_t around(const team *team, int32_t distance) {
   return (team->index + distance + team->size) % team->size;
 }
@@ -78,28 +101,68 @@ static inline bool is_flat(const planner *planner) {
   return planner->tuning->algorithm != MUSTER_AUTO && planner->tuning->algorithm != MUSTER_HOST;
 }
 
-void add_local(planner *planner, step_kind kind, combiner combiner, spot target, spot source, uint64_t bytes);
+/* The ranks that reduce over links. */
+static inline const team *linked_team(const planner *planner) {
+  return is_flat(planner) ? &planner->layout->world : &planner->layout->leaders;
+}
+
+/* ---- plan.c. A step with nothing to do is left out, unless it belongs to the agreement. ---- */
+
+void add_local(planner *planner, step_kind kind, spot target, spot source, uint64_t bytes);
 void add_copy(planner *planner, spot target, spot source, uint64_t bytes);
 /* A copy into the next slot that the others only read. */
 void add_publication(planner *planner, spot target, spot source, uint64_t bytes);
+void add_slot_fold(planner *planner, step_kind kind, combiner combiner, spot target, spot operand, spot in_slot,
+                   uint64_t bytes);
 void add_host_barrier(planner *planner);
 void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
-                  uint64_t bytes, combiner combiner);
+                  uint64_t bytes);
+/* An exchange whose target gets `operand` combined with what is received. */
+void add_fold_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,
+                       spot operand, uint64_t bytes, combiner combiner);
 void add_send(planner *planner, int32_t to, spot source, uint64_t bytes);
-void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes, combiner combiner);
-
-/* The agreement, which also combines `data` across the world. */
-void plan_agreement(planner *planner, spot data, uint64_t bytes, combiner combiner);
+void add_receive(planner *planner, int32_t from, spot target, uint64_t bytes);
+/* The agreement, which also combines `input` across the world into `data`. In a world of one they must be the same. */
+void plan_agreement(planner *planner, spot input, spot data, uint64_t bytes, combiner combiner);
 /* The agreement with nothing in it, if this is piece 0. */
 void plan_bare_agreement(planner *planner);
 
-void plan_doubling(planner *planner, const team *team, spot data, uint64_t bytes, combiner combiner);
-void plan_halving(planner *planner, const team *team, spot data, uint64_t bytes);
-void plan_ring(planner *planner, const team *team, spot data, uint64_t bytes);
-void plan_host_fold(planner *planner, spot data, uint64_t bytes, bool wants_result);
+/* ---- plan_links.c and plan_host.c. Roots, receivers and givers are places in the team. ---- */
+
+void plan_doubling(planner *planner, const team *team, spot input, spot data, uint64_t bytes, combiner combiner);
+void plan_halving(planner *planner, const team *team, int32_t root, spot input, spot data, uint64_t bytes);
+void plan_halving_scatter(planner *planner, const team *team, const portion *portions, spot data, uint64_t bytes);
+void plan_ring(planner *planner, const team *team, spot input, spot data, uint64_t bytes);
+void plan_ring_scatter(planner *planner, const team *team, const portion *portions);
+void plan_chain_reduce(planner *planner, const team *team, int32_t root, spot input, spot data, uint64_t bytes);
+void plan_host_fold(planner *planner, int32_t receiver, spot input, spot data, uint64_t bytes, combiner combiner);
 void plan_host_spread(planner *planner, int32_t giver, spot data, uint64_t bytes);
 
-bool plan_reduce(planner *planner);
+/* ---- What the reductions share. `index` counts the pieces that reduce data, which a mean has others before. ---- */
+
+/* What a rank's output holds of the whole result. */
+range kept_range(const planner *planner, int32_t rank);
+reduced_part locate_part(const planner *planner, range part);
+/* Brings what this rank keeps of a reduced part to its output, finished. */
+void add_result(planner *planner, const reduced_part *part);
+int32_t choose_for_links(const planner *planner);
+uint64_t piece_width(const planner *planner);
+bool fits_agreement_over_links(const planner *planner, uint64_t bytes);
+/* Whether a reduce-scatter's pieces fit, with so much room beyond their nominal width. */
+bool can_scatter(const planner *planner, uint64_t spare_bytes);
+void plan_agreement_for_links(planner *planner);
+/* Returns where the leader then has its host's partial result. */
+spot plan_fold_to_leader(planner *planner, spot input, spot data, uint64_t bytes);
+void plan_allreduce_over_links(planner *planner, spot input, spot data, uint64_t bytes);
+bool plan_reduction_over_links(planner *planner, uint64_t index);
+bool plan_reduce_over_links(planner *planner, uint64_t index);
+bool plan_reduce_scatter_over_links(planner *planner, uint64_t index);
+bool plan_reduce_scatter_on_host(planner *planner, combiner combiner);
+bool plan_mean_over_links(planner *planner);
+
+/* ---- The collectives. Each plans one piece, and returns whether another follows. ---- */
+
+bool plan_reduction(planner *planner);
 bool plan_broadcast(planner *planner);
 bool plan_allgather(planner *planner);
 bool plan_gather(planner *planner);

@@ -1,6 +1,24 @@
 #include "collectives/reduce.h"
 
+#include <math.h>
 #include <string.h>
+
+/* One version serves every CPU, since a fused multiply-add would round the two operands' terms differently. */
+#define COMPLEX_PRODUCT(name, part)                                                                                    \
+  static void name(void *target, const void *left, const void *right, size_t bytes) {                                  \
+    for (size_t at = 0; at < bytes; at += 2 * sizeof(part)) {                                                          \
+      part a[2];                                                                                                       \
+      part b[2];                                                                                                       \
+      memcpy(a, (const char *)left + at, sizeof a);                                                                    \
+      memcpy(b, (const char *)right + at, sizeof b);                                                                   \
+      part real = a[0] * b[0] - a[1] * b[1];                                                                           \
+      part imaginary = a[0] * b[1] + a[1] * b[0];                                                                      \
+      part result[] = {isnan(real) ? NAN : real, isnan(imaginary) ? NAN : imaginary};                                  \
+      memcpy((char *)target + at, result, sizeof result);                                                              \
+    }                                                                                                                  \
+  }
+COMPLEX_PRODUCT(complex64_product, float)
+COMPLEX_PRODUCT(complex128_product, double)
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -70,18 +88,45 @@ static void multiply_exactly(muster_number *result, const muster_number *a, cons
   }
 }
 
+static double scaled_down(const muster_number *number) {
+  return number->flags & MUSTER_NUMBER_SCALED ? number->approximate : number->approximate * 0x1p-64;
+}
+
+/* A sum that is too large for a double is kept scaled, since later terms or a mean's division may bring it back. */
+static void add_approximately(muster_number *result, const muster_number *a, const muster_number *b) {
+  double sum = a->approximate + b->approximate;
+  if (result->flags & MUSTER_NUMBER_SCALED || isinf(sum)) {
+    double scaled = scaled_down(a) + scaled_down(b);
+    sum = scaled * 0x1p64;
+    result->flags &= ~(uint64_t)MUSTER_NUMBER_SCALED;
+    if (isinf(sum)) {
+      result->flags |= MUSTER_NUMBER_SCALED;
+      sum = scaled;
+    }
+  }
+  result->approximate = isnan(sum) ? NAN : sum;
+}
+
 static void fold_numbers(void *target, const void *left, const void *right, size_t bytes, int32_t op) {
+  fold_kernel *fold_doubles = baseline_kernels.fold[MUSTER_FLOAT64][op];
   for (size_t at = 0; at < bytes; at += sizeof(muster_number)) {
     muster_number a;
     muster_number b;
     memcpy(&a, (const char *)left + at, sizeof a);
     memcpy(&b, (const char *)right + at, sizeof b);
     muster_number result = {.flags = a.flags | b.flags};
-    baseline_kernels.fold[MUSTER_FLOAT64][op](&result.approximate, &a.approximate, &b.approximate, sizeof(double));
+    if (op == MUSTER_SUM) {
+      add_approximately(&result, &a, &b);
+    } else if (fold_doubles) {
+      fold_doubles(&result.approximate, &a.approximate, &b.approximate, sizeof(double));
+    }
     switch (op) {
     case MUSTER_SUM: result.exact = a.exact + b.exact; break;
     case MUSTER_MIN: result.exact = a.exact < b.exact ? a.exact : b.exact; break;
     case MUSTER_MAX: result.exact = a.exact > b.exact ? a.exact : b.exact; break;
+    case MUSTER_BAND: result.exact = a.exact & b.exact; break;
+    case MUSTER_BOR: result.exact = a.exact | b.exact; break;
+    case MUSTER_BXOR: result.exact = a.exact ^ b.exact; break;
     default: multiply_exactly(&result, &a, &b);
     }
     memcpy((char *)target + at, &result, sizeof result);
@@ -96,13 +141,17 @@ NUMBER_FOLD(number_sum, MUSTER_SUM)
 NUMBER_FOLD(number_min, MUSTER_MIN)
 NUMBER_FOLD(number_max, MUSTER_MAX)
 NUMBER_FOLD(number_product, MUSTER_PRODUCT)
+NUMBER_FOLD(number_band, MUSTER_BAND)
+NUMBER_FOLD(number_bor, MUSTER_BOR)
+NUMBER_FOLD(number_bxor, MUSTER_BXOR)
 
 fold_kernel *find_fold(const kernel_set *set, int32_t type, int32_t op) {
-  static fold_kernel *const number_folds[MUSTER_MEAN + 1] = {number_sum, number_min, number_max, number_product};
-  if (type < 0 || type >= MUSTER_TYPES || op < 0 || op > MUSTER_MEAN) return NULL;
-  if (type == MUSTER_NUMBER) return number_folds[op];
-  if (op == MUSTER_MEAN) return set->divide[type] ? set->fold[type][MUSTER_SUM] : NULL;
-  return set->fold[type][op];
+  static fold_kernel *const number_folds[MUSTER_OPERATORS] = {
+      [MUSTER_SUM] = number_sum,         [MUSTER_MIN] = number_min,   [MUSTER_MAX] = number_max,
+      [MUSTER_PRODUCT] = number_product, [MUSTER_BAND] = number_band, [MUSTER_BOR] = number_bor,
+      [MUSTER_BXOR] = number_bxor};
+  if (type < 0 || type >= MUSTER_TYPES || op < 0 || op >= MUSTER_OPERATORS) return NULL;
+  return type == MUSTER_NUMBER ? number_folds[op] : set->fold[type][op];
 }
 
 void copy_past_cache(char *target, const char *source, size_t bytes) {

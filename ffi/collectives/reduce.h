@@ -9,11 +9,19 @@
  * result is always the same NaN, and -0 is less than +0. So two ranks that fold each other's data get the same bits.
  */
 typedef void fold_kernel(void *target, const void *left, const void *right, size_t bytes);
-typedef void divide_kernel(void *target, size_t bytes, int32_t divisor);
+
+/* What a mean needs besides the sum. A target may be its source. */
+typedef struct {
+  void (*divide)(void *target, const void *source, size_t bytes, double divisor);
+  /* Replaces what is not finite in the target by the source's quotient, which stays finite if the source is. */
+  void (*recover)(void *target, const void *source, size_t bytes, double divisor);
+  /* Whether some element would not be finite if it were multiplied by this power of two. */
+  bool (*overflows)(const void *data, size_t bytes, double factor);
+} mean_kernels;
 
 typedef struct {
-  fold_kernel *fold[MUSTER_NUMBER][MUSTER_MEAN];
-  divide_kernel *divide[MUSTER_NUMBER];
+  fold_kernel *fold[MUSTER_NUMBER][MUSTER_OPERATORS];
+  mean_kernels mean[MUSTER_NUMBER];
   fold_kernel *merge; /* bitwise or */
 } kernel_set;
 

@@ -23,7 +23,12 @@ enum muster_collective {
 enum { MUSTER_NUMBER = MUSTER_COMPLEX128 + 1, MUSTER_TYPES };
 enum { MUSTER_OPERATORS = MUSTER_BXOR + 1 };
 
-enum { MUSTER_NUMBER_FRACTIONAL = 1, MUSTER_NUMBER_OVERFLOWED = 2, MUSTER_NUMBER_NOT_BOOLEAN = 4 };
+enum {
+  MUSTER_NUMBER_FRACTIONAL = 1,
+  MUSTER_NUMBER_OVERFLOWED = 2, /* `exact` has left the range of a 64-bit integer */
+  MUSTER_NUMBER_NOT_BOOLEAN = 4,
+  MUSTER_NUMBER_SCALED = 8 /* `approximate` is a sum too large for a double, divided by 2^64 */
+};
 
 /* A number of no given type is reduced both ways at once, so that one round settles its type and its value. */
 typedef struct {
@@ -39,8 +44,8 @@ typedef struct {
   uint64_t algorithm;      /* a muster_algorithm to use whatever the size */
   uint64_t host_whole;     /* up to this, counted over a host's other ranks, each folds all inputs itself */
   uint64_t host_chunk;     /* what a rank puts in the segment for one barrier */
-  uint64_t doubling_pair;  /* recursive doubling up to this between two hosts */
-  uint64_t doubling;       /* and up to this among more */
+  uint64_t doubling_pair;  /* recursive doubling up to this for an all-reduce between two hosts */
+  uint64_t doubling;       /* and up to this for other reductions */
   uint64_t ring_share;     /* the ring from this much for each host */
   uint64_t segment;        /* what a ring or chain passes on at a time */
   uint64_t merge;          /* copying collectives up to this ride on the agreement exchange */

@@ -163,7 +163,7 @@ class Client:
     def allreduce(
         self, value: _T, op: str = "sum", *, dtype: str | None = None, timeout: float | str | None = None
     ) -> _T:
-        """Combines every rank's numbers by sum, min, max, product, mean, all or any."""
+        """Combines every rank's numbers by sum, min, max, product, mean, all, any, band, bor or bxor."""
         known = self._repeats.get(id(value))
         if known and known[0]() is value and known[1] == (op, dtype, timeout, _layout(value)):
             self._exchange(known[2])
@@ -491,6 +491,7 @@ def _check_out(out: NDArray[Any], array: NDArray[Any]) -> None:
 
 
 _TYPES = ["int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64", "bool"]
+_TYPES += ["int16", "uint16", "complex64", "complex128"]
 
 
 @functools.lru_cache

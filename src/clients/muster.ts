@@ -71,7 +71,7 @@ export interface Options {
   world?: "worker" | "server" | "all" | "node" | "leaders";
   /** Seconds, or a text such as "5m" or "none". */
   timeout?: number | string;
-  op?: "sum" | "min" | "max" | "product" | "mean" | "all" | "any";
+  op?: "sum" | "min" | "max" | "product" | "mean" | "all" | "any" | "band" | "bor" | "bxor";
   dtype?: string;
   root?: number;
   tag?: number;
@@ -434,7 +434,6 @@ function isTypedArray(value: unknown): value is TypedArray {
   return ArrayBuffer.isView(value) && !Buffer.isBuffer(value);
 }
 
-/** The agent refuses a type that it lacks, such as int16. */
 function dtypeOf(array: TypedArray): string {
   if (!ArrayBuffer.isView(array) || array instanceof DataView) throw new UsageError("expected a typed array");
   return array[Symbol.toStringTag].replace(/Big|Clamped|Array/g, "").toLowerCase();

@@ -3,7 +3,7 @@ export type Algorithm = (typeof ALGORITHMS)[number];
 
 const KIB = 1024;
 
-/** Where the algorithms change over, in the order of `muster_tuning` in ffi/muster.h, which says what each means. */
+/** Where the algorithms change over, in the order of `muster_tuning` in ffi/collectives/types.h, which explains them. */
 export const THRESHOLDS = {
   hostWhole: 8 * KIB,
   hostChunk: 128 * KIB,

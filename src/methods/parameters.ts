@@ -119,7 +119,10 @@ export const PARAMETERS = {
   items: json("a list of values", (v) => v.array(v.unknown()), { type: "array" }, "an array"),
   name: text("NAME", "a name that all ranks must agree on"),
   message: text("MESSAGE", "what to tell the other ranks"),
-  op: choice("OP", "sum (default), min, max, product, mean, all or any", OPERATORS, { prod: "product", avg: "mean" }),
+  op: choice("OP", "sum (default), min, max, product, mean, all, any, band, bor or bxor", OPERATORS, {
+    prod: "product",
+    avg: "mean",
+  }),
   dtype: choice("TYPE", `the type of the elements: ${DTYPES.join(", ")}`, DTYPES),
   root: integer("RANK", "the rank that gives or gets the result (default 0)"),
   to: integer("RANK", "the rank that receives"),

@@ -1,6 +1,17 @@
 /** Inline numbers as elements for the C library, and its results as text. */
 import { badValue, usageError } from "../util/errors.ts";
-import { DTYPE_BYTES, DTYPES, type Dtype, isFloat, NUMBER_TYPE, OPERATORS, type Operator } from "./dtypes.ts";
+import {
+  checkOperator,
+  DTYPE_BYTES,
+  DTYPES,
+  type Dtype,
+  isBitwise,
+  isComplex,
+  isFloat,
+  NUMBER_TYPE,
+  OPERATORS,
+  type Operator,
+} from "./dtypes.ts";
 import { type Numeral, writeFloat } from "./numerals.ts";
 
 export interface Result {
@@ -16,14 +27,14 @@ export interface Encoding {
   read(view: DataView, offset: number, ranks: number): Result;
 }
 
-const [FRACTIONAL, OVERFLOWED, NOT_BOOLEAN] = [1, 2, 4];
+const [FRACTIONAL, OVERFLOWED, NOT_BOOLEAN, SCALED] = [1, 2, 4, 8];
 
 function fitsInt64(integer: bigint): boolean {
   return BigInt.asIntN(64, integer) === integer;
 }
 
-/** As `muster_number` in ffi/muster.h. */
-function numberEncoding(op: Operator, checkType?: (numeral: Numeral) => void): Encoding {
+/** As `muster_number` in ffi/collectives/types.h. `asInteger` refuses what is not one of the right range. */
+function numberEncoding(op: Operator, asInteger?: (numeral: Numeral) => bigint): Encoding {
   const logical = op === "all" || op === "any";
   const folded = ({ all: "min", any: "max", mean: "sum" } as const)[op as string as "all"] ?? op;
   return {
@@ -31,8 +42,8 @@ function numberEncoding(op: Operator, checkType?: (numeral: Numeral) => void): E
     op: OPERATORS.indexOf(folded),
     bytes: 32,
     write(view, offset, numeral) {
-      checkType?.(numeral);
-      const integer = logical ? BigInt(numeral.float !== 0) : numeral.integer;
+      const checked = asInteger?.(numeral);
+      const integer = logical ? BigInt(numeral.float !== 0) : isBitwise(op) ? checked : numeral.integer;
       const exact = integer !== undefined && fitsInt64(integer) ? integer : 0n;
       const flags = integer === undefined ? FRACTIONAL : exact === integer ? 0 : OVERFLOWED;
       view.setBigInt64(offset, exact, true);
@@ -44,14 +55,15 @@ function numberEncoding(op: Operator, checkType?: (numeral: Numeral) => void): E
       const flags = view.getUint8(offset + 24);
       const exact = (view.getBigInt64(offset + 8, true) << 64n) | view.getBigUint64(offset, true);
       const float = flags & (FRACTIONAL | OVERFLOWED) ? view.getFloat64(offset + 16, true) : Number(exact);
-      if (op === "mean") return { text: writeFloat(float / ranks), isFloat: true };
-      if (flags & FRACTIONAL) return { text: writeFloat(float), isFloat: true };
+      const scale = flags & SCALED ? 2 ** 64 : 1;
+      if (op === "mean") return { text: writeFloat((float / ranks) * scale), isFloat: true };
+      if (flags & FRACTIONAL) return { text: writeFloat(float * scale), isFloat: true };
       if (flags & OVERFLOWED || !fitsInt64(exact)) {
         throw usageError(
           `the ${op} overflows a 64-bit integer; write a number as a float, or use the dtype float64 or uint64`,
         );
       }
-      const isBoolean = !(flags & NOT_BOOLEAN) && (folded === "min" || folded === "max");
+      const isBoolean = !(flags & NOT_BOOLEAN) && (folded === "min" || folded === "max" || isBitwise(op));
       return { text: String(isBoolean ? exact !== 0n : exact) };
     },
   };
@@ -102,28 +114,29 @@ function integerOf(numeral: Numeral, dtype: Dtype, name: string): bigint {
 }
 
 function integerAccessors(dtype: Dtype, name: string, asBooleans: boolean): Accessors {
-  const bytes = DTYPE_BYTES[dtype];
+  const bits = (8 * DTYPE_BYTES[dtype]) as 8 | 16 | 32 | 64;
   return {
     write(view, offset, numeral) {
       const integer = integerOf(numeral, dtype, name);
-      if (bytes === 8) view.setBigUint64(offset, BigInt.asUintN(64, integer), true);
-      else view[bytes === 4 ? "setUint32" : "setUint8"](offset, Number(integer), true);
+      if (bits === 64) view.setBigUint64(offset, BigInt.asUintN(64, integer), true);
+      else view[`setUint${bits}`](offset, Number(integer), true);
     },
     read(view, offset) {
-      const unsigned =
-        bytes === 8
-          ? view.getBigUint64(offset, true)
-          : BigInt(view[bytes === 4 ? "getUint32" : "getUint8"](offset, true));
+      const unsigned = bits === 64 ? view.getBigUint64(offset, true) : BigInt(view[`getUint${bits}`](offset, true));
       if (dtype === "bool" && asBooleans) return { text: String(unsigned !== 0n) };
-      return { text: String(dtype.startsWith("int") ? BigInt.asIntN(8 * bytes, unsigned) : unsigned) };
+      return { text: String(dtype.startsWith("int") ? BigInt.asIntN(bits, unsigned) : unsigned) };
     },
   };
 }
 
 /** `name` is what errors call a value. With `asBooleans`, the type bool reads back as true and false. */
 export function encodingFor(op: Operator, dtype: Dtype | undefined, name: string, asBooleans: boolean): Encoding {
-  if (dtype === undefined) return numberEncoding(op);
+  if (dtype === undefined) {
+    return numberEncoding(op, isBitwise(op) ? (numeral) => integerOf(numeral, "int64", name) : undefined);
+  }
+  if (isComplex(dtype)) throw usageError(`${dtype} is only for files and arrays; ${name} cannot be complex`);
   if (op === "mean" && !isFloat(dtype)) return numberEncoding(op, (numeral) => integerOf(numeral, dtype, name));
+  checkOperator(op, dtype, () => "the operator");
   const accessors = isFloat(dtype) ? floatAccessors(dtype) : integerAccessors(dtype, name, asBooleans);
   return { type: DTYPES.indexOf(dtype), op: OPERATORS.indexOf(op), bytes: DTYPE_BYTES[dtype], ...accessors };
 }

@@ -9,6 +9,8 @@ export const LONGEST_HEADER_BYTES = 65_536;
 const CODES: Partial<Record<Dtype, string>> = {
   int8: "i1",
   uint8: "u1",
+  int16: "i2",
+  uint16: "u2",
   int32: "i4",
   uint32: "u4",
   int64: "i8",
@@ -16,6 +18,8 @@ const CODES: Partial<Record<Dtype, string>> = {
   float16: "f2",
   float32: "f4",
   float64: "f8",
+  complex64: "c8",
+  complex128: "c16",
   bool: "b1",
 };
 

@@ -147,7 +147,7 @@ async function failures() {
   circular.push(circular);
   await rejects(job.allreduce(circular), UsageError);
   await rejects(job.allreduce(1, { op: "median" }), { name: "UsageError", kind: "usage", message: /median/ });
-  await rejects(job.allreduce(new Int16Array(2)), { kind: "usage", message: /int16/ });
+  await rejects(job.allreduce(new Float32Array(2), { op: "band" }), { kind: "usage", message: /float32/ });
   await rejects(job.allgather(new Int32Array(1), { out: new Float32Array(3) }), UsageError);
   await rejects(
     job.recv(previous, { timeout: 0.01 }),

@@ -4,7 +4,13 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratch } from "../support/muster.ts";
 
-export const OPS = ["sum", "min", "max", "product", "mean", "all", "any"];
+const ARITHMETIC = ["sum", "min", "max", "product", "all", "any"];
+const BITWISE = { band: (a, b) => a & b, bor: (a, b) => a | b, bxor: (a, b) => a ^ b };
+
+export function operatorsOf(dtype) {
+  if (TYPES[dtype].isComplex) return ["sum", "product", "mean"];
+  return [...ARITHMETIC, ...(TYPES[dtype].isFloat ? ["mean"] : Object.keys(BITWISE))];
+}
 
 /** To eight significant bits, ties to even; then the upper half of the float32. */
 function bfloat16Bits(value) {
@@ -20,10 +26,18 @@ const integers = (Type) => ({
   pack: (values) => Type.from(values, Type.BYTES_PER_ELEMENT === 8 ? BigInt : Number),
 });
 const floats = (Type) => ({ bytes: Type.BYTES_PER_ELEMENT, isFloat: true, pack: (values) => Type.from(values) });
+const complexes = (Type) => ({
+  bytes: 2 * Type.BYTES_PER_ELEMENT,
+  isFloat: true,
+  isComplex: true,
+  pack: (values) => Type.from(values.flat()),
+});
 
 export const TYPES = {
   int8: integers(Int8Array),
   uint8: integers(Uint8Array),
+  int16: integers(Int16Array),
+  uint16: integers(Uint16Array),
   int32: integers(Int32Array),
   uint32: integers(Uint32Array),
   int64: integers(BigInt64Array),
@@ -32,6 +46,8 @@ export const TYPES = {
   bfloat16: { bytes: 2, isFloat: true, pack: (values) => Uint16Array.from(values, bfloat16Bits) },
   float32: floats(Float32Array),
   float64: floats(Float64Array),
+  complex64: complexes(Float32Array),
+  complex128: complexes(Float64Array),
   bool: { ...integers(Uint8Array), wrap: (value) => BigInt(value !== 0n) },
 };
 
@@ -50,15 +66,25 @@ export function noise(...seeds) {
 
 /** Integers span their whole range. Some places are zero on every rank, and some on none, for `all` and `any`. */
 function element(dtype, rank, index) {
-  const { isFloat, wrap } = TYPES[dtype];
+  const { isFloat, isComplex, wrap } = TYPES[dtype];
   const random = noise(rank, index);
+  // The sign of a zero part of a product would depend on the order. Multiples of 1 + 2i have no powers with one.
+  if (isComplex) return [1, 2].map((part) => part * [-1, 0.5, 1, 2][Number(random % 4n)]);
   const isZero = index % 7 === 3 || (index % 7 !== 0 && (random >> 40n) % 3n === 0n);
   if (isFloat) return isZero ? 0 : EXACT_FLOATS[Number(random % 8n)];
   return isZero ? 0n : wrap(random);
 }
 
+function foldComplex(op, values) {
+  if (op === "product") return values.reduce(([a, b], [c, d]) => [a * c - b * d, a * d + b * c]);
+  const sum = values.reduce(([a, b], [c, d]) => [a + c, b + d]);
+  return sum.map((part) => part / (op === "mean" ? values.length : 1));
+}
+
 function fold(dtype, op, values) {
   const { isFloat, wrap = (value) => value } = TYPES[dtype];
+  if (TYPES[dtype].isComplex) return foldComplex(op, values);
+  if (op in BITWISE) return values.reduce(BITWISE[op]);
   if (op === "all" || op === "any")
     return (isFloat ? Number : BigInt)(values[op === "all" ? "every" : "some"](Boolean));
   if (op === "min" || op === "max") return values.toSorted((a, b) => Number(a - b)).at(op === "min" ? 0 : -1);

@@ -2,8 +2,10 @@
 import { describe, expect, test } from "bun:test";
 import { rmSync } from "node:fs";
 import { ALGORITHMS, THRESHOLDS } from "../../src/comm/tuning.ts";
+import { OPERATORS } from "../../src/values/dtypes.ts";
 import { startAgents } from "../support/job.ts";
-import { expectBytes, inputOf, noise, OPS, pack, rankFiles, reducedOf, sliceOf, TYPES } from "./arrays.ts";
+import { expectBytes, inputOf, noise, npy, operatorsOf, pack, rankFiles, reducedOf, sliceOf, TYPES } from "./arrays.ts";
+import { expectUsage } from "./support.ts";
 
 const TRANSPORTS = {
   shm: () => "auto",
@@ -109,7 +111,7 @@ async function inlineValues({ agents, size, ranks }) {
 }
 
 /** Sums that round differently in each order. */
-async function roundedSums({ agents, files, ranks }, count) {
+async function roundedSums({ agents, files, ranks, size, check }, count, { sameInParts = false } = {}) {
   const period = (rank) => Array.from({ length: 101 }, (_, index) => Number(noise(rank, index) % 10n ** 9n) / 7e3);
   const inputs = ranks.map((rank) => Buffer.alloc(4 * count, pack("float32", period(rank))));
   await agents.all("allreduce", (rank) => ({ file: files.write("in", rank, inputs[rank]), dtype: "float32" }));
@@ -118,7 +120,62 @@ async function roundedSums({ agents, files, ranks }, count) {
   const last = 4 * (count - 1);
   const exact = inputs.reduce((sum, input) => sum + input.readFloatLE(last), 0);
   expect(first.readFloatLE(last) / exact).toBeCloseTo(1, 5);
+  if (sameInParts) {
+    const params = { dtype: "float32", root: size - 1 };
+    const slice = (rank) => first.subarray(...sliceOf(count, rank, size).map((end) => 4 * end));
+    await check(
+      "reduce",
+      params,
+      (rank) => inputs[rank],
+      "out",
+      (rank) => rank === params.root && first,
+    );
+    await check(
+      "reduce_scatter",
+      { dtype: "float32" },
+      (rank) => inputs[rank],
+      "in",
+      (rank) => {
+        const inPlace = Buffer.from(inputs[rank]);
+        slice(rank).copy(inPlace, 4 * sliceOf(count, rank, size)[0]);
+        return inPlace;
+      },
+    );
+  }
   return first;
+}
+
+/** Each float type's greatest power of two, and its least. */
+const EXTREMES = {
+  float16: [2 ** 15, 2 ** -24],
+  bfloat16: [2 ** 127, 2 ** -133],
+  float32: [2 ** 127, 2 ** -149],
+  float64: [2 ** 1023, 2 ** -1074],
+};
+
+/** Every rank gives the same, which is then the mean too: values whose sum overflows, among the smallest there are. */
+async function extremeMeans({ size, check }, dtype, count) {
+  const [greatest, least] = EXTREMES[dtype];
+  const { bytes } = TYPES[dtype];
+  const data = Buffer.alloc(count * bytes, pack(dtype, [least, 1, -3 * least, 0]));
+  pack(dtype, [1.25 * greatest, -greatest]).copy(data, (count - 2) * bytes);
+  const params = { dtype, op: "mean" };
+  const slice = (rank) => data.subarray(...sliceOf(count, rank, size).map((end) => end * bytes));
+  await check(
+    "allreduce",
+    params,
+    () => data,
+    "in",
+    () => data,
+  );
+  await check(
+    "reduce",
+    { ...params, root: size - 1 },
+    () => data,
+    "out",
+    (rank) => rank === size - 1 && data,
+  );
+  await check("reduce_scatter", params, () => data, "out", slice);
 }
 
 /** The counts of so-wide units just within and just past each of these sizes, and just short of it. */
@@ -150,7 +207,8 @@ describe.each(worlds([1, 2, 3, 5, 8]))("%d ranks over %s", (size, transport) => 
       await gathers(world, (rank) => count * ((rank + 1) % 3));
       await scatters(world, count);
     }
-    await roundedSums(world, 5003);
+    await roundedSums(world, 5003, { sameInParts: algorithm !== "ring" || size < 3 });
+    await extremeMeans(world, "float16", 20_011);
   });
 
   test("either side of each threshold", async () => {
@@ -180,12 +238,66 @@ test.each([
 ])("every type and operator with %d ranks over %s", async (size, transport) => {
   await using world = await startWorld(size, transport, "auto");
   for (const [dtype, { isFloat }] of Object.entries(TYPES)) {
-    for (const op of OPS.filter((each) => isFloat || each !== "mean")) {
+    for (const op of operatorsOf(dtype)) {
       await allreduce(world, 37, "out", dtype, op);
       await allreduce(world, 20_011, "in", dtype, op);
     }
     await partialReductions(world, 1021, dtype, isFloat ? "mean" : "max");
   }
+  for (const dtype of Object.keys(EXTREMES)) {
+    for (const count of [9, 5003, 300_007]) await extremeMeans(world, dtype, count);
+  }
+});
+
+test.each(["shm", "tcp"])("inline numbers over %s", async (transport) => {
+  await using world = await startWorld(2, transport, "auto");
+  const cases = [
+    [{ op: "mean", dtype: "float16" }, 40_000, 40_000, 40_000],
+    [{ op: "mean", dtype: "float32" }, 3e38, 3e38, 3e38],
+    [{ op: "mean", dtype: "float64" }, "Infinity", -1e308, "Infinity"],
+    [{ op: "mean" }, 1.5e308, 1.5e308, 1.5e308],
+    [{ op: "mean" }, 5e-324, 5e-324, 5e-324],
+    [{ op: "sum" }, -1.5e308, -1.5e308, "-Infinity"],
+    [{ op: "sum", dtype: "int16" }, 32_767, 2, -32_767],
+    [{ op: "max", dtype: "uint16" }, 65_535, 2, 65_535],
+    [{ op: "band" }, [12, -1, true], [10, 5, false], [8, 5, false]],
+    [{ op: "bor" }, [12, -8, true], [10, 5, false], [14, -3, true]],
+    [{ op: "bxor" }, [12, -1, true], [10, 5, true], [6, -6, false]],
+    [{ op: "bxor", dtype: "uint8" }, 255, 15, 240],
+    [{ op: "bxor", dtype: "bool" }, [true, true], [true, false], [false, true]],
+  ];
+  for (const [params, first, second, result] of cases) {
+    const results = await world.agents.all("allreduce", (rank) => ({ ...params, value: rank ? second : first }));
+    expect({ params, results }).toEqual({ params, results: [result, result] });
+  }
+});
+
+test("an operator that a type lacks is refused, and the world goes on", async () => {
+  await using world = await startWorld(2, "shm", "auto");
+  const refused = (params, words) => expectUsage(world.agents[0].call("allreduce", params), words);
+  const file = world.files.write("in", 0, Buffer.alloc(32));
+  for (const dtype of Object.keys(TYPES)) {
+    for (const op of OPERATORS.filter((each) => !operatorsOf(dtype).includes(each))) {
+      await refused({ file, dtype, op }, `op is ${op}, which`);
+    }
+  }
+  await refused({ value: 1, dtype: "float32", op: "bor" }, "bor, which float32 does not have");
+  await refused({ value: 1.5, op: "band" }, "expected an integer");
+  await refused({ value: 1, dtype: "complex64" }, "complex64 is only for files and arrays");
+  await allreduce(world, 5, "in");
+});
+
+test.each([
+  ["int16", "<i2"],
+  ["uint16", "<u2"],
+  ["complex64", "<c8"],
+  ["complex128", "<c16"],
+])("a .npy file of %s", async (dtype, code) => {
+  await using world = await startWorld(2, "shm", "auto");
+  const { agents, files } = world;
+  const input = (rank) => files.write("in.npy", rank, npy(code, "7,", inputOf(dtype, rank, 7)));
+  await agents.all("allreduce", (rank) => ({ file: input(rank), out: files.path("out.npy", rank) }));
+  expectBytes(files.read("out.npy", 1), npy(code, "7,", reducedOf(dtype, "sum", 2, 7)), "the sum");
 });
 
 test("gather and scatter in a world too large for the root to link to every rank", async () => {

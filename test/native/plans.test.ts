@@ -14,6 +14,18 @@ test("ranks that make different calls find out in the agreement", async () => {
   expect(await callsChecked("mismatches")).toBeGreaterThan(10_000);
 });
 
+test("calls in a row share the slots, though ranks run ahead into the next", async () => {
+  expect(await callsChecked("sequences")).toBeGreaterThan(10_000);
+});
+
+test("the simulator notices a call that fills a slot which the call before still reads", async () => {
+  await expect(callsChecked("planted-fault")).rejects.toThrow("has a wrong byte");
+});
+
+test("reduce and reduce-scatter move half the data of an all-reduce", async () => {
+  expect(await callsChecked("traffic", ...tuningFor("auto").map(String))).toBeGreaterThan(100);
+});
+
 test("with the real thresholds, large calls stay within the slots and the scratch memory", async () => {
   expect(await callsChecked("full-size", ...tuningFor("auto").map(String))).toBeGreaterThan(100);
 });

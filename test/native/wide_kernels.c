@@ -1,6 +1,6 @@
 /*
- * Stands in for ffi/reduce.c, to check the 64-byte-wide kernels on a CPU without AVX-512. It is the same source, but
- * the compiler splits each operation into narrower ones, and float16 is converted without the CPU's help.
+ * Stands in for ffi/collectives/reduce.c, to check the 64-byte-wide kernels on a CPU without AVX-512. It is the same
+ * source, but the compiler splits each operation into narrower ones, and float16 is converted without the CPU's help.
  */
 #define usable_kernel_sets native_kernel_sets
 #include "collectives/reduce.c" // NOLINT(bugprone-suspicious-include)

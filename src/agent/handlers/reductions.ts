@@ -5,7 +5,7 @@ import { shareOf } from "../../identity/shard.ts";
 import type { Seat } from "../../identity/types.ts";
 import { Span } from "../../native/memory.ts";
 import { usageError } from "../../util/errors.ts";
-import { DTYPE_BYTES, DTYPES, isFloat, OPERATORS } from "../../values/dtypes.ts";
+import { checkOperator, DTYPE_BYTES, DTYPES, OPERATORS } from "../../values/dtypes.ts";
 import { encodingFor, type Result } from "../../values/encodings.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
@@ -67,9 +67,7 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
   const { data, dtype } = array;
   if (!dtype)
     throw usageError(`${request.spell("dtype")} is needed for a file that is not .npy: one of ${DTYPES.join(", ")}`);
-  if (op === "mean" && !isFloat(dtype)) {
-    throw usageError(`${request.spell("op")} is mean, which a file of ${dtype} cannot hold; use sum, or a float type`);
-  }
+  checkOperator(op, dtype, (name) => request.spell(name));
   const count = data.length / DTYPE_BYTES[dtype];
   let format: ArrayFormat = array.format ?? { dtype, shape: [count], fortranOrder: false };
   const dimensions =
