@@ -186,6 +186,8 @@ MUSTER_API void muster_console_end_error_line(muster_console *console);
  */
 MUSTER_API muster_relay *muster_relay_start(muster_console *console, const char *label, int32_t log, int32_t shown,
                                             int32_t ends[2]);
+/* With bit 2 of `shown`: says whether a line is being held back, and with `show` has it passed on unfinished. */
+MUSTER_API int32_t muster_relay_open_line(muster_relay *relay, int32_t show);
 MUSTER_API int32_t muster_relay_join(muster_relay *relay, int32_t milliseconds);
 /* Frees a joined relay. `summary` gets the length of its tail, and the errnos of its console and log writes. */
 MUSTER_API void muster_relay_destroy(muster_relay *relay, char *tail, int32_t capacity, int32_t summary[3]);

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -36,9 +37,12 @@ struct muster_relay {
   int log, log_error, console_error;
   /* Nonzero if the thread has a descriptor table of its own, of this size. */
   int private_table;
+  /* The launcher decides which open line is a prompt, so this child's are looked at again while they last. */
+  bool may_prompt;
+  atomic_bool holds_open_line, show_open_line;
   size_t tail_length;
   char tail[TAIL_BYTES];
-  char label[64];
+  char label[256];
 };
 
 static void remember_tail(muster_relay *relay, const char *bytes, size_t length) {
@@ -128,9 +132,13 @@ static void *run_relay(void *argument) {
   for (bool draining = false; !draining && (streams[0].pipe >= 0 || streams[1].pipe >= 0);) {
     struct pollfd waits[3] = {{streams[0].pipe, POLLIN, 0}, {streams[1].pipe, POLLIN, 0}};
     waits[2] = (struct pollfd){relay->console->draining, POLLIN, 0};
-    poll(waits, 3, streams[0].due || streams[1].due ? PROGRESS_MILLISECONDS : -1);
+    bool open_line = relay->may_prompt && (streams[0].length > 0 || streams[1].length > 0);
+    atomic_store(&relay->holds_open_line, open_line);
+    poll(waits, 3, open_line || streams[0].due || streams[1].due ? PROGRESS_MILLISECONDS : -1);
     draining = waits[2].revents != 0;
+    bool prompts = atomic_exchange(&relay->show_open_line, false) && open_line;
     for (int index = 0; index < 2; index++) {
+      if (prompts && !waits[index].revents) release(relay, index, streams[index].length);
       /* A pipe holds at most 1 MiB; the bound is for a writer that outlived the job. */
       int reads = draining ? 64 : waits[index].revents != 0;
       while (reads-- > 0 && pump(relay, index)) continue;
@@ -138,6 +146,7 @@ static void *run_relay(void *argument) {
         release(relay, index, streams[index].length);
     }
   }
+  atomic_store(&relay->holds_open_line, false);
   close_stream(&streams[0]);
   close_stream(&streams[1]);
   close_quietly(relay->log);
@@ -164,6 +173,7 @@ muster_relay *muster_relay_start(muster_console *console, const char *label, int
   if (!error) {
     relay->console = console;
     relay->log = log;
+    relay->may_prompt = (shown & 4) != 0;
     relay->streams[0] = (stream){.pipe = out[0], .shown = (shown & 1) != 0};
     relay->streams[1] = (stream){.pipe = err[0], .shown = (shown & 2) != 0};
     memcpy(relay->label, label, strnlen(label, sizeof relay->label - 1));
@@ -177,6 +187,11 @@ muster_relay *muster_relay_start(muster_console *console, const char *label, int
   if (!error) return relay;
   free(relay);
   return NULL;
+}
+
+int32_t muster_relay_open_line(muster_relay *relay, int32_t show) {
+  if (show) atomic_store(&relay->show_open_line, true);
+  return atomic_load(&relay->holds_open_line);
 }
 
 int32_t muster_relay_join(muster_relay *relay, int32_t milliseconds) {

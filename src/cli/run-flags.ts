@@ -4,6 +4,7 @@ const MUSTER_FLAGS: FlagSpec[] = [
   { name: "nproc", aliases: ["n", "np"], value: "N", help: "the number of ranks on this node (default 1)" },
   { name: "label", help: "start each line of output with its rank" },
   { name: "log-dir", value: "DIR", help: "also write each child's output to a file there" },
+  { name: "stdin", value: "RANK", help: "the rank that reads standard input, or none (default: each node's first)" },
   { name: "grace", aliases: ["shutdown-timeout"], value: "TIME", help: "between SIGTERM and SIGKILL (default 3)" },
   { name: "max-restarts", value: "N", help: "restart the whole job this often after a failure (default 0)" },
   { name: "dry-run", help: "print the children's commands and variables, and start nothing" },
@@ -11,29 +12,117 @@ const MUSTER_FLAGS: FlagSpec[] = [
   { name: "node-rank", value: "N", help: "this launcher's place among them (default: by arrival)" },
   { name: "master", value: "HOST:PORT", help: "where the launchers meet: an address of node 0" },
   { name: "host", value: "ADDRESS", help: "this node's address in the children's endpoints" },
-  { name: "devices", aliases: ["gpus", "xpus", "npus"], value: "LIST", help: "the devices to share among the ranks" },
+  { name: "nproc-per-node", value: "N", help: "torchrun, Paddle: ranks on this node; also cpu, gpu, xpu or auto" },
 ];
 
-const TORCHRUN_FLAGS: FlagSpec[] = [
-  { name: "nproc-per-node", value: "N", help: "torchrun, Paddle: ranks on this node; also cpu, gpu, xpu or auto" },
+/** A flag that is known so that it can be refused with a reason. */
+interface Refusal extends Omit<FlagSpec, "help"> {
+  reason: string;
+  /** The values that ask for nothing, and are let through. */
+  harmless: RegExp;
+  variable?: string;
+}
+
+const NEVER = /(?!)/;
+const BLANK = /^$/;
+const FALSE = /^(n|no|f|false|off|0)$/i;
+const NO_TUNING = "muster does no auto-tuning";
+const NO_ETCD = "it is for elastic jobs on etcd";
+const FILTER_FILES = "filter the files of --log-dir instead";
+
+const TORCHRUN_REFUSALS: Refusal[] = [
+  { name: "logs-specs", value: "NAME", reason: "use --log-dir and --label", harmless: /^default$/ },
+  {
+    name: "event-log-handler",
+    value: "NAME",
+    reason: "muster records no events",
+    harmless: /^null$/,
+    variable: "PET_EVENT_LOG_HANDLER",
+  },
+  {
+    name: "duplicate-stdout-filters",
+    value: "LIST",
+    reason: FILTER_FILES,
+    harmless: BLANK,
+    variable: "PET_DUPLICATE_STDOUT_FILTERS",
+  },
+  {
+    name: "duplicate-stderr-filters",
+    value: "LIST",
+    reason: FILTER_FILES,
+    harmless: BLANK,
+    variable: "PET_DUPLICATE_STDERR_FILTERS",
+  },
+  { name: "numa-binding", value: "MODE", reason: "start the command with numactl instead", harmless: NEVER },
+  { name: "print-completion", value: "SHELL", reason: "muster completion prints muster's", harmless: NEVER },
+];
+
+const PADDLE_REFUSALS: Refusal[] = [
+  {
+    name: "legacy",
+    value: "BOOL",
+    reason: "Paddle's older launcher is not included, but its flags work as they are",
+    harmless: FALSE,
+  },
+  { name: "auto-tuner-json", value: "FILE", reason: NO_TUNING, harmless: BLANK },
+  {
+    name: "auto-parallel-config",
+    value: "FILE",
+    reason: NO_TUNING,
+    harmless: NEVER,
+    variable: "PADDLE_AUTO_PARALLEL_CONFIG",
+  },
+  { name: "auto-cluster-config", value: "BOOL", reason: NO_TUNING, harmless: FALSE, variable: "PADDLE_AUTO_CLUSTER" },
+];
+
+const OLDER_PADDLE_REFUSALS: Refusal[] = [
+  { name: "cluster-topo-path", value: "FILE", reason: NO_TUNING, harmless: NEVER },
+  { name: "rank-mapping-path", value: "FILE", reason: NO_TUNING, harmless: NEVER },
+  { name: "enable-auto-mapping", value: "BOOL", reason: NO_TUNING, harmless: FALSE },
+  { name: "elastic-server", value: "HOST:PORT", reason: NO_ETCD, harmless: NEVER },
+  { name: "elastic-pre-hook", value: "COMMAND", reason: NO_ETCD, harmless: NEVER },
+  { name: "scale", value: "N", reason: NO_ETCD, harmless: FALSE },
+  { name: "force", value: "BOOL", reason: NO_ETCD, harmless: FALSE },
+];
+
+export const REFUSALS: readonly Refusal[] = [...TORCHRUN_REFUSALS, ...PADDLE_REFUSALS, ...OLDER_PADDLE_REFUSALS];
+
+function refused({ name, value, reason }: Refusal): FlagSpec {
+  return { name, value, help: `refused: ${reason}` };
+}
+
+export const TORCHRUN_FLAGS: readonly FlagSpec[] = [
   { name: "standalone", help: "torchrun: one node, even inside a scheduler's task" },
   { name: "master-addr", value: "HOST", help: "torchrun: the host of --master" },
   { name: "master-port", value: "PORT", help: "torchrun: the port of --master (default 29500)" },
   { name: "rdzv-endpoint", value: "HOST:PORT", help: "torchrun: as --master (default port 29400)" },
-  { name: "rdzv-backend", value: "NAME", help: "torchrun: static or c10d" },
+  { name: "rdzv-backend", value: "NAME", help: "torchrun: static, or c10d for an endpoint on any of the nodes" },
   { name: "rdzv-id", value: "NAME", help: "torchrun: as --job" },
+  { name: "rdzv-conf", value: "LIST", help: "torchrun: join_timeout, timeout and is_host, as KEY=VALUE,…" },
   { name: "local-addr", value: "ADDRESS", help: "torchrun: as --host" },
   { name: "role", value: "NAME", help: "torchrun: the children's ROLE_NAME" },
   { name: "module", aliases: ["m"], help: "torchrun: run the command as python3 -m" },
   { name: "no-python", help: "torchrun: execute a .py file directly" },
-  { name: "redirects", aliases: ["r"], value: "STREAMS", help: "torchrun: streams that go only to --log-dir" },
+  { name: "run-path", help: "torchrun: run the command as a Python script, whatever its name" },
+  { name: "use-env", help: "torch.distributed.launch: give LOCAL_RANK and no argument, as muster always does" },
+  { name: "virtual-local-rank", help: "torchrun: each rank sees only its own GPU, and has LOCAL_RANK=0" },
+  { name: "redirects", aliases: ["r"], value: "STREAMS", help: "torchrun: streams that go only to the logs" },
   { name: "tee", aliases: ["t"], value: "STREAMS", help: "torchrun: streams that are shown, labelled, all the same" },
+  { name: "log-line-prefix-template", value: "TEXT", help: "torchrun: the label of --tee and --label" },
   { name: "local-ranks-filter", value: "LIST", help: "torchrun: show only these local ranks' output" },
+  { name: "signals-to-handle", value: "LIST", help: "torchrun: SIGUSR1 and SIGUSR2 stop the job too, if listed" },
   { name: "monitor-interval", value: "TIME", help: "torchrun: the longest that a failure may go unnoticed" },
-  { name: "start-method", value: "NAME", help: "torchrun: spawn" },
+  { name: "start-method", value: "NAME", help: "torchrun: spawn, fork or forkserver, which are alike for a script" },
+  ...TORCHRUN_REFUSALS.map(refused),
 ];
 
-const PADDLE_FLAGS: FlagSpec[] = [
+const NEWER_PADDLE_FLAGS: FlagSpec[] = [
+  {
+    name: "devices",
+    aliases: ["gpus", "xpus", "npus", "selected-gpus", "selected-xpus"],
+    value: "LIST",
+    help: "Paddle: the devices to share among the ranks",
+  },
   { name: "rank", value: "N", help: "Paddle: as --node-rank; -1 is by arrival" },
   { name: "job-id", value: "NAME", help: "Paddle: as --job" },
   { name: "ips", value: "LIST", help: "Paddle: the nodes' addresses, in order" },
@@ -44,6 +133,18 @@ const PADDLE_FLAGS: FlagSpec[] = [
   { name: "trainers", value: "LIST", help: "Paddle: the trainers' endpoints" },
   { name: "server-num", value: "N", help: "Paddle: servers on this node" },
   { name: "trainer-num", value: "N", help: "Paddle: trainers on this node" },
+  { name: "gloo-port", value: "PORT", help: "Paddle: the port of Gloo's HTTP store" },
+  { name: "with-gloo", value: "N", help: "Paddle: the children's PADDLE_WITH_GLOO" },
+  { name: "max-restart", value: "N", help: "Paddle: as --max-restarts" },
+  { name: "elastic-level", value: "N", help: "Paddle: -1 never restarts, 1 restarts (3 times by default)" },
+  { name: "elastic-timeout", value: "TIME", help: "Paddle: has no effect without etcd" },
+  { name: "log-overwrite", value: "BOOL", help: "Paddle: truncate the logs, which are otherwise appended to" },
+  { name: "log-level", value: "LEVEL", help: "Paddle: DEBUG prints the plan, ERROR drops warnings" },
+  { name: "enable-gpu-log", value: "BOOL", help: "Paddle: has no effect, as muster samples no GPUs" },
+  ...PADDLE_REFUSALS.map(refused),
+];
+
+const OLDER_PADDLE_FLAGS: FlagSpec[] = [
   { name: "workers", value: "LIST", help: "Paddle: as --trainers, but the job ends when they have" },
   { name: "worker-num", value: "N", help: "Paddle: as --trainer-num, but the job ends when they have" },
   { name: "coordinators", value: "LIST", help: "Paddle: the coordinators' endpoints" },
@@ -51,40 +152,27 @@ const PADDLE_FLAGS: FlagSpec[] = [
   { name: "heter-workers", value: "LISTS", help: "Paddle: each heter stage's endpoints, as a:1,b:1;c:1" },
   { name: "heter-worker-num", value: "COUNTS", help: "Paddle: each heter stage's size, as 2;1" },
   { name: "heter-devices", value: "TYPES", help: "Paddle: each heter stage's device type, as gpu;cpu" },
-  { name: "gloo-port", value: "PORT", help: "Paddle: the port of Gloo's HTTP store" },
   { name: "http-port", value: "PORT", help: "Paddle: as --gloo-port, with --workers" },
-  { name: "with-gloo", value: "N", help: "Paddle: the children's PADDLE_WITH_GLOO" },
-  { name: "max-restart", value: "N", help: "Paddle: as --max-restarts" },
-  { name: "elastic-level", value: "N", help: "Paddle: -1 never restarts, 1 restarts (3 times by default)" },
-  { name: "log-overwrite", value: "BOOL", help: "Paddle: truncate the logs, which are otherwise appended to" },
-  { name: "log-level", value: "LEVEL", help: "Paddle: DEBUG prints the plan, ERROR drops warnings" },
-  { name: "enable-gpu-log", value: "BOOL", help: "Paddle: false" },
+  { name: "backend", value: "NAME", help: "Paddle: the children's PADDLE_DISTRI_BACKEND" },
+  ...OLDER_PADDLE_REFUSALS.map(refused),
 ];
 
-/** Known so that they can be refused with a reason, which is their `help`. */
-export const REFUSED_FLAGS: readonly FlagSpec[] = [
-  { name: "legacy", help: "Paddle's older launcher is not included, but its parameter-server flags work as they are" },
-  { name: "auto-tuner-json", value: "FILE", help: "muster does no auto-tuning" },
-  { name: "auto-parallel-config", value: "FILE", help: "muster does no auto-tuning" },
-  { name: "auto-cluster-config", value: "BOOL", help: "muster does no auto-tuning" },
-  { name: "elastic-timeout", value: "TIME", help: "it is for etcd; --timeout bounds the wait for nodes" },
-  { name: "rdzv-conf", value: "LIST", help: "--timeout bounds the wait for nodes, and there is nothing else to set" },
-  { name: "run-path", help: "each rank is a process of its own" },
-  { name: "logs-specs", value: "NAME", help: "use --log-dir and --label" },
-  { name: "event-log-handler", value: "NAME", help: "muster records no events" },
-  { name: "duplicate-stdout-filters", value: "LIST", help: "filter the files of --log-dir instead" },
-  { name: "duplicate-stderr-filters", value: "LIST", help: "filter the files of --log-dir instead" },
-  { name: "numa-binding", value: "MODE", help: "start the command with numactl instead" },
-  { name: "signals-to-handle", value: "LIST", help: "the signals that are passed on are fixed" },
-  { name: "virtual-local-rank", help: "LOCAL_RANK is always the true one" },
-];
+export const PADDLE_FLAGS: readonly FlagSpec[] = [...NEWER_PADDLE_FLAGS, ...OLDER_PADDLE_FLAGS];
 
-export const RUN_FLAGS: readonly FlagSpec[] = [
-  ...MUSTER_FLAGS,
-  ...TORCHRUN_FLAGS,
-  ...PADDLE_FLAGS,
-  ...REFUSED_FLAGS.map((spec) => ({ ...spec, help: `refused: ${spec.help}` })),
-];
+export const RUN_FLAGS: readonly FlagSpec[] = [...MUSTER_FLAGS, ...TORCHRUN_FLAGS, ...PADDLE_FLAGS];
+
+const IN_EVERY_PARSER = ["nproc-per-node", "nnodes", "log-dir"];
+
+/** The long flags of each real parser, with those that muster shares. */
+export const PARSERS = {
+  torchrun: [...IN_EVERY_PARSER, "node-rank", "max-restarts", "shutdown-timeout", ...TORCHRUN_FLAGS.map(nameOf)],
+  paddle: [...IN_EVERY_PARSER, "master", "host", "gpus", "xpus", "npus", ...NEWER_PADDLE_FLAGS.map(nameOf)],
+  olderPaddle: ["selected-gpus", "selected-xpus", ...OLDER_PADDLE_FLAGS.map(nameOf)],
+} as const;
+
+function nameOf({ name }: FlagSpec): string {
+  return name;
+}
 
 /** What follows the word `ipu`. */
 export const IPU_FLAGS: readonly FlagSpec[] = [

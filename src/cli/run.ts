@@ -1,15 +1,36 @@
 import { usageError } from "../util/errors.ts";
+import { type Environment, type Flags, readVariable } from "../util/parse.ts";
 import type { Command, Invocation } from "./command.ts";
-import { parseCommandLine } from "./flags.ts";
+import { type FlagSpec, parseCommandLine } from "./flags.ts";
 import { print, warn } from "./output.ts";
-import { IPU_FLAGS, REFUSED_FLAGS, RUN_FLAGS } from "./run-flags.ts";
+import { runFlagsFor } from "./run-abbreviations.ts";
+import { IPU_FLAGS, PADDLE_FLAGS, REFUSALS, TORCHRUN_FLAGS } from "./run-flags.ts";
+
+function withoutRefused(flags: Flags): Flags {
+  for (const { name, reason, harmless } of REFUSALS) {
+    const text = flags[name];
+    if (text !== undefined && !harmless.test(text)) throw usageError(`--${name} is refused: ${reason}`);
+  }
+  return Object.fromEntries(Object.entries(flags).filter(([flag]) => !REFUSALS.some(({ name }) => name === flag)));
+}
+
+/** A platform may have set these, and the user may be unable to unset them, so they stop nothing. */
+function describeIdleVariables(env: Environment): string[] {
+  return REFUSALS.flatMap(({ variable, reason, harmless }) => {
+    const setting = variable && readVariable(env, variable);
+    return setting && !harmless.test(setting.text) ? `${variable} has no effect: ${reason}` : [];
+  });
+}
 
 /** `parent` is the pid of the launcher's parent process; a dry run has none. */
-async function launch({ flags, operands, env }: Invocation, parent?: number): Promise<number> {
+async function launch({ flags: given, operands, env }: Invocation, parent?: number): Promise<number> {
   const { Options } = await import("../launch/options.ts");
   const { readRequest } = await import("../launch/request.ts");
   const ipu = operands[0] === "ipu" ? parseCommandLine(operands.slice(1), IPU_FLAGS, true) : undefined;
-  const options = new Options(flags, env);
+  const flags = withoutRefused(given);
+  const uses = (specs: readonly FlagSpec[]): boolean => specs.some(({ name }) => given[name] !== undefined);
+  const options = new Options(flags, env, { torchrun: uses(TORCHRUN_FLAGS), paddle: uses(PADDLE_FLAGS) });
+  for (const warning of describeIdleVariables(env)) options.warnings.add(warning);
   const command = { words: ipu?.operands ?? operands, ipuFlags: ipu?.flags };
   const request = readRequest(options, command);
   const { placement, output } = request;
@@ -40,19 +61,13 @@ export const runCommand: Command = {
     "--nnodes and --master, the launchers of several nodes join into one job. The flags of torchrun and of Paddle's " +
     "launcher are honoured or refused. With the word ipu for COMMAND, the one child is poprun.",
   example: "muster run -n 4 ./job.sh\nmuster run -n 8 --nnodes 2 --node-rank 1 --master node0:29500 train.py",
-  flags: RUN_FLAGS,
+  flags: runFlagsFor(process.argv),
   wrapsProgram: true,
   async run(invocation) {
-    const refused = REFUSED_FLAGS.find(({ name }) => (invocation.flags[name] ?? "false") !== "false");
-    if (refused) throw usageError(`--${refused.name} is refused: ${refused.help}`);
-    const accepted = Object.entries(invocation.flags).filter(
-      ([flag]) => !REFUSED_FLAGS.some(({ name }) => name === flag),
-    );
-    const flags = Object.fromEntries(accepted);
-    if (flags["dry-run"] === "true") return launch({ ...invocation, flags });
+    if (invocation.flags["dry-run"] === "true") return launch(invocation);
     const { PARENT_VARIABLE, runParent } = await import("../launch/parent.ts");
     const { [PARENT_VARIABLE]: parent, ...env } = invocation.env;
     if (parent === undefined) return runParent(env, warn);
-    return launch({ ...invocation, flags, env }, Number(parent));
+    return launch({ ...invocation, env }, Number(parent));
   },
 };

@@ -4,14 +4,16 @@ import type { Console } from "../native/console.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
 import { recordDeparture } from "../util/departures.ts";
-import { toMusterError } from "../util/errors.ts";
+import { quote, toMusterError } from "../util/errors.ts";
 import { within } from "../util/pacing.ts";
 import type { Environment } from "../util/parse.ts";
-import { descendants } from "../util/processes.ts";
+import { descendants, type ProcessInfo } from "../util/processes.ts";
+import { formatSeconds, listOf } from "../util/wording.ts";
 import { AgentStarter } from "./agents.ts";
 import { culpritWait, type Fault, firstCause, signalName } from "./blame.ts";
 import type { Child } from "./child.ts";
 import type { Logs } from "./logs.ts";
+import { type PromptRule, showPrompts } from "./prompts.ts";
 import { type Reaper, sendSignal } from "./reaper.ts";
 import type { Request } from "./request.ts";
 
@@ -31,6 +33,7 @@ export interface Surroundings {
   reaper: Reaper;
   console: Console;
   logs: Logs | undefined;
+  prompts: PromptRule | undefined;
   warn(message: string): void;
 }
 
@@ -40,6 +43,8 @@ interface Member {
   /** Each is set while that process lives. */
   pid?: number;
   agent?: number;
+  /** The process group that it led, which may outlive it. */
+  group?: number;
   /** Its place among the console's relays, once started. */
   relay?: number;
   fault?: Fault;
@@ -51,6 +56,7 @@ export class Attempt {
   readonly #over = Promise.withResolvers<void>();
   #awaited: number;
   #stopping = false;
+  #promptTimer: Timer | undefined;
 
   constructor(children: readonly Child[], inherited: Environment, around: Surroundings) {
     this.#around = around;
@@ -97,13 +103,15 @@ export class Attempt {
   #startChild(member: Member): void {
     const { child, env } = member;
     const { request, console, logs, reaper } = this.#around;
+    const prompts = child.readsInput ? this.#around.prompts : undefined;
     const [program = ""] = child.argv;
     const path = program.includes("/") ? program : Bun.which(program, { PATH: env.PATH ?? "" });
     if (!path) throw new SystemCallError(`cannot find ${program} on the PATH`, ERRNO.ENOENT);
     const { index, output, error } = console.openRelay({
-      label: request.output.labelled ? `[${child.label}] ` : "",
+      label: child.label,
       log: logs?.open(child),
       shown: request.output.shown(child.localRank),
+      mayPrompt: prompts !== undefined,
     });
     member.relay = index;
     try {
@@ -112,6 +120,8 @@ export class Attempt {
       closeSync(output);
       closeSync(error);
     }
+    member.group = member.pid;
+    if (prompts) this.#promptTimer = showPrompts(console, index, member.pid, prompts);
     reaper.watch(member.pid, (exit) => this.#ended(member, exit));
   }
 
@@ -139,26 +149,51 @@ export class Attempt {
   freeze(): void {
     this.#around.reaper.collect();
     this.#stopping = true;
+    clearInterval(this.#promptTimer);
   }
 
   signalChildren(signal: NodeJS.Signals, whom: "process" | "group"): void {
     for (const { pid } of this.#members) if (pid !== undefined) sendSignal(whom === "group" ? -pid : pid, signal);
   }
 
-  /** Ends every descendant: by `signal`, and by SIGKILL after the grace or once `hurry` resolves. */
-  async stop(signal: NodeJS.Signals, hurry: Promise<void>): Promise<void> {
-    const { reaper, request, warn } = this.#around;
+  /** Children, and commands that they started, that are still running. An agent only waits for its rank. */
+  #nameStragglers(): string[] {
+    const launchers = new Set([process.pid, ...this.#members.map(({ agent }) => agent)]);
+    const running = this.#members.filter(({ pid }) => pid !== undefined);
+    const others = descendants().filter(
+      ({ group, hasEnded }) => !hasEnded && !launchers.has(group) && !running.some(({ pid }) => pid === group),
+    );
+    const nameOf = ({ pid, name, group }: ProcessInfo): string => {
+      const starter = this.#members.find((member) => member.group === group);
+      return `process ${pid} (${quote(name)})${starter ? ` of ${starter.child.name}` : ""}`;
+    };
+    return [...running.map(({ child }) => child.name), ...others.map(nameOf)];
+  }
+
+  /**
+   * Ends every descendant: by `signal`, and by SIGKILL after the grace or once `hurry` resolves. Resolves to a message
+   * if that took SIGKILL.
+   */
+  async stop(signal: NodeJS.Signals, hurry: Promise<void>): Promise<string | undefined> {
+    const { reaper, request, host, warn } = this.#around;
     this.signalChildren(signal, "group");
     this.signalChildren("SIGCONT", "group");
     for (const { pid, agent } of this.#members)
       if (pid === undefined && agent !== undefined) sendSignal(agent, "SIGTERM");
     if (this.#members.every(({ pid }) => pid === undefined)) await within(AGENT_EXIT_MILLISECONDS, reaper.childless());
-    if (!reaper.collect()) return;
+    if (!reaper.collect()) return undefined;
     const reached = new Set([process.pid, ...this.#members.flatMap(({ pid, agent }) => [pid, agent])]);
     for (const { pid, group } of descendants()) if (!reached.has(group)) sendSignal(pid, "SIGTERM");
-    await within(request.graceSeconds * 1000, Promise.race([reaper.childless(), hurry]));
+    let why = `still running ${formatSeconds(request.graceSeconds)} after ${signal}; --grace TIME allows longer`;
+    const hurried = hurry.then(() => {
+      why = "a second signal cut the grace short";
+    });
+    await within(request.graceSeconds * 1000, Promise.race([reaper.childless(), hurried]));
+    const stragglers = reaper.collect() ? this.#nameStragglers() : [];
+    const message = stragglers.length > 0 ? `killed ${listOf(stragglers)} on ${host}: ${why}` : undefined;
     const survivors = await reaper.killAll();
     if (survivors.length > 0) warn(`SIGKILL did not end process ${survivors.join(", ")}`);
+    return message;
   }
 
   get fault(): Fault | undefined {

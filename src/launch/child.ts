@@ -1,6 +1,8 @@
 import { launcherMark } from "../identity/launcher-mark.ts";
 import type { Departure } from "../util/departures.ts";
 import type { Environment } from "../util/parse.ts";
+import { shellQuote } from "../util/wording.ts";
+import { proxyExceptions, withProxiesSetAside } from "./proxies.ts";
 
 export type Variables = Record<string, string>;
 
@@ -8,6 +10,7 @@ export type Variables = Record<string, string>;
 export interface Child {
   /** For messages: "rank 3", "server 0". */
   name: string;
+  /** What starts each line of its output. */
   label: string;
   /** Who it is within the job. */
   seat: Departure;
@@ -33,12 +36,9 @@ const OUTER_IDENTITY = new RegExp(
   ].join("|")})$`,
 );
 
-/** As under Paddle's launcher, whose clients would send their traffic for peers to the proxy. */
-const PROXIES = ["http_proxy", "https_proxy"];
-
-function inheritedEnvironment(env: Environment): Environment {
-  const kept = Object.entries(env).filter(([name]) => !OUTER_IDENTITY.test(name) && !PROXIES.includes(name));
-  return Object.fromEntries(kept);
+function inheritedEnvironment(env: Environment, setsProxiesAside: boolean): Environment {
+  const kept = Object.fromEntries(Object.entries(env).filter(([name]) => !OUTER_IDENTITY.test(name)));
+  return setsProxiesAside ? withProxiesSetAside(kept) : kept;
 }
 
 /**
@@ -46,15 +46,22 @@ function inheritedEnvironment(env: Environment): Environment {
  * that the launcher was given.
  */
 export function completeVariables(
-  children: Child[],
+  { children, hosts }: { children: Child[]; hosts: readonly string[] },
   env: Environment,
   path: string | undefined,
-  bare: boolean,
+  { shape, setsProxiesAside }: { shape: { kind: string }; setsProxiesAside: boolean },
 ): Environment {
-  const inherited = bare ? env : inheritedEnvironment(env);
+  const inherited = shape.kind === "bare" ? env : inheritedEnvironment(env, setsProxiesAside);
+  const exceptions = shape.kind === "bare" ? {} : proxyExceptions(inherited, hosts);
   for (const child of children) {
+    Object.assign(child.env, exceptions);
     if (path !== undefined) child.env.PATH = path;
     if (child.env.MUSTER_RANK) Object.assign(child.env, launcherMark({ ...inherited, ...child.env }));
   }
   return inherited;
+}
+
+/** Quoted only if a shell would need that. */
+export function asShellWord(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : shellQuote(word);
 }

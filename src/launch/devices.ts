@@ -14,6 +14,11 @@ export interface Devices {
   names: string[];
 }
 
+/** What a process that sees only one of the devices has. */
+export function firstOf(devices: Devices): Devices {
+  return { ...devices, ids: devices.ids.slice(0, 1), names: devices.names.slice(0, 1) };
+}
+
 /** The number of devices of a kind that the node's drivers offer. */
 export type DeviceCounter = (kind: string) => number;
 
@@ -48,7 +53,7 @@ export function clusterDevices(selected: Setting | undefined, env: Environment, 
 }
 
 /** CUDA stops reading the list at the first invalid item, and -1 is the usual way to say "none". */
-function visibleNames(visible: Setting): string[] {
+export function visibleNames(visible: Setting): string[] {
   const names = parseList(visible);
   const end = names.findIndex((name) => /^(-\d+|none|void|NoDevFiles)$/.test(name));
   return end < 0 ? names : names.slice(0, end);

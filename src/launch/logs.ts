@@ -51,11 +51,12 @@ export class Logs {
   readonly #overwrite: boolean;
   readonly #opened = new Set<string>();
 
-  constructor(directory: string, overwrite: boolean) {
+  /** Output may hold secrets, so a directory that other users could come upon is private. */
+  constructor(directory: string, overwrite: boolean, isPrivate: boolean) {
     this.#directory = directory;
     this.#overwrite = overwrite;
     try {
-      mkdirSync(directory, { recursive: true });
+      mkdirSync(directory, { recursive: true, mode: isPrivate ? 0o700 : 0o777 });
     } catch (cause) {
       throw systemError(`cannot make the log directory ${directory}`, cause);
     }

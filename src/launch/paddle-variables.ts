@@ -49,6 +49,7 @@ export function collectiveVariables(
     PADDLE_CURRENT_ENDPOINT: endpoint,
     ...common,
     ...deviceVariables(shape.devices, localRank, localSizes.worker),
+    ...(shape.backend && { PADDLE_DISTRI_BACKEND: shape.backend }),
   });
 }
 

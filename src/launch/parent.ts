@@ -7,6 +7,7 @@ import { type Exit, hangupIsIgnored, spawn } from "../native/supervise.ts";
 import type { Environment } from "../util/parse.ts";
 import { Reaper, sendSignal } from "./reaper.ts";
 import { removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
+import { isInBackground, relayTerminal, resumeInBackground } from "./terminal.ts";
 
 /** Holds the parent's pid in the supervisor, and goes no further. */
 export const PARENT_VARIABLE = "MUSTER_INTERNAL_PARENT";
@@ -22,22 +23,43 @@ export const NOTICE_SIGNALS = ["SIGUSR1", "SIGUSR2"] as const;
 /** Passed to each child's group, as a terminal would. */
 export const TERMINAL_SIGNALS = ["SIGCONT", "SIGWINCH"] as const;
 
+/** Call before the supervisor starts. Handlers run from the event loop, so none of them runs before it has. */
+function passSignalsOn(supervisor: () => number, sharesInput: boolean): void {
+  const pass = (signal: NodeJS.Signals): void => sendSignal(supervisor(), signal);
+  let mayRead = sharesInput;
+  let endWatch: (() => void) | undefined;
+  const suspend = (): void => {
+    endWatch?.();
+    pass("SIGTSTP");
+    sendSignal(process.pid, "SIGSTOP");
+  };
+  for (const signal of [...NOTICE_SIGNALS, "SIGWINCH"] as const) process.on(signal, () => pass(signal));
+  for (const signal of endingSignals()) {
+    process.on(signal, () => {
+      // A job that is ending must not be suspended again.
+      mayRead = false;
+      endWatch?.();
+      pass(signal);
+    });
+  }
+  process.on("SIGTSTP", suspend);
+  process.on("SIGCONT", () => {
+    endWatch?.();
+    if (mayRead && isInBackground()) endWatch = resumeInBackground(supervisor(), () => pass("SIGCONT"), suspend);
+    else pass("SIGCONT");
+  });
+}
+
 export async function runParent(env: Environment, warn: (message: string) => void): Promise<number> {
   const reaper = new Reaper();
-  // Handlers run from the event loop, so none of them runs before `supervisor` is set.
-  for (const signal of [...endingSignals(), ...NOTICE_SIGNALS, ...TERMINAL_SIGNALS]) {
-    process.on(signal, () => sendSignal(supervisor, signal));
-  }
-  process.on("SIGTSTP", () => {
-    sendSignal(supervisor, "SIGTSTP");
-    sendSignal(process.pid, "SIGSTOP");
-  });
-  const supervisor = spawn(
+  const input = isInBackground() ? relayTerminal() : 0;
+  passSignalsOn(() => supervisor, input === 0);
+  const supervisor: number = spawn(
     {
       path: process.execPath,
       argv: [process.execPath, ...process.argv.slice(2)],
       env: { ...env, [PARENT_VARIABLE]: String(process.pid) },
-      stdio: [0, 1, 2],
+      stdio: [input, 1, 2],
     },
     "supervisor",
   );

@@ -2,27 +2,40 @@
 import { networkInterfaces } from "node:os";
 import type { Role } from "../identity/types.ts";
 import { parseList } from "../identity/values.ts";
-import { LOOPBACK } from "../util/addresses.ts";
-import { badValue, quote, usageError } from "../util/errors.ts";
+import { portIsFree } from "../native/supervise.ts";
+import { formatEndpoint, LOOPBACK } from "../util/addresses.ts";
+import { badValue, quote, toMusterError, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
 import { canListenOn, hostName } from "../util/machine.ts";
-import { parseChoice, parseInteger, readVariable, type Setting } from "../util/parse.ts";
+import { parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import { parseAddress } from "./endpoints.ts";
+import {
+  type Backend,
+  C10D_PORT,
+  type Master,
+  readBackend,
+  readMaster,
+  STATIC_PORT,
+  torchrunMaster,
+} from "./master.ts";
 import type { Options } from "./options.ts";
 import { launcherRole } from "./scheduler.ts";
 import type { Shape } from "./shape.ts";
 
-export interface Master {
-  origin: string;
-  host: string;
-  port: number;
+/** Where the user named them. */
+export interface Meeting {
+  job?: string;
+  rendezvous?: string;
 }
 
 export interface Placement {
   count: number;
   /** Undefined where the launchers are ranked by arrival. */
   rank: number | undefined;
+  /** Where they meet without ranks: the place that this one asks for afterwards. */
+  preferredRank?: number;
   master?: Master;
+  backend: Backend;
   /** This node's address, if the user or a list gives it. */
   address?: string;
   /** This launcher's identity, where a scheduler's tasks are the launchers. */
@@ -30,34 +43,10 @@ export interface Placement {
   sortByAddress: boolean;
 }
 
-const ETCD_REFUSAL = "etcd is not supported: a job has a fixed number of nodes, which meet at --master HOST:PORT";
-
-function readMasterFlags(options: Options): Master | undefined {
-  const backend = options.get("rdzv-backend");
-  if (backend && /^etcd/i.test(backend.text))
-    throw usageError(`${backend.name} is ${quote(backend.text)}, but ${ETCD_REFUSAL}`);
-  if (backend) parseChoice(backend, ["static", "c10d"]);
-
-  const whole = options.get("master", "rdzv-endpoint");
-  const [host, port] = [options.get("master-addr"), options.port("master-port")];
-  if (whole?.text.startsWith("etcd://")) throw usageError(`${whole.name} is ${quote(whole.text)}, but ${ETCD_REFUSAL}`);
-  if (!whole) {
-    if (!host && !port) return undefined;
-    const address = host ? parseAddress(host) : { host: LOOPBACK };
-    return { origin: "--master-addr", host: address.host, port: port ?? address.port ?? 29500 };
-  }
-  if (host) throw usageError(`${whole.name} and --master-addr both name the master; give one`);
-  const address = parseAddress({ name: whole.name, text: whole.text.replace(/^(http|tcp):\/\/|\/$/g, "") }, 0);
-  if (port && address.port !== undefined && port !== address.port) {
-    throw usageError(`${whole.name} has port ${address.port} but --master-port is ${port}; give one`);
-  }
-  const usual = whole.name === "--rdzv-endpoint" ? 29400 : 29500;
-  return { origin: whole.name, host: address.host, port: address.port ?? port ?? usual };
-}
-
 function readNodeCount(options: Options): { name: string; count: number } | undefined {
-  const setting = options.get("nnodes");
   const standalone = options.isOn("standalone");
+  if (standalone) options.ignoreTorchrunVariables("nnodes");
+  const setting = options.get("nnodes");
   if (!setting) return standalone ? { name: "--standalone", count: 1 } : undefined;
   const [least = 1, count = least, ...extra] = setting.text
     .split(":")
@@ -109,9 +98,51 @@ function readPlatformList(options: Options): { master: Master; count: number } |
   return { master, count: new Set(addresses.map(({ host }) => host)).size };
 }
 
+/** A pod's variables describe its whole job. They give way where the user describes another, or places it otherwise. */
+function setPodAside(options: Options): void {
+  const { env, flags } = options;
+  const isOne = (text: string | undefined): boolean => /^1(:1)?$/.test(text?.trim() ?? "");
+  const keptAlone = isOne(flags.nnodes) && !isOne(env.PET_NNODES ?? "1");
+  const identified = flags.source ?? readVariable(env, "MUSTER_SOURCE", "MUSTER_SIZE");
+  const meetsElsewhere = (flags.rendezvous ?? env.MUSTER_RENDEZVOUS) && readVariable(env, "PET_NODE_RANK");
+  if (keptAlone || identified || meetsElsewhere) {
+    options.ignoreTorchrunVariables("node-rank", "master-addr", "master-port", "rdzv-endpoint", "rdzv-backend");
+  }
+  if (identified) options.ignoreTorchrunVariables("nnodes");
+  if (isOne(flags.nnodes)) options.ignoreTorchrunVariables("node-rank");
+}
+
+/** With a master and a number of nodes, launchers that get no rank from their scheduler can do without one. */
+function schedulerRole(
+  options: Options,
+  count: number | undefined,
+  hasMaster: boolean,
+  hasRank: boolean,
+): Role | undefined {
+  const canDoWithout = count !== undefined && hasMaster;
+  if (count === 1 || (canDoWithout && hasRank)) return undefined;
+  try {
+    return launcherRole(options.env, options.flags, count);
+  } catch (cause) {
+    if (canDoWithout && toMusterError(cause).kind === "usage") return undefined;
+    throw cause;
+  }
+}
+
+/** torchrun's default. It serves launchers on one host, and a first node whose address only the others are given. */
+function defaultMaster(options: Options, c10d: boolean, rank: number | undefined): Master | undefined {
+  const port = c10d ? C10D_PORT : STATIC_PORT;
+  if (!c10d && rank === 0 && !portIsFree(port)) return undefined;
+  const remedy = rank ? "HOST:PORT, an address of node 0" : formatEndpoint(hostName(), port);
+  options.warnings.add(`no master is named, so nodes meet at port ${port} here; other hosts need --master ${remedy}`);
+  return torchrunMaster("torchrun's default master", LOOPBACK, port);
+}
+
 /** Undefined means that nothing runs here. */
-export function readPlacement(options: Options, shape: Shape): Placement | undefined {
-  let master = readMasterFlags(options);
+export function readPlacement(options: Options, shape: Shape, meeting: Meeting): Placement | undefined {
+  setPodAside(options);
+  const backend = readBackend(options);
+  let master = readMaster(options);
   let nodes = readNodeCount(options);
   const host = options.get("host", "local-addr");
   const sortByAddress = options.isOn("sort-ip");
@@ -128,7 +159,7 @@ export function readPlacement(options: Options, shape: Shape): Placement | undef
     if (own === undefined) return undefined;
     const flagged = options.flags.host ?? options.flags["local-addr"];
     const address = hosts.length === 1 && hosts[0] === LOOPBACK && flagged ? host?.text.trim() : hosts[own];
-    return { count: hosts.length, rank: own, master, address, sortByAddress };
+    return { count: hosts.length, rank: own, master, backend, address, sortByAddress };
   }
 
   const alone = shape.kind === "ipu" || shape.kind === "bare";
@@ -143,20 +174,30 @@ export function readPlacement(options: Options, shape: Shape): Placement | undef
   const byPaddle = paddleRank && !paddleRank.text.startsWith("-") && (platform || (nodes?.count ?? 1) > 1);
   if (byPaddle && rank?.name !== "--node-rank" && rank?.name !== "PADDLE_RANK") rank = paddleRank;
 
-  const spelledOut = alone || nodes?.count === 1 || (nodes && rank && master);
-  const role = spelledOut ? undefined : launcherRole(options.env, options.flags, nodes?.count);
+  const role = alone ? undefined : schedulerRole(options, nodes?.count, master !== undefined, rank !== undefined);
   const count = nodes?.count ?? role?.size ?? 1;
   const scheduler = role?.size === count ? role : undefined;
-  if (master?.port === 0 && count > 1)
-    throw usageError(`${master.origin} needs a port that the other nodes can know, not 0`);
   // A platform's POD_IP must not take a one-host job off loopback.
   const useHost = host && (count > 1 || options.flags.host !== undefined || host.name !== "POD_IP");
-  return {
-    count,
-    rank: rank ? parseInteger(rank, 0, count - 1) : count === 1 ? 0 : scheduler?.rank,
-    master: master?.port === 0 ? undefined : master,
-    address: useHost ? parseAddress(host).host : undefined,
-    scheduler,
-    sortByAddress,
-  };
+  const common = { count, backend, address: useHost ? parseAddress(host).host : undefined, scheduler, sortByAddress };
+  const given = rank && parseInteger(rank, 0, backend.c10d ? undefined : count - 1);
+  if (count === 1) {
+    // With c10d the endpoint is only for meeting, so jobs of one node may all name the same.
+    const isForRanks = master?.port !== 0 && !(backend.c10d && master?.origin !== "--master");
+    return { ...common, rank: 0, master: isForRanks ? master : undefined };
+  }
+
+  if (!master && !scheduler && !meeting.rendezvous) {
+    const isTorchrunRank = rank?.name === "--node-rank" || rank?.name === "PET_NODE_RANK";
+    if (nodes?.name === "PET_NNODES" && !rank && !backend.c10d) {
+      const remedy = "give --master HOST:PORT, an address of one of them, or --standalone for a job of one node";
+      throw usageError(`PET_NNODES asks for ${count} nodes, but nothing says where they meet; ${remedy}`);
+    }
+    if (rank ? isTorchrunRank && !meeting.job : backend.c10d) master = defaultMaster(options, backend.c10d, given);
+  }
+  if (master?.port === 0) throw usageError(`${master.origin} needs a port that the other nodes can know, not 0`);
+  if (master && backend.c10d) {
+    return { ...common, master, rank: backend.serves ? 0 : undefined, preferredRank: given ?? scheduler?.rank };
+  }
+  return { ...common, master, rank: rank ? parseInteger(rank, 0, count - 1) : scheduler?.rank };
 }

@@ -2,15 +2,17 @@
 import { join } from "node:path";
 import type { RoleName } from "../identity/types.ts";
 import { formatEndpoint } from "../util/addresses.ts";
-import { usageError } from "../util/errors.ts";
+import { badValue, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
-import { shellQuote } from "../util/wording.ts";
-import type { Child, Variables } from "./child.ts";
+import { asShellWord, type Child, type Variables } from "./child.ts";
+import { firstOf } from "./devices.ts";
+import type { Master } from "./master.ts";
 import type { Offer } from "./offer.ts";
+import { fillLabel } from "./output.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
-import type { Master } from "./placement.ts";
 import type { Request } from "./request.ts";
 import type { Member, Roster } from "./roster.ts";
+import { torchVariables } from "./torch-variables.ts";
 
 export interface Generation {
   /** In the launchers' order; `launcher` is this one's position. */
@@ -31,6 +33,8 @@ export interface Plan {
   children: Child[];
   /** Every process of the job, a line each. */
   peers: string[];
+  /** Every name and address that the job's nodes go by. */
+  hosts: string[];
   /** Names a launcher's children, for a message. */
   childrenOf(launcher: number): string;
 }
@@ -62,35 +66,27 @@ function makeRoster(nodes: readonly Offer[], node: number): Roster {
   return { nodes, node, members, localSizes };
 }
 
-function torchVariables(member: Member, roster: Roster, request: Request, generation: Generation): Variables {
-  const { worker } = roster.members;
-  const first = roster.nodes[worker[0]?.node ?? 0] as Offer;
-  // The master is an address of the first launcher, which may not have the first worker.
-  const master = first === generation.offers[0] ? generation.master : undefined;
-  const portIsTaken = master !== undefined && first.places.some(({ port }) => port === master.port);
-  return {
-    RANK: `${member.rank}`,
-    WORLD_SIZE: `${worker.length}`,
-    LOCAL_RANK: `${member.localRank}`,
-    LOCAL_WORLD_SIZE: `${roster.localSizes.worker}`,
-    GROUP_RANK: `${roster.node}`,
-    GROUP_WORLD_SIZE: `${roster.nodes.length}`,
-    ROLE_NAME: request.torchRole,
-    ROLE_RANK: `${member.rank}`,
-    ROLE_WORLD_SIZE: `${worker.length}`,
-    MASTER_ADDR: master?.host ?? first.address,
-    MASTER_PORT: `${master && !portIsTaken ? master.port : first.torchPort}`,
-    TORCHELASTIC_RESTART_COUNT: `${generation.restarts}`,
-    TORCHELASTIC_MAX_RESTARTS: `${request.maxRestarts}`,
-    TORCHELASTIC_USE_AGENT_STORE: "False",
-  };
+/** Launchers that met without ranks get those that they prefer, unless some have none or the same. */
+function orderNodes(offers: readonly Offer[], sortByAddress: boolean): readonly Offer[] {
+  if (sortByAddress) return offers.toSorted(byAddress);
+  const preferred = new Set(offers.flatMap(({ preferredRank }) => preferredRank ?? []));
+  if (preferred.size < offers.length) return offers;
+  return offers.toSorted((a, b) => (a.preferredRank ?? 0) - (b.preferredRank ?? 0));
+}
+
+function findReader({ inputRank }: Request, { members }: Roster, local: readonly Member[]): Member | undefined {
+  if (inputRank === "none") return undefined;
+  if (inputRank === undefined) return local.find(({ role }) => role === "worker") ?? local[0];
+  const reader = members.worker[inputRank];
+  if (!reader) throw badValue("--stdin", `${inputRank}`, `a rank below ${members.worker.length}, or none`);
+  return reader;
 }
 
 export function makePlan(request: Request, generation: Generation): Plan {
   const { shape, output } = request;
   const { offers, directory } = generation;
   const own = offers[generation.launcher] as Offer;
-  const nodes = request.placement?.sortByAddress ? offers.toSorted(byAddress) : offers;
+  const nodes = orderNodes(offers, request.placement?.sortByAddress ?? false);
   const roster = makeRoster(nodes, nodes.indexOf(own));
   const everyone = Object.values(roster.members).flat();
   const job = request.job ?? `run-${offers[0]?.nonce}`;
@@ -98,7 +94,8 @@ export function makePlan(request: Request, generation: Generation): Plan {
   const withServers = shape.kind === "ps" || shape.kind === "staged";
   const paddleVariables = withServers
     ? serverVariables(roster, shape, join(directory, "gloo"))
-    : collectiveVariables(roster, shape);
+    : collectiveVariables(roster, request.torch.virtualGpus ? { ...shape, devices: firstOf(shape.devices) } : shape);
+  const workerVariables = torchVariables(roster, request, generation);
   const nameOf = ({ role, rank }: Member): string => `${withServers ? role.replace("_", " ") : "rank"} ${rank}`;
 
   const variablesOf = (member: Member, index: number): Variables => {
@@ -122,21 +119,24 @@ export function makePlan(request: Request, generation: Generation): Plan {
       MUSTER_JOB: job,
       MUSTER_RENDEZVOUS: generation.rendezvous,
       ...chosen,
-      ...(member.role === "worker" && {
-        ...torchVariables(member, roster, request, generation),
-        TORCHELASTIC_RUN_ID: job,
-      }),
+      ...(member.role === "worker" && { ...workerVariables(member), TORCHELASTIC_RUN_ID: job }),
       ...paddle,
     };
   };
 
   const local = everyone.filter(({ node }) => node === roster.node);
-  const reader = local.find(({ role }) => role === "worker") ?? local[0];
+  const reader = findReader(request, roster, local);
+  const labelOf = (member: Member): string => {
+    const { rank, localRank } = member;
+    if (output.labelTemplate === undefined) return `[${withServers ? nameOf(member) : rank}] `;
+    const values = { role_name: request.torch.role, rank, local_rank: localRank, hostname: own.hostName };
+    return fillLabel(output.labelTemplate, values);
+  };
   const endsWithWorkers = shape.kind === "staged" && roster.localSizes.worker > 0;
   const children = local.map(
     (member, index): Child => ({
       name: shape.kind === "ipu" ? "poprun" : nameOf(member),
-      label: withServers ? nameOf(member) : `${member.rank}`,
+      label: output.labelled ? labelOf(member) : "",
       seat: { role: member.role, rank: member.rank },
       localRank: member.localRank,
       logName: `${LOG_NAMES[member.role]}.${member.localRank}`,
@@ -151,15 +151,18 @@ export function makePlan(request: Request, generation: Generation): Plan {
     return names.length > 2 ? `${names[0]} to ${names.at(-1)}` : names.join(" and ");
   };
   const peers = everyone.map((member) => `${nameOf(member)} ${member.endpoint}`);
-  return { job, nodeName, children, peers, childrenOf };
+  const hosts = [
+    ...(generation.master ? [generation.master.host] : []),
+    ...nodes.flatMap(({ address, hostName, places }) => [address, hostName, ...places.map(({ host }) => host)]),
+  ];
+  return { job, nodeName, children, peers, hosts, childrenOf };
 }
 
 /** For people: each child as a shell would start it. */
 export function describeChildren(children: readonly Child[]): string {
-  const quoted = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : shellQuote(word));
   const describe = ({ name, env, argv }: Child): string => {
-    const variables = Object.entries(env).map(([variable, value]) => `${variable}=${quoted(value)} \\\n`);
-    return `# ${name}\n${variables.join("")}${argv.map(quoted).join(" ")}\n`;
+    const variables = Object.entries(env).map(([variable, value]) => `${variable}=${asShellWord(value)} \\\n`);
+    return `# ${name}\n${variables.join("")}${argv.map(asShellWord).join(" ")}\n`;
   };
   return children.map(describe).join("\n");
 }

@@ -13,7 +13,8 @@ import { pathWithMuster, runDirectoryOf } from "./run-directory.ts";
 
 /** Whatever only the other launchers could tell, it takes them to be like this one. */
 export function previewChildren(request: Request, placement: Placement, env: Environment): Child[] {
-  const { count, rank: launcher = 0, master, address } = placement;
+  const { count, rank, preferredRank, master, address } = placement;
+  const launcher = Math.min(preferredRank ?? rank ?? 0, count - 1);
   const addressOf = (node: number): string => {
     if (node === launcher && address) return address;
     if (count === 1) return LOOPBACK;
@@ -24,8 +25,8 @@ export function previewChildren(request: Request, placement: Placement, env: Env
   const runDirectory = runDirectoryOf(process.pid, env);
   const directory = join(runDirectory, "0");
   const rendezvous = count === 1 ? join(directory, "meet") : `http://${formatEndpoint(addressOf(0), freePort())}`;
-  const { children } = makePlan(request, { offers, launcher, restarts: 0, directory, rendezvous, master });
-  planBackups(children, env, request.output.logDirectory, directory);
-  completeVariables(children, env, pathWithMuster(runDirectory, env), request.shape.kind === "bare");
-  return children;
+  const plan = makePlan(request, { offers, launcher, restarts: 0, directory, rendezvous, master });
+  planBackups(plan.children, env, request.output.logDirectory, directory);
+  completeVariables(plan, env, pathWithMuster(runDirectory, env), request);
+  return plan.children;
 }

@@ -17,7 +17,8 @@ import { MusterError, usageError } from "../util/errors.ts";
 import { LONGEST_TIMER_MILLISECONDS } from "../util/pacing.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
 import { formatSeconds } from "../util/wording.ts";
-import type { Master, Placement } from "./placement.ts";
+import type { Master } from "./master.ts";
+import type { Placement } from "./placement.ts";
 import { freePorts } from "./ports.ts";
 import type { Request } from "./request.ts";
 
@@ -43,7 +44,8 @@ export function inNodeTerms(message: string): string {
   return message.replace(/\brank(s? \d)/g, "node$1");
 }
 
-function locationAt({ host, port, origin }: Master, job = "default"): StoreLocation {
+function locationAt({ port, origin, ...master }: Master, job = "default"): StoreLocation {
+  const host = master.listensEverywhere ? undefined : master.host;
   return { kind: "http", job, origin, host, ports: [port], configured: true, paddle: false };
 }
 
@@ -100,9 +102,10 @@ async function servesStore(store: HttpStore, seconds: number, signal: AbortSigna
 export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Promise<Rendezvous> {
   const { placement, env, flags, warn } = meeting;
   const { location, rank } = chooseRendezvous(meeting);
-  const timeout = readTimeout(env, flags) ?? FORMING_SECONDS;
+  const { serves, joinSeconds } = placement.backend;
+  const timeout = readTimeout({}, flags) ?? joinSeconds ?? readTimeout(env, {}) ?? FORMING_SECONDS;
   const hostRank = location.kind === "http" ? (location.hostRank ?? 0) : 0;
-  const host = rank === undefined ? "if-local" : rank === hostRank ? "yes" : "no";
+  const host = rank === undefined && serves !== false ? "if-local" : rank === hostRank ? "yes" : "no";
   const store = await openStore(location, { token: readToken(env), host });
   const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, warn));
   const world = await joinWorld({

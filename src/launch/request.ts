@@ -1,40 +1,34 @@
 /** Everything that `muster run` was asked, validated. */
-import { resolve } from "node:path";
 import { withoutRunVariables } from "../identity/launcher-mark.ts";
 import { parseList } from "../identity/values.ts";
 import { parseRendezvous } from "../store/location-url.ts";
 import { badValue, usageError } from "../util/errors.ts";
-import { type Flags, parseChoice, parseDuration, parseInteger, readVariable, type Setting } from "../util/parse.ts";
+import { type Flags, parseChoice, parseDuration, parseInteger, readVariable } from "../util/parse.ts";
 import type { Variables } from "./child.ts";
 import type { Options } from "./options.ts";
-import { type Placement, readPlacement } from "./placement.ts";
+import { type Output, readOutput } from "./output.ts";
+import { type Meeting, type Placement, readPlacement } from "./placement.ts";
 import { poprunCommand } from "./poprun.ts";
 import { readServerShape } from "./server-shape.ts";
 import { readCollectiveShape, type Shape, singleChildShape } from "./shape.ts";
+import { readTorchSettings, type TorchSettings } from "./torch-settings.ts";
 
-interface Output {
-  labelled: boolean;
-  /** The streams of a local rank that reach the launcher's own: bit 0 is standard output, bit 1 standard error. */
-  shown(localRank: number): number;
-  logDirectory?: string;
-  overwrite: boolean;
-  verbosity: "plan" | "warnings" | "errors";
-}
-
-export interface Request {
+export interface Request extends Meeting {
   argv: string[];
   shape: Shape;
   /** Undefined if the job has nothing for this node. */
   placement: Placement | undefined;
-  /** Where the user named them. */
-  job?: string;
-  rendezvous?: string;
   /** The flags that reach the ranks as variables, and those that reach their agents as flags. */
   forwarded: Variables;
   agentFlags: string[];
   graceSeconds: number;
   maxRestarts: number;
-  torchRole: string;
+  /** Signals that the user wants to stop the job, whether or not they would anyway. */
+  stoppingSignals: string[];
+  /** The worker that reads standard input. Undefined means the first one of each node. */
+  inputRank: number | "none" | undefined;
+  torch: TorchSettings;
+  setsProxiesAside: boolean;
   output: Output;
 }
 
@@ -45,7 +39,6 @@ export interface CommandWords {
 }
 
 const JOB_FLAGS = ["job", "job-id", "rdzv-id"];
-const BOTH_STREAMS = 3;
 const JOB_KINDS = {
   collective: "a collective job",
   ps: "a parameter-server job",
@@ -54,40 +47,6 @@ const JOB_KINDS = {
   bare: "PaddleCloud's parameter-server job",
 };
 
-/** torchrun's notation: 1, 2 or 3 for output, error or both, for every rank or as `localRank:streams,…`. */
-function parseStreams(setting: Setting | undefined): (localRank: number) => number {
-  const text = setting?.text.replaceAll(" ", "") ?? "0";
-  if (/^[0-3]$/.test(text)) return () => Number(text);
-  if (setting && !/^\d+:[0-3](,\d+:[0-3])*$/.test(text))
-    throw badValue(setting.name, setting.text, "0 to 3, or 0:1,1:3");
-  const streams = new Map(text.split(",").map((item) => item.split(":").map(Number) as [number, number]));
-  return (localRank) => streams.get(localRank) ?? 0;
-}
-
-function readOutput(options: Options): Output {
-  const [directory, redirects, tee, filter, level] = [
-    "log-dir",
-    "redirects",
-    "tee",
-    "local-ranks-filter",
-    "log-level",
-  ].map((flag) => options.get(flag));
-  if (directory?.text === "") throw badValue(directory.name, "", "a directory");
-  if (redirects && redirects.text !== "0" && !directory)
-    throw usageError("--redirects needs --log-dir, to redirect to");
-  const [hidden, teed] = [parseStreams(redirects), parseStreams(tee)];
-  const only = filter?.text ? parseList(filter).map((text) => parseInteger({ name: filter.name, text })) : undefined;
-  const word = level ? parseChoice(level, ["debug", "info", "warn", "warning", "error", "critical"]) : "info";
-  return {
-    labelled: options.isOn("label") || (tee !== undefined && tee.text !== "0"),
-    shown: (localRank) =>
-      only && !only.includes(localRank) ? 0 : (BOTH_STREAMS & ~hidden(localRank)) | teed(localRank),
-    logDirectory: directory && resolve(directory.text),
-    overwrite: options.isOn("log-overwrite"),
-    verbosity: word === "debug" ? "plan" : word === "error" || word === "critical" ? "errors" : "warnings",
-  };
-}
-
 function readMaxRestarts(options: Options): number {
   const restarts = options.integer(["max-restarts", "max-restart"], 0);
   const setting = options.get("elastic-level");
@@ -95,27 +54,46 @@ function readMaxRestarts(options: Options): number {
   const level = parseInteger(setting, -1, 1);
   if (level === 1) return restarts ?? 3;
   if (level === 0) throw badValue(setting.name, setting.text, "-1 or 1: a restart takes in every node, or none");
-  if (restarts) throw usageError(`${setting.name} -1 forbids the ${restarts} restarts that were asked for`);
+  // To Paddle, its own flag is only a limit, for the levels that restart.
+  if (restarts && options.flags["max-restarts"])
+    throw usageError(`${setting.name} -1 forbids the ${restarts} restarts that were asked for`);
   return 0;
 }
 
 /** Flags that ask for what muster does anyway. */
 function checkSatisfiedFlags(options: Options): void {
-  const [interval, method] = [options.get("monitor-interval"), options.get("start-method")];
-  if (interval) parseDuration(interval);
-  if (method) parseChoice(method, ["spawn"]);
-  if (options.isOn("enable-gpu-log")) throw usageError("--enable-gpu-log is refused: muster does not sample GPUs");
-  for (const flag of ["dry-run", "json", "source", "help"]) options.get(flag);
+  for (const time of [options.get("monitor-interval"), options.get("elastic-timeout")]) if (time) parseDuration(time);
+  const method = options.get("start-method");
+  if (method) parseChoice(method, ["spawn", "fork", "forkserver"]);
+  if (options.isOn("enable-gpu-log")) options.warnings.add("--enable-gpu-log has no effect: muster samples no GPUs");
+  for (const flag of ["dry-run", "json", "source", "help", "use-env"]) options.get(flag);
 }
 
 function readCommand(options: Options, words: string[]): string[] {
   const [program] = words;
   if (!program) throw usageError("run needs a command, such as: muster run -n 4 ./job.sh");
-  const [module, direct] = [options.isOn("module"), options.isOn("no-python")];
-  if (module && direct) throw usageError("--module and --no-python contradict each other");
+  const [module, direct, script] = ["module", "no-python", "run-path"].map((flag) => options.isOn(flag));
   // Without -u, Python would hold its output back, because it writes to a pipe.
-  if (module) return ["python3", "-u", "-m", ...words];
-  return program.endsWith(".py") && !direct ? ["python3", "-u", ...words] : words;
+  const python = [readVariable(options.env, "PYTHON_EXEC")?.text ?? "python3", "-u"];
+  if (script) return [...python, ...words];
+  if (module && direct) throw usageError("--module and --no-python contradict each other");
+  if (module) return [...python, "-m", ...words];
+  return program.endsWith(".py") && !direct ? [...python, ...words] : words;
+}
+
+function readStoppingSignals(options: Options): string[] {
+  const setting = options.get("signals-to-handle");
+  if (!setting) return [];
+  const handled = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGABRT", "SIGUSR1", "SIGUSR2"];
+  return parseList(setting).map((text) => parseChoice({ name: `a signal of ${setting.name}`, text }, handled));
+}
+
+function readInputRank(options: Options): Request["inputRank"] {
+  const setting = options.get("stdin");
+  if (!setting) return undefined;
+  if (setting.text.trim().toLowerCase() === "none") return "none";
+  if (!/^\d+$/.test(setting.text.trim())) throw badValue(setting.name, setting.text, "a rank, or none");
+  return Number(setting.text);
 }
 
 function readForwarded(options: Options): Pick<Request, "forwarded" | "agentFlags"> {
@@ -128,7 +106,7 @@ function readForwarded(options: Options): Pick<Request, "forwarded" | "agentFlag
 }
 
 /** The job and the rendezvous that an outer `muster run` gave this process are that job's, not the user's choice. */
-function readMeeting(options: Options): Pick<Request, "job" | "rendezvous"> {
+function readMeeting(options: Options): Meeting {
   const env = withoutRunVariables(options.env);
   const flagged = JOB_FLAGS.some((flag) => options.flags[flag] !== undefined);
   const job = (flagged ? undefined : readVariable(env, "MUSTER_JOB")) ?? options.get(...JOB_FLAGS);
@@ -144,16 +122,20 @@ export function readRequest(options: Options, { words, ipuFlags }: CommandWords)
     ? poprunCommand(options.get("devices"), ipuFlags, words, options.env)
     : readCommand(options, words);
   const shape = ipuFlags ? singleChildShape("ipu") : (readServerShape(options) ?? readCollectiveShape(options));
-  const grace = options.get("grace");
+  const grace = options.get("grace") ?? readVariable(options.env, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  const meeting = readMeeting(options);
   const request: Request = {
     argv,
     shape,
-    placement: readPlacement(options, shape),
-    ...readMeeting(options),
+    placement: readPlacement(options, shape, meeting),
+    ...meeting,
     ...readForwarded(options),
     graceSeconds: grace ? parseDuration(grace) : 3,
     maxRestarts: readMaxRestarts(options),
-    torchRole: options.get("role")?.text ?? "default",
+    stoppingSignals: readStoppingSignals(options),
+    inputRank: readInputRank(options),
+    torch: readTorchSettings(options, shape),
+    setsProxiesAside: options.likePaddle,
     output: readOutput(options),
   };
   checkSatisfiedFlags(options);

@@ -5,7 +5,8 @@ import { parseList } from "../identity/values.ts";
 import { LOOPBACK } from "../util/addresses.ts";
 import { badValue, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
-import { parseInteger, readVariable, type Setting } from "../util/parse.ts";
+import { type Environment, parseChoice, parseInteger, type Setting } from "../util/parse.ts";
+import { countAccelerators } from "./accelerators.ts";
 import { countHardware, type Devices, launchDevices } from "./devices.ts";
 import { consecutivePorts, parseAddress } from "./endpoints.ts";
 import { cloudHasPeers, cloudLayout, onPaddleCloud } from "./layout.ts";
@@ -35,6 +36,8 @@ export interface Shape {
   stageDevices: string[];
   glooPort?: number;
   withGloo?: string;
+  /** The library that Paddle is to communicate with. */
+  backend?: string;
 }
 
 export const NO_DEVICES: Devices = { kind: "gpu", custom: false, ids: [], names: [] };
@@ -47,11 +50,13 @@ export function parseCount(setting: Setting, min = 1): number {
   return parseInteger(setting, min, LIMITS.ranks);
 }
 
-function countRanks(setting: Setting, devices: Devices): number {
+function countRanks(setting: Setting, devices: Devices, selected: boolean, env: Environment): number {
   const word = setting.text.trim().toLowerCase();
-  if (word === "cpu" || (word === "auto" && devices.ids.length === 0)) return availableParallelism();
+  if (word === "cpu") return availableParallelism();
   if (word !== "auto" && word !== "gpu" && word !== "xpu") return parseCount(setting);
-  if (devices.ids.length > 0 && (word === "auto" || word === devices.kind)) return devices.ids.length;
+  const count = countAccelerators(word, devices, selected, env);
+  if (count > 0) return count;
+  if (word === "auto") return availableParallelism();
   throw badValue(setting.name, setting.text, `a number, as this node has no ${word} to count`);
 }
 
@@ -60,15 +65,26 @@ function ranksAndDevices(options: Options, onePerDevice: boolean): [count: numbe
   const selected = options.get("devices");
   const devices = launchDevices(selected, options.env, countHardware);
   const available = devices.ids.length;
-  const setting =
-    options.get("nproc", "nproc-per-node") ?? readVariable(options.nested ? {} : options.env, "PET_NPROC_PER_NODE");
-  if (!setting) return [selected || onePerDevice ? Math.max(available, 1) : 1, devices];
-  const count = countRanks(setting, devices);
-  // -n alone says nothing of devices: its ranks may not use them at all, and otherwise take turns.
-  if (available > 0 && count > available && (selected || setting.name !== "-n")) {
+  const setting = options.get("nproc", "nproc-per-node");
+  if (!setting) {
+    if (selected || onePerDevice) return [Math.max(available, 1), devices];
+    const idle = countAccelerators("auto", devices, false, options.env);
+    const advice = "--nproc-per-node auto starts one for each, and -n 1 keeps to one";
+    if (idle > 1) options.warnings.add(`starting one rank, though this node has ${idle} devices; ${advice}`);
+    return [1, devices];
+  }
+  const count = countRanks(setting, devices, selected !== undefined, options.env);
+  // A count alone says nothing of devices: the ranks may not use them at all, and otherwise take turns.
+  if (selected && available > 0 && count > available) {
     throw badValue(setting.name, setting.text, `at most ${available}, the number of devices`);
   }
   return [count, devices];
+}
+
+function readBackend(options: Options): string | undefined {
+  const setting = options.get("backend");
+  const name = setting && parseChoice(setting, ["auto", "gloo", "nccl", "bkcl", "xccl", "flagcx", "heter"]);
+  return name === "auto" ? undefined : name;
 }
 
 export function readCollectiveShape(options: Options): Shape {
@@ -77,7 +93,7 @@ export function readCollectiveShape(options: Options): Shape {
   const ips = cloud ? undefined : options.get("ips");
   const [count, devices] = ranksAndDevices(options, cloud || ips !== undefined);
   const base = options.get("start-port");
-  const common = { kind: "collective" as const, devices, stageDevices: [] };
+  const common = { kind: "collective" as const, devices, stageDevices: [], backend: readBackend(options) };
 
   if (cloud) {
     const { nodeRank, nodes } = cloudLayout(env, Array(count).fill(""), base);

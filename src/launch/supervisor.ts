@@ -11,10 +11,11 @@ import { culpritWait, describeFault, type Fault, signalStatus } from "./blame.ts
 import { completeVariables } from "./child.ts";
 import type { LauncherGroup, OfferMaker } from "./launcher-group.ts";
 import { Logs, planBackups, writeBackups } from "./logs.ts";
-import { fixedPorts, makeOffer } from "./offer.ts";
+import { describeOtherCommand, fixedPorts, makeOffer } from "./offer.ts";
 import { endingSignals, NOTICE_SIGNALS, TERMINAL_SIGNALS } from "./parent.ts";
 import { describeChildren, makePlan, type Plan } from "./plan.ts";
 import { freePorts } from "./ports.ts";
+import { promptRule } from "./prompts.ts";
 import { Reaper } from "./reaper.ts";
 import type { Request } from "./request.ts";
 import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
@@ -49,7 +50,10 @@ export class Supervisor {
     // A signal of its own, because it comes as the parent's main thread dies, while the parent still shows as the parent.
     process.on("SIGALRM", () => this.#onParentKilled());
     for (const name of endingSignals()) process.on(name, () => this.#onEndingSignal(name));
-    for (const name of NOTICE_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "process"));
+    for (const name of NOTICE_SIGNALS) {
+      const stops = duty.request.stoppingSignals.includes(name);
+      process.on(name, () => (stops ? this.#onEndingSignal(name) : this.#attempt?.signalChildren(name, "process")));
+    }
     for (const name of TERMINAL_SIGNALS) process.on(name, () => this.#attempt?.signalChildren(name, "group"));
     process.on("SIGTSTP", () => this.#attempt?.signalChildren("SIGSTOP", "group"));
   }
@@ -77,11 +81,12 @@ export class Supervisor {
   /** Resolves to the launcher's exit status. */
   async run(): Promise<number> {
     const { request, launchers, warn } = this.#duty;
-    const { logDirectory, overwrite } = request.output;
+    const { logDirectory, overwrite, temporaryLogs } = request.output;
     let error: MusterError | undefined;
     try {
       createRunDirectory(this.#directory);
-      this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite);
+      this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite, temporaryLogs);
+      if (temporaryLogs) warn(`redirected output goes to ${logDirectory}`);
       for (let restarts = 0; ; restarts++) {
         const fault = await this.#runGeneration(restarts);
         if (!fault) return 0;
@@ -120,6 +125,9 @@ export class Supervisor {
       makeOffer(request, launcher, request.placement?.address ?? address, freePorts(env, fixedPorts(request)));
     const agreement = await Promise.race([this.#signalled.promise, launchers.agree(offer, directory)]);
     if (!agreement) return this.#signalFault();
+    const metByAddress = request.placement?.master ?? request.rendezvous;
+    const doubt = metByAddress && !request.job && describeOtherCommand(agreement.offers, agreement.launcher);
+    if (doubt && restarts === 0) this.#duty.warn(doubt);
     const plan = makePlan(request, { ...agreement, restarts, directory });
     this.#attempt = this.#prepare(plan, directory);
     const fault = await this.#supervise(this.#attempt, plan);
@@ -128,21 +136,25 @@ export class Supervisor {
   }
 
   #prepare(plan: Plan, directory: string): Attempt {
-    const { request, env, warn } = this.#duty;
+    const { request, env, parent, warn } = this.#duty;
     const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
-    const inherited = completeVariables(
-      plan.children,
-      env,
-      pathWithMuster(this.#directory, env),
-      request.shape.kind === "bare",
-    );
+    const inherited = completeVariables(plan, env, pathWithMuster(this.#directory, env), request);
     writeBackups(backups);
     this.#logs?.record(plan);
     if (request.output.verbosity === "plan") warn(`starting\n${describeChildren(plan.children).trimEnd()}`);
     else if (request.shape.kind === "ipu") warn(`starting\n${request.argv.join("\n")}`);
     // A job of one process has nobody to take turns with, so its prompts need not wait for a newline.
     this.#console ??= new Console(plan.peers.length > 1);
-    const around = { request, host: hostName(), reaper: this.#reaper, console: this.#console, logs: this.#logs, warn };
+    const prompts = plan.peers.length > 1 ? promptRule(request.inputRank !== undefined, parent) : undefined;
+    const around = {
+      prompts,
+      request,
+      host: hostName(),
+      reaper: this.#reaper,
+      console: this.#console,
+      logs: this.#logs,
+      warn,
+    };
     return new Attempt(plan.children, inherited, around);
   }
 
@@ -168,7 +180,7 @@ export class Supervisor {
         ? { ...fault, final: true }
         : (signal ?? fault);
     };
-    await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise);
+    const killed = await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise);
 
     let outOfTime = false;
     const patience = this.#signalled.promise
@@ -177,6 +189,7 @@ export class Supervisor {
         outOfTime = true;
       });
     await attempt.drain(() => outOfTime);
+    if (killed) this.#report(killed);
     // Output that could not be written is a failure that shows only now.
     raiseAlarm();
     const fault = await Promise.race([launchers.conclude(ownFault, plan.childrenOf), patience.then(ownFault)]);

@@ -8,12 +8,14 @@ const native = bind({
   muster_console_set_draining: { args: ["ptr", "i32"] },
   muster_console_end_error_line: { args: ["ptr"] },
   muster_relay_start: { args: ["ptr", "ptr", "i32", "i32", "ptr"], returns: "ptr" },
+  muster_relay_open_line: { args: ["ptr", "i32"], returns: "i32" },
   muster_relay_join: { args: ["ptr", "i32"], returns: "i32" },
   muster_relay_destroy: { args: ["ptr", "ptr", "i32", "ptr"] },
 });
 
 /** As in ffi/relay.c. */
 const TAIL_BYTES = 3000;
+const MAY_PROMPT = 4;
 
 export interface RelayOptions {
   label: string;
@@ -21,6 +23,8 @@ export interface RelayOptions {
   log: number | undefined;
   /** Bit 0 shows standard output, bit 1 standard error. */
   shown: number;
+  /** Whether its open lines may be asked for. */
+  mayPrompt: boolean;
 }
 
 export interface RelaySummary {
@@ -45,12 +49,21 @@ export class Console {
   }
 
   /** The caller closes the two descriptors once the child has them. */
-  openRelay({ label, log, shown }: RelayOptions): { index: number; output: number; error: number } {
+  openRelay({ label, log, shown, mayPrompt }: RelayOptions): { index: number; output: number; error: number } {
     const ends = new Int32Array(2);
-    const relay = native.muster_relay_start(this.#handle, cString(label), log ?? -1, shown, ends);
+    const bits = shown | (mayPrompt ? MAY_PROMPT : 0);
+    const relay = native.muster_relay_start(this.#handle, cString(label), log ?? -1, bits, ends);
     const [output, error] = ends as unknown as [number, number];
     if (!relay) throw new SystemCallError("cannot relay a child's output", output);
     return { index: this.#relays.push(relay as Pointer) - 1, output, error };
+  }
+
+  holdsOpenLine(index: number): boolean {
+    return native.muster_relay_open_line(this.#relays[index] as Pointer, 0) !== 0;
+  }
+
+  showOpenLine(index: number): void {
+    native.muster_relay_open_line(this.#relays[index] as Pointer, 1);
   }
 
   /** Ends the relays and sums them up, by index. Gives none if the reader stalls and `giveUp` says so. */

@@ -115,6 +115,39 @@ describe.concurrent("joining", () => {
     }
   });
 
+  test("launchers of different commands are warned, unless they name one job", async () => {
+    const pair = (flags, port = freePort()) =>
+      results(["true a", "true b"].map((script) => launch(`--nnodes 2 --master 127.0.0.1:${port} ${flags}`, script)));
+    const [unnamed, named] = await Promise.all([pair(""), pair("--job both")]);
+    for (const { status, stderr } of unnamed) {
+      for (const word of ["different commands", "sh -c 'true a'", "sh -c 'true b'"]) expect(stderr).toContain(word);
+      expect(status).toBe(0);
+    }
+    expect(named.map(({ stderr }) => stderr)).toEqual(["", ""]);
+  });
+
+  test.each([
+    ["count if they differ", [2, 0, 1], [2, 0, 1], (all) => all],
+    ["are passed over if they are the same", [0, 0, 0], [0, 1, 2], (all) => all.sort()],
+  ])("with c10d, node ranks %s", async (_, ranks, order, arrange) => {
+    const flags = `--nnodes 3 --rdzv-backend c10d --master 127.0.0.1:${freePort()}`;
+    const all = await outputs(ranks.map((rank) => launch(`${flags} --node-rank ${rank}`, REPORT)));
+    expect(arrange(all.flat())).toEqual(order.map((rank) => `${rank} ${rank} 3`));
+  });
+
+  test("the pods of an elastic PyTorchJob join", async () => {
+    const env = { PET_NNODES: "2:2", PET_RDZV_BACKEND: "c10d", PET_RDZV_ENDPOINT: `127.0.0.1:${freePort()}` };
+    const all = await outputs([0, 1].map(() => launch("", REPORT, { env })));
+    expect(all.flat().sort()).toEqual(["0 0 2", "1 1 2"]);
+  });
+
+  test("join_timeout bounds the wait for the other nodes", async () => {
+    const flags = `--nnodes 2 --rdzv_backend c10d --master 127.0.0.1:${freePort()} --rdzv_conf join_timeout=1,other=2`;
+    const { status, stderr } = await run(flags, "true");
+    expect(stderr).toContain("waiting for node 1");
+    expect(status).toBe(3);
+  });
+
   test("a timeout names the nodes that are missing", async () => {
     const { status, stderr } = await run(
       `--nnodes 2 --node-rank 0 --master 127.0.0.1:${freePort()} --timeout 0.5`,

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test";
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { cleanEnv, MUSTER, scratch, start } from "../support/muster.ts";
 import { awaitFiles, lines, run } from "./support.ts";
@@ -106,6 +106,21 @@ describe.concurrent("logs", () => {
     const flags = "-n 3 --log-dir . --redirects 3 --tee 0:1,1:3 --local-ranks-filter 0,2";
     const { stdout, stderr } = await run(flags, "echo out; echo err >&2", { cwd: scratch() });
     expect([stdout, stderr]).toEqual(["[0] out\n", ""]);
+  });
+
+  test("redirected streams with no --log-dir go to a private temporary directory, which is named", async () => {
+    const TMPDIR = scratch();
+    const { stdout, stderr } = await run("-r 1", "echo out", { env: { TMPDIR } });
+    const directory = join(TMPDIR, ...readdirSync(TMPDIR));
+    expect([stdout, stderr]).toEqual(["", `muster: redirected output goes to ${directory}\n`]);
+    expect(readFileSync(join(directory, "workerlog.0"), "utf8")).toBe("out\n");
+    expect(statSync(directory).mode & 0o777).toBe(0o700);
+  });
+
+  test("torchrun's template makes the label", async () => {
+    const env = { PET_LOG_LINE_PREFIX_TEMPLATE: "$role_name $$$local_rank/$rank $other: " };
+    const { stdout } = await run("-n 2 --role r --tee 3", "echo out", { env });
+    expect(lines(stdout)).toEqual(["r $0/0 $other: out", "r $1/1 $other: out"]);
   });
 
   test("a trainer list that is too long for the environment is in the backup file", async () => {

@@ -201,7 +201,15 @@ test.each([
   ["--servers a.test:1 job", "--trainers"],
   ["--servers a.test:1 --trainers a.test:1 job", "twice"],
   ["--servers a.test:1 --server_num 2 --worker_num 1 job", "the length of --servers"],
-  ["--redirects 3 job", "--log-dir"],
+  ["--redirects 4 job", "--redirects"],
+  ["-n 2 --stdin 2 job", "a rank below 2"],
+  ["--stdin first job", "a rank, or none"],
+  ["--rdzv 1 job", "unknown flag"],
+  ["--run ps job", "unknown flag"],
+  ["--rdzv-conf join_timeout job", "KEY=VALUE"],
+  ["--rdzv-backend c10d --rdzv-conf store_type=file job", "--rendezvous DIR"],
+  ["--master a.test:1 --master-addr b.test job", "give one"],
+  ["--signals-to-handle SIGKILL job", "SIGUSR1"],
   ["--grace soon job", "--grace"],
 ])("run %s is refused", async (line, message) => {
   const { status, stdout, stderr } = await muster(["run", "--dry-run", ...words(line)]);

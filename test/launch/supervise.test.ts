@@ -29,10 +29,16 @@ describe.concurrent("starting", () => {
     expect(stdout).toBe("2\n2\n");
   });
 
-  test("an outer job's identity and the proxies do not reach the children", async () => {
+  test("an outer job's identity does not reach the children, and a proxy does", async () => {
     const env = { PADDLE_PSERVERS_IP_PORT_LIST: "a:1", MUSTER_SOURCE: "single", http_proxy: "p", KEPT: "kept" };
     const { stdout } = await run("-n 2", 'echo "$(muster role rank)$http_proxy $KEPT"', { env });
-    expect(lines(stdout)).toEqual(["0 kept", "1 kept"]);
+    expect(lines(stdout)).toEqual(["0p kept", "1p kept"]);
+  });
+
+  test("with Paddle's flags the proxies are set aside, as Paddle does", async () => {
+    const script = 'echo "$http_proxy$https_proxy$no_proxy,$https_proxy_original"';
+    const { stdout } = await run("--job_id a", script, { env: { http_proxy: "p", https_proxy: "s" } });
+    expect(stdout).toBe(",s\n");
   });
 
   test("a script without #! runs; a missing or forbidden program has the shell's status", async () => {
@@ -106,8 +112,22 @@ describe.concurrent("failure", () => {
   test("a rank that ignores SIGTERM is killed after the grace", async () => {
     const cwd = scratch();
     const script = `[ $RANK = 0 ] && { trap '' TERM; echo $$ >pid; exec sleep 600; }; ${awaitFiles("pid")}; exit 3`;
-    expect((await run("-n 2 --grace 0.1", script, { cwd })).status).toBe(3);
+    const { status, stderr } = await run("-n 2 --grace 0.1", script, { cwd });
+    expect(stderr).toBe(
+      `muster: killed rank 0 on ${HOST}: still running 0.1 s after SIGTERM; --grace TIME allows longer\n` +
+        `muster: rank 1 on ${HOST} exited with status 3\n`,
+    );
+    expect(status).toBe(3);
     expect(isAlive(Number(readFileSync(join(cwd, "pid"), "utf8")))).toBe(false);
+  });
+
+  test("a command that is still saving when its script has ended is named as it is killed", async () => {
+    const cwd = scratch();
+    const saver = `sh -c 'trap "" TERM; echo $$ >pid; exec sleep 600'; true`;
+    const { child, done } = launch("--grace 0.1", saver, { cwd });
+    const [pid] = await pidsIn(cwd, 1);
+    child.kill("SIGTERM");
+    expect((await done).stderr).toMatch(`killed process ${pid} ("sleep") of rank 0 on ${HOST}: still running 0.1 s`);
   });
 
   test("a restart is a new generation of every rank", async () => {
@@ -148,6 +168,15 @@ describe.concurrent("signals", () => {
     child.kill("SIGUSR1");
     const { status, stdout } = await done;
     expect([status, stdout]).toEqual([0, "2\n2\n"]);
+  });
+
+  test("a signal that --signals-to-handle lists stops the job", async () => {
+    const cwd = scratch();
+    const script = `trap 'echo saved; exit' USR1; touch ready; ${IDLE}`;
+    const { child, done } = launch("--grace 50 --signals-to-handle SIGTERM,SIGUSR1", script, { cwd });
+    await untilExists(cwd, "ready");
+    child.kill("SIGUSR1");
+    expect(await done).toMatchObject({ status: 138, stdout: "saved\n" });
   });
 
   test("under nohup a hang-up stops nothing", async () => {

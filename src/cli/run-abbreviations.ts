@@ -1,0 +1,37 @@
+/** Python's argparse takes any beginning of a long flag that fits only one, so job scripts hold such as `--nnode`. */
+import { CALL_FLAGS, JOB_FLAGS } from "./command.ts";
+import type { FlagSpec } from "./flags.ts";
+import { PARSERS, RUN_FLAGS } from "./run-flags.ts";
+
+function namesOf({ name, aliases = [] }: FlagSpec): string[] {
+  return [name, ...aliases];
+}
+
+function completeIn(parser: readonly string[], beginning: string): string | undefined {
+  const fitting = parser.filter((name) => name.startsWith(beginning));
+  return fitting.length === 1 ? fitting[0] : undefined;
+}
+
+/** Undefined also where torchrun and Paddle would read it differently. */
+function complete(beginning: string): string | undefined {
+  const [torchrun, paddle] = [completeIn(PARSERS.torchrun, beginning), completeIn(PARSERS.paddle, beginning)];
+  // Of the flags that begin alike, these have one meaning: --max-restarts and --max-restart.
+  if (torchrun && paddle && !torchrun.startsWith(paddle)) return undefined;
+  if (torchrun ?? paddle) return torchrun ?? paddle;
+  const reachesOlder = !PARSERS.paddle.some((name) => name.startsWith(beginning));
+  return reachesOlder ? completeIn(PARSERS.olderPaddle, beginning) : undefined;
+}
+
+/** The flags of `run`, with the abbreviations among these words as further aliases. A whole name always wins. */
+export function runFlagsFor(words: readonly string[]): FlagSpec[] {
+  const whole = new Set([...RUN_FLAGS, ...CALL_FLAGS, ...JOB_FLAGS].flatMap(namesOf));
+  const written = words.flatMap((word) => /^--([\w-]+)/.exec(word)?.[1]?.replaceAll("_", "-") ?? []);
+  const byMeaning = Map.groupBy(
+    written.filter((name) => !whole.has(name)),
+    complete,
+  );
+  return RUN_FLAGS.map((spec) => ({
+    ...spec,
+    aliases: [...(spec.aliases ?? []), ...namesOf(spec).flatMap((name) => byMeaning.get(name) ?? [])],
+  }));
+}
