@@ -12,11 +12,20 @@ function completeIn(parser: readonly string[], beginning: string): string | unde
   return fitting.length === 1 ? fitting[0] : undefined;
 }
 
+function withDashes(written: string): string {
+  return written.replaceAll("_", "-");
+}
+
 /** Undefined also where torchrun and Paddle would read it differently. */
-function complete(beginning: string): string | undefined {
+function complete(written: string): string | undefined {
+  const beginning = withDashes(written);
   const [torchrun, paddle] = [completeIn(PARSERS.torchrun, beginning), completeIn(PARSERS.paddle, beginning)];
-  // Of the flags that begin alike, these have one meaning: --max-restarts and --max-restart.
-  if (torchrun && paddle && !torchrun.startsWith(paddle)) return undefined;
+  if (torchrun && paddle) {
+    // Paddle spells with underscores only. Where its flag begins torchrun's, the two mean the same.
+    if (written.includes("-") || torchrun.startsWith(paddle)) return torchrun;
+    // torchrun has both spellings, so it finds a beginning ambiguous that stops before they part.
+    return written.includes("_") ? undefined : paddle;
+  }
   if (torchrun ?? paddle) return torchrun ?? paddle;
   const reachesOlder = !PARSERS.paddle.some((name) => name.startsWith(beginning));
   return reachesOlder ? completeIn(PARSERS.olderPaddle, beginning) : undefined;
@@ -25,13 +34,13 @@ function complete(beginning: string): string | undefined {
 /** The flags of `run`, with the abbreviations among these words as further aliases. A whole name always wins. */
 export function runFlagsFor(words: readonly string[]): FlagSpec[] {
   const whole = new Set([...RUN_FLAGS, ...CALL_FLAGS, ...JOB_FLAGS].flatMap(namesOf));
-  const written = words.flatMap((word) => /^--([\w-]+)/.exec(word)?.[1]?.replaceAll("_", "-") ?? []);
+  const written = words.flatMap((word) => /^--([\w-]+)/.exec(word)?.[1] ?? []);
   const byMeaning = Map.groupBy(
-    written.filter((name) => !whole.has(name)),
+    written.filter((name) => !whole.has(withDashes(name))),
     complete,
   );
   return RUN_FLAGS.map((spec) => ({
     ...spec,
-    aliases: [...(spec.aliases ?? []), ...namesOf(spec).flatMap((name) => byMeaning.get(name) ?? [])],
+    aliases: [...(spec.aliases ?? []), ...namesOf(spec).flatMap((name) => byMeaning.get(name)?.map(withDashes) ?? [])],
   }));
 }

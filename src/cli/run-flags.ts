@@ -167,7 +167,7 @@ const IN_EVERY_PARSER = ["nproc-per-node", "nnodes", "log-dir"];
 export const PARSERS = {
   torchrun: [...IN_EVERY_PARSER, "node-rank", "max-restarts", "shutdown-timeout", ...TORCHRUN_FLAGS.map(nameOf)],
   paddle: [...IN_EVERY_PARSER, "master", "host", "gpus", "xpus", "npus", ...NEWER_PADDLE_FLAGS.map(nameOf)],
-  olderPaddle: ["selected-gpus", "selected-xpus", ...OLDER_PADDLE_FLAGS.map(nameOf)],
+  olderPaddle: ["selected-gpus", ...OLDER_PADDLE_FLAGS.map(nameOf)],
 } as const;
 
 function nameOf({ name }: FlagSpec): string {

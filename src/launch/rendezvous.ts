@@ -17,6 +17,7 @@ import { MusterError, usageError } from "../util/errors.ts";
 import { LONGEST_TIMER_MILLISECONDS } from "../util/pacing.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
 import { formatSeconds } from "../util/wording.ts";
+import { hasEndpoint, hostingWithoutRank } from "./endpoint-host.ts";
 import type { Master } from "./master.ts";
 import type { Placement } from "./placement.ts";
 import { freePorts } from "./ports.ts";
@@ -83,12 +84,14 @@ function chooseRendezvous({ request, placement, env, warn }: RendezvousRequest):
 }
 
 /** Waits until the store is up, which shows whether this process is the one that serves it. */
-async function servesStore(store: HttpStore, seconds: number, signal: AbortSignal, note: (text: string) => void) {
+async function servesStore(store: HttpStore, seconds: number, signal: AbortSignal, meeting: RendezvousRequest) {
+  const { placement, warn: note } = meeting;
   const limit = AbortSignal.timeout(Math.min(seconds * 1000, LONGEST_TIMER_MILLISECONDS));
   const timer = setTimeout(() => note(`still waiting for node 0 to open ${store.describe()}`), NOTE_MILLISECONDS);
   try {
     await store.watch("launchers/probe", "never written", AbortSignal.any([signal, limit]));
-    return store.hosted;
+    if (!placement.backend.c10d || !placement.master || placement.rank !== undefined) return store.hosted;
+    return await hasEndpoint(store, placement.master.host, AbortSignal.any([signal, limit]));
   } catch (cause) {
     const message = `timed out after ${formatSeconds(seconds)} waiting for node 0 to open ${store.describe()}`;
     await store.close(AbortSignal.abort());
@@ -102,12 +105,11 @@ async function servesStore(store: HttpStore, seconds: number, signal: AbortSigna
 export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Promise<Rendezvous> {
   const { placement, env, flags, warn } = meeting;
   const { location, rank } = chooseRendezvous(meeting);
-  const { serves, joinSeconds } = placement.backend;
-  const timeout = readTimeout({}, flags) ?? joinSeconds ?? readTimeout(env, {}) ?? FORMING_SECONDS;
+  const timeout = readTimeout({}, flags) ?? placement.backend.joinSeconds ?? readTimeout(env, {}) ?? FORMING_SECONDS;
   const hostRank = location.kind === "http" ? (location.hostRank ?? 0) : 0;
-  const host = rank === undefined && serves !== false ? "if-local" : rank === hostRank ? "yes" : "no";
+  const host = rank === undefined ? hostingWithoutRank(placement) : rank === hostRank ? "yes" : "no";
   const store = await openStore(location, { token: readToken(env), host });
-  const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, warn));
+  const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, meeting));
   const world = await joinWorld({
     name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
     seat: { rank: rank ?? (hosted ? 0 : ANY_RANK), size: placement.count },

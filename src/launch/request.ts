@@ -54,9 +54,7 @@ function readMaxRestarts(options: Options): number {
   const level = parseInteger(setting, -1, 1);
   if (level === 1) return restarts ?? 3;
   if (level === 0) throw badValue(setting.name, setting.text, "-1 or 1: a restart takes in every node, or none");
-  // To Paddle, its own flag is only a limit, for the levels that restart.
-  if (restarts && options.flags["max-restarts"])
-    throw usageError(`${setting.name} -1 forbids the ${restarts} restarts that were asked for`);
+  if (restarts) options.warnings.add(`${setting.name} is -1, so the job is never restarted`);
   return 0;
 }
 

@@ -205,7 +205,7 @@ test.each([
   ["-n 2 --stdin 2 job", "a rank below 2"],
   ["--stdin first job", "a rank, or none"],
   ["--rdzv 1 job", "unknown flag"],
-  ["--run ps job", "unknown flag"],
+  ["--run_ ps job", "unknown flag"],
   ["--rdzv-conf join_timeout job", "KEY=VALUE"],
   ["--rdzv-backend c10d --rdzv-conf store_type=file job", "--rendezvous DIR"],
   ["--master a.test:1 --master-addr b.test job", "give one"],

@@ -62,6 +62,76 @@ test("torch.distributed starts under muster run, from a .py script", async () =>
   expectFrameworkSum(directory, 2);
 });
 
+const C10D = "--nnodes 2 --rdzv_backend c10d --rdzv_endpoint beta:29400";
+const STATIC = "--nnodes 2 --master_port 6000";
+const POD = { PET_NNODES: "2:2", PET_RDZV_BACKEND: "c10d", PET_RDZV_ENDPOINT: "beta:23456", PET_MAX_RESTARTS: "1" };
+
+test.each([
+  ["c10d with node rank 0 on both", `${C10D} --node_rank 0`, `${C10D} --node_rank 0`, {}, ["beta", "alpha"]],
+  ["c10d with its endpoint on node 1", `${C10D} --node_rank 0`, `${C10D} --node_rank 1`, {}, ["alpha", "beta"]],
+  [
+    "c10d whose host calls itself localhost",
+    C10D,
+    "--nnodes 2 --rdzv_backend c10d --rdzv_endpoint localhost",
+    {},
+    ["beta", "alpha"],
+  ],
+  [
+    "node 0 with localhost for the master",
+    `${STATIC} --node_rank 0 --master_addr localhost`,
+    `${STATIC} --node_rank 1 --master_addr alpha`,
+    {},
+    ["alpha", "beta"],
+  ],
+  [
+    "node 0 with no master",
+    "--nnodes 2 --node_rank 0",
+    "--nnodes 2 --node_rank 1 --master_addr alpha",
+    {},
+    ["alpha", "beta"],
+  ],
+  ["the pods of an elastic PyTorchJob", "--timeout 60", "--timeout 60", POD, ["beta", "alpha"]],
+])("muster run takes torchrun's place: %s", async (_, onAlpha, onBeta, env, order) => {
+  await using network = await createNetwork(["alpha", "beta"]);
+  const job = newJob();
+  const launchers = [onAlpha, onBeta].map((flags, index) =>
+    network.hosts[index].start(["muster", "run", ...flags.split(" "), ...jobThen(job, torchSum())], { env }),
+  );
+  await succeed(...launchers);
+  job.expectRanks("muster", order);
+  expectFrameworkSum(job.directory, 2);
+});
+
+test.each([
+  ["--rdzv_conf is_host=0", "--rdzv_conf is_host=1"],
+  ["--node_rank 1", "--node_rank 0"],
+  ["--node_rank 0", "--node_rank 0"],
+])("a c10d endpoint that is forwarded to a node is served there: %s and %s", async (onAlpha, onBeta) => {
+  await using network = await createNetwork(["alpha", "beta"]);
+  const [alpha, beta] = network.hosts;
+  await alpha.shell(`nft 'add table ip n; add chain ip n out { type nat hook output priority -100; };
+    add rule ip n out ip daddr 10.77.9.9 dnat to ${beta.ipv4}'`);
+  const line = "muster run --nnodes 2 --rdzv_backend c10d --rdzv_endpoint 10.77.9.9";
+  const start = (host, flags) => host.shell(`${line} ${flags} muster role rank`);
+  expect(await Promise.all([start(alpha, onAlpha), start(beta, onBeta)])).toEqual(["1\n", "0\n"]);
+});
+
+test("auto counts the AMD GPUs that the driver lists and the node may open", async () => {
+  await using network = await createNetwork(["alpha"]);
+  const ranks = await network.hosts[0].shell(`
+    mount -t tmpfs class /sys/class
+    mount -t tmpfs dev /dev
+    mknod /dev/null c 1 3; mknod /dev/urandom c 1 9; mkdir /dev/dri
+    for node in 0 1 2 3 4 5 6; do
+      directory=/sys/class/kfd/kfd/topology/nodes/$node
+      mkdir -p $directory
+      printf 'simd_count %d\\ndrm_render_minor %d\\n' $((node ? 440 : 0)) $((127 + node)) >$directory/properties
+    done
+    touch /dev/dri/renderD{127..132}
+    muster run --dry-run --nproc_per_node auto job | grep -c '^RANK='`);
+  expect(ranks).toBe("5\n");
+});
+
 test("muster run over two hosts: the job script, then torch.distributed", async () => {
   await using network = await createNetwork(["alpha", "beta"]);
   const [alpha, beta] = network.hosts;
