@@ -1,6 +1,6 @@
 /** What was written against a release keeps working with today's binary. Everything "released" is from that commit. */
 import { beforeAll, describe, expect, test } from "bun:test";
-import { copyFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { linesOfJob, PASSED } from "../clients/support.ts";
 import { startAgents } from "../support/job.ts";
@@ -10,6 +10,9 @@ import { installed } from "./support/programs.ts";
 import { buildRelease, RELEASES } from "./support/releases.ts";
 
 const PYTHON = installed("python", "bin/python3");
+
+/** Lines of a release's checks that expect a refusal of something that now works. */
+const LIFTED_REFUSALS = ['await rejects(job.allreduce(new Int16Array(2)), { kind: "usage", message: /int16/ });'];
 
 async function printed(argv, options) {
   const [stdout] = await succeed(start(argv, options));
@@ -48,7 +51,10 @@ describe.each(RELEASES.map((commit) => [commit.slice(0, 7), commit]))("the relea
     cwd = scratch();
     writeFileSync(join(cwd, "muster.py"), await printed([released, "client", "python"]));
     writeFileSync(join(cwd, "muster.ts"), await printed([released, "client", "typescript"]));
-    for (const name of ["checks.py", "checks.ts"]) copyFileSync(join(tree, "test/clients", name), join(cwd, name));
+    for (const name of ["checks.py", "checks.ts"]) {
+      const lines = readFileSync(join(tree, "test/clients", name), "utf8").split("\n");
+      writeFileSync(join(cwd, name), lines.filter((line) => !LIFTED_REFUSALS.includes(line.trim())).join("\n"));
+    }
     const transpiler = new Bun.Transpiler({ loader: "ts", target: "node" });
     for (const name of ["muster", "checks"]) {
       const source = readFileSync(join(cwd, `${name}.ts`), "utf8").replace("./muster.ts", "./muster.mjs");
