@@ -9,6 +9,7 @@ import type { Call, World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role, RoleWorld, WorldName } from "../identity/types.ts";
 import { ownWorld, seatIn } from "../identity/worlds.ts";
+import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { chooseLocation } from "../store/choose-location.ts";
 import type { StoreLocation } from "../store/location.ts";
 import { toMusterError } from "../util/errors.ts";
@@ -24,6 +25,8 @@ import { checkRendezvous } from "./rendezvous.ts";
 const TRYING_SECONDS = 5;
 /** A link that forming needs is given up on after this long, so a firewall is named before the wait runs out. */
 const LIVENESS_SECONDS = 4;
+/** After a failure, ranks that are still making their links hear of it from this one, and would blame it if it had gone. */
+const LINGER_MILLISECONDS = 2000;
 const CORRECT_IT = "correct or unset what the message names";
 
 export interface Examination {
@@ -95,15 +98,17 @@ function inOrder(findings: Finding[]): Finding[] {
   return findings.toSorted((a, b) => CHECKS.indexOf(a.check) - CHECKS.indexOf(b.check));
 }
 
-function fixFor(cause: unknown): string {
-  const { kind, message } = toMusterError(cause);
+function fixFor(cause: unknown, { ports }: Settings): string {
+  const { kind, ranks } = toMusterError(cause);
   if (kind === "timeout")
     return "run muster doctor as every rank at once, with the same rendezvous; --timeout waits longer, and --local meets nobody";
   if (kind === "mismatch") return "give every rank the same size, the same muster and a rank of its own";
-  if (message.includes("cannot listen")) return "widen MUSTER_PORTS, or free some of its ports";
-  return /cannot reach|firewall/.test(message)
-    ? OPEN_FIREWALL
-    : "look at what muster doctor says on the rank or path that is named";
+  if (ports && cause instanceof SystemCallError && (cause.errno === ERRNO.EADDRINUSE || cause.errno === ERRNO.EACCES))
+    return "widen MUSTER_PORTS, or free some of its ports";
+  const look = "look at what muster doctor says on the rank or path that is named";
+  // A firewall that rejects a link looks like a rank that has ended.
+  if (kind === "peer_lost") return `${look}; if that rank was still running, ${OPEN_FIREWALL}`;
+  return kind === "system" && ranks.length > 0 ? OPEN_FIREWALL : look;
 }
 
 async function compareNotes(
@@ -115,8 +120,9 @@ async function compareNotes(
   const collective = <Result>(body: (call: Call) => Promise<Result>): Promise<Result> =>
     world.nextCollective("doctor", { timeout: timeout + TRYING_SECONDS }, body);
   const { group } = await world.attend("meeting the other ranks", { timeout }, {}, (formed) => formed);
-  notes.add("peers", await checkReach(group));
-  const bad = notes.findings.filter(({ level }) => level !== "ok");
+  // These stay out of the notes, which are told if the meeting fails: ranks then end, and can no longer be reached.
+  const unreached = (await checkReach(group)).map((verdict): Finding => ({ check: "peers", ...verdict }));
+  const bad = [...notes.findings.filter(({ level }) => level !== "ok"), ...unreached];
   const findings = merge(notes.findings, await collective((call) => allgatherJson(call, bad)));
   const hosts = countOf(new Set(group.table.peers.map(({ hostId }) => hostId)).size, "host");
   const whom = triesAllPairs(group.size) ? "every other" : "those that it tried, near and far";
@@ -144,7 +150,8 @@ export async function examine(examination: Examination): Promise<Finding[]> {
     try {
       return await compareNotes(worlds.get(world), notes, seconds, tell);
     } catch (cause) {
-      notes.add("peers", [problemFrom(cause, fixFor(cause))]);
+      notes.add("peers", [problemFrom(cause, fixFor(cause, settings))]);
+      if (worlds.get(world).hasTable) await Bun.sleep(LINGER_MILLISECONDS);
     } finally {
       await worlds.close();
     }

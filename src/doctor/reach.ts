@@ -22,7 +22,7 @@ export function peersToTry(rank: number, size: number): number[] {
   return tried.map((distance) => (rank + distance) % size);
 }
 
-/** A problem for each rank that this one cannot reach. */
+/** A problem for each rank that this one cannot reach, which may also be because that one has ended. */
 export async function checkReach({ station, table, rank, size }: Group): Promise<Verdict[]> {
   const tries = peersToTry(rank, size).map((other) => {
     const peer = table.peers[other] as PeerInfo;

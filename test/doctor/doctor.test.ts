@@ -98,6 +98,13 @@ test("a rank that does not come is a finding, which spoils nothing for the job",
   expect([status, outputs[1]]).toEqual([0, "2\n4\n"]);
 });
 
+test("a range of ports that is taken comes with its fix", async () => {
+  using taken = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } });
+  const { findings } = await doctor(byHand({ MUSTER_PORTS: `${taken.port}-${taken.port}` }));
+  const fix = expect.stringContaining("free some of its ports");
+  expect(findings).toContainEqual(finding("peers", "problem", "cannot listen", { fix }));
+});
+
 test("it leaves nothing in the rendezvous", async () => {
   const env = byHand();
   const results = await Promise.all(

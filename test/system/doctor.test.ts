@@ -35,13 +35,26 @@ test.each([
   await firewall(target, `ip saddr ${source.ipv4} tcp flags == syn drop`);
   const results = await everywhere(network, "muster doctor --json");
   expect(results.map(({ status }) => status)).toEqual([1, 1, 1, 1]);
-  expect(JSON.parse(results[0].stdout).findings.filter(({ level }) => level === "problem")).toMatchObject([
-    {
-      check: "peers",
-      message: expect.stringMatching(`cannot reach rank ${to} on ${target.name} .*${target.ipv4}:`),
-      fix: expect.stringContaining("MUSTER_PORTS"),
-    },
-  ]);
+  // Where the ranks cannot compare notes, each tells its own.
+  for (const { stdout } of results.filter(({ stdout }, rank) => rank === 0 || stdout)) {
+    expect(JSON.parse(stdout).findings.filter(({ level }) => level === "problem")).toMatchObject([
+      {
+        check: "peers",
+        message: expect.stringMatching(`cannot reach rank ${to} on ${target.name} .*${target.ipv4}:`),
+        fix: expect.stringContaining("MUSTER_PORTS"),
+      },
+    ]);
+  }
+});
+
+test("a firewall that rejects is named by every rank, and none blames a rank that has ended because of it", async () => {
+  await using network = await createNetwork(HOSTS);
+  await firewall(network.hosts[2], `ip saddr ${network.hosts[1].ipv4} tcp flags == syn reject with tcp reset`);
+  for (const { stdout } of await everywhere(network, "muster doctor --json")) {
+    expect(JSON.parse(stdout).findings.filter(({ level }) => level === "problem")).toMatchObject([
+      { message: expect.stringMatching(/^rank 2 on gamma .*firewall/), fix: expect.stringContaining("MUSTER_PORTS") },
+    ]);
+  }
 });
 
 test("a closed rendezvous port is a finding on both sides", async () => {
