@@ -2,8 +2,8 @@
  * Job control. The children are in another session, so the kernel would let them read the terminal even while the
  * launcher is a background job, and they would take what is typed for the shell.
  */
-import { closeSync, constants, fstatSync, openSync, readFileSync, readSync, writeSync } from "node:fs";
-import { openPipe } from "../native/supervise.ts";
+import { closeSync, constants, existsSync, fstatSync, openSync, readFileSync, readSync, writeSync } from "node:fs";
+import { NULL_DEVICE, openPipe } from "../native/supervise.ts";
 import { errorCode } from "../util/errors.ts";
 import { waitsForInput } from "./readers.ts";
 
@@ -26,6 +26,8 @@ export function isInBackground(): boolean {
 
 /** Returns the end of a pipe, which gets what is typed whenever this job is in the foreground. */
 export function relayTerminal(): number {
+  // A sandbox may lack it, and most background jobs never read.
+  if (!existsSync("/dev/tty")) return NULL_DEVICE;
   const terminal = openSync("/dev/tty", constants.O_RDONLY | constants.O_NONBLOCK);
   const ends = openPipe();
   // Opened anew, because here it is the writer that must not block, and the reader that must.

@@ -130,7 +130,18 @@ describe.concurrent("in a terminal", () => {
     await answerInForeground(shell);
   });
 
-  test("so does a job that is suspended at its prompt and then sent to the background", async () => {
+  test("Ctrl-D ends the input of a job that began in the background, which holds no descriptor of the relay's", async () => {
+    await using shell = openShell();
+    executable(shell.cwd, "count", 'echo "open: $(ls /proc/self/fd | xargs)"; echo "lines: $(wc -l)"');
+    shell.type("muster run ./count &\n");
+    await shell.shows("open: 0 1 2 3\r");
+    shell.type("fg\n");
+    await shell.shows("./count");
+    shell.type("a\nb\n\x04");
+    await shell.shows("lines: 2");
+  });
+
+  test("a job that is suspended at its prompt and sent to the background leaves the input to the shell", async () => {
     await using shell = openShell();
     shell.type("muster run -n 2 ./ask\n");
     await shell.shows("name? ");
