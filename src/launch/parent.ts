@@ -7,7 +7,7 @@ import { type Exit, hangupIsIgnored, spawn } from "../native/supervise.ts";
 import type { Environment } from "../util/parse.ts";
 import { Reaper, sendSignal } from "./reaper.ts";
 import { removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
-import { isInBackground, relayTerminal, resumeInBackground } from "./terminal.ts";
+import { awaitStoppedReaders, isInBackground, relayTerminal, resumeInBackground } from "./terminal.ts";
 
 /** Holds the parent's pid in the supervisor, and goes no further. */
 export const PARENT_VARIABLE = "MUSTER_INTERNAL_PARENT";
@@ -31,6 +31,7 @@ function passSignalsOn(supervisor: () => number, sharesInput: boolean): void {
   const suspend = (): void => {
     endWatch?.();
     pass("SIGTSTP");
+    awaitStoppedReaders(supervisor());
     sendSignal(process.pid, "SIGSTOP");
   };
   for (const signal of [...NOTICE_SIGNALS, "SIGWINCH"] as const) process.on(signal, () => pass(signal));

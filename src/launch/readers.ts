@@ -20,11 +20,26 @@ function unlessGone(look: () => boolean): boolean {
   }
 }
 
-/** Whether that process, or a descendant, is blocked or stopped in a read of this process's standard input. */
-export function waitsForInput(pid: number): boolean {
+function isStopped(thread: string): boolean {
+  const stat = readFileSync(`${thread}/stat`, "latin1");
+  return stat.startsWith("T", stat.lastIndexOf(")") + 2);
+}
+
+/** Of that process and its descendants. */
+function anyThread(pid: number, test: (thread: string) => boolean): boolean {
   const childrenOf = (thread: string): number[] =>
     readFileSync(`${thread}/children`, "latin1").split(" ").filter(Boolean).map(Number);
-  const waits = (thread: string): boolean =>
-    unlessGone(() => readsOwnInput(thread)) || unlessGone(() => childrenOf(thread).some(waitsForInput));
-  return unlessGone(() => readdirSync(`/proc/${pid}/task`).some((id) => waits(`/proc/${pid}/task/${id}`)));
+  const passes = (thread: string): boolean =>
+    unlessGone(() => test(thread)) || unlessGone(() => childrenOf(thread).some((child) => anyThread(child, test)));
+  return unlessGone(() => readdirSync(`/proc/${pid}/task`).some((id) => passes(`/proc/${pid}/task/${id}`)));
+}
+
+/** Whether that process, or a descendant, is blocked or stopped in a read of this process's standard input. */
+export function waitsForInput(pid: number): boolean {
+  return anyThread(pid, readsOwnInput);
+}
+
+/** As `waitsForInput`, less those that are stopped. */
+export function wouldTakeInput(pid: number): boolean {
+  return anyThread(pid, (thread) => readsOwnInput(thread) && !isStopped(thread));
 }

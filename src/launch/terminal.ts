@@ -5,10 +5,12 @@
 import { closeSync, constants, existsSync, fstatSync, openSync, readFileSync, readSync, writeSync } from "node:fs";
 import { NULL_DEVICE, openPipe } from "../native/supervise.ts";
 import { errorCode } from "../util/errors.ts";
-import { waitsForInput } from "./readers.ts";
+import { waitsForInput, wouldTakeInput } from "./readers.ts";
 
 /** A shell sends no signal when it brings a running job to the foreground. */
 const POLL_MILLISECONDS = 50;
+/** A reader that has left its rank's process group is never stopped. */
+const STOPPING_MILLISECONDS = 1000;
 /** A pipe takes this much whole, or not at all. */
 const PIECE_BYTES = 4096;
 
@@ -52,6 +54,12 @@ export function relayTerminal(): number {
     closeSync(output);
   };
   return input;
+}
+
+/** The shell reads again the moment that the launcher has stopped, so a child's read must have ended by then. */
+export function awaitStoppedReaders(supervisor: number): void {
+  const deadline = performance.now() + STOPPING_MILLISECONDS;
+  while (wouldTakeInput(supervisor) && performance.now() < deadline) Bun.sleepSync(2);
 }
 
 /**

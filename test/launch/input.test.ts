@@ -147,7 +147,6 @@ describe.concurrent("in a terminal", () => {
     await shell.shows("name? ");
     shell.type("\x1a");
     await shell.shows("Stopped");
-    await until(() => statOf(shell.cwd)[0] === "T");
     shell.type("bg\n");
     await shell.shows("Stopped");
     await expectShellAnswers(shell);
