@@ -1,7 +1,7 @@
 /** Python's argparse takes any beginning of a long flag that fits only one, so job scripts hold such as `--nnode`. */
 import { CALL_FLAGS, JOB_FLAGS } from "./command.ts";
 import type { FlagSpec } from "./flags.ts";
-import { PARSERS, RUN_FLAGS } from "./run-flags.ts";
+import { FALSE, PARSERS, RUN_FLAGS } from "./run-flags.ts";
 
 function namesOf({ name, aliases = [] }: FlagSpec): string[] {
   return [name, ...aliases];
@@ -39,8 +39,14 @@ export function runFlagsFor(words: readonly string[]): FlagSpec[] {
     written.filter((name) => !whole.has(withDashes(name))),
     complete,
   );
+  // It is a switch to muster, but Paddle wants a value after it.
+  const legacyIsOff = words.some(
+    (word, index) =>
+      word.startsWith("--") && complete(word.slice(2)) === "legacy" && FALSE.test(words[index + 1] ?? ""),
+  );
   return RUN_FLAGS.map((spec) => ({
     ...spec,
+    ...(spec.name === "legacy" && legacyIsOff && { value: "BOOL" }),
     aliases: [...(spec.aliases ?? []), ...namesOf(spec).flatMap((name) => byMeaning.get(name)?.map(withDashes) ?? [])],
   }));
 }

@@ -25,7 +25,7 @@ interface Refusal extends Omit<FlagSpec, "help"> {
 
 const NEVER = /(?!)/;
 const BLANK = /^$/;
-const FALSE = /^(n|no|f|false|off|0)$/i;
+export const FALSE = /^(n|no|f|false|off|0)$/i;
 const NO_TUNING = "muster does no auto-tuning";
 const NO_ETCD = "it is for elastic jobs on etcd";
 const FILTER_FILES = "filter the files of --log-dir instead";
@@ -60,7 +60,6 @@ const TORCHRUN_REFUSALS: Refusal[] = [
 const PADDLE_REFUSALS: Refusal[] = [
   {
     name: "legacy",
-    value: "BOOL",
     reason: "Paddle's older launcher is not included, but its flags work as they are",
     harmless: FALSE,
   },
