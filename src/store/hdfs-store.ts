@@ -9,6 +9,8 @@ const LONGEST_PAUSE = 5000;
 const TRIES = 3;
 const ONE_TRY_MILLISECONDS = 30_000;
 const MISSING = /No such file|does not exist|FileNotFound/i;
+/** An entry holds the job's secret, and the trash would keep it. */
+const REMOVE = ["-rmr", "-skipTrash"];
 const PRIVATE = ["-D", "fs.permissions.umask-mode=077"];
 
 interface Outcome {
@@ -74,7 +76,7 @@ export class HdfsStore implements Store {
     const write = (): Promise<Outcome> => this.#run([...PRIVATE, "-put", "-", draft], signal, line);
     await this.#withRepair(write, ["-mkdir", "-p", this.#location.path], signal);
     // Hadoop's rename does not replace a file.
-    await this.#withRepair(() => this.#run(["-mv", draft, path], signal), ["-rmr", path], signal);
+    await this.#withRepair(() => this.#run(["-mv", draft, path], signal), [...REMOVE, path], signal);
     this.#drafts.delete(draft);
   }
 
@@ -103,11 +105,11 @@ export class HdfsStore implements Store {
   }
 
   async remove(key: string): Promise<void> {
-    await this.#tryOnce(["-rmr", this.#path(key)]);
+    await this.#tryOnce([...REMOVE, this.#path(key)]);
   }
 
   async close(signal: AbortSignal): Promise<void> {
-    if (this.#drafts.size > 0) await this.#tryOnce(["-rmr", ...this.#drafts], signal);
+    if (this.#drafts.size > 0) await this.#tryOnce([...REMOVE, ...this.#drafts], signal);
     this.#drafts.clear();
   }
 

@@ -22,7 +22,7 @@ async function list(directory) {
   return listing.split("\n").filter(Boolean);
 }
 
-test("ranks meet through an hdfs:// URL, and leave no file there", async () => {
+test("ranks meet through an hdfs:// URL, and leave no file there or in the trash", async () => {
   const job = newJob();
   const env = { ...hdfs.env, MUSTER_RENDEZVOUS: `${hdfs.url}/by-url`, MUSTER_JOB: "a job; $(x) *", MUSTER_SIZE: "3" };
   const ranks = [alpha, beta, beta].map((host, rank) =>
@@ -31,6 +31,7 @@ test("ranks meet through an hdfs:// URL, and leave no file there", async () => {
   await succeed(...ranks);
   job.expectRanks("muster", ["alpha", "beta", "beta"]);
   expect((await list("/by-url")).filter((line) => !line.startsWith("d"))).toEqual([]);
+  expect((await list("/")).filter((line) => line.includes(".Trash"))).toEqual([]);
 });
 
 test("Paddle's HDFS settings form the world of all roles", async () => {

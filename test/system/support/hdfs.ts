@@ -16,7 +16,8 @@ export async function startHdfs(host) {
   const url = `hdfs://${host.name}:8020`;
   const jars = installed("hadoop", "lib/*");
   const directory = scratch();
-  writeSite(directory, { "fs.defaultFS": url, "hadoop.tmp.dir": directory, "dfs.replication": 1 });
+  const trash = { "fs.trash.interval": 60 };
+  writeSite(directory, { "fs.defaultFS": url, "hadoop.tmp.dir": directory, "dfs.replication": 1, ...trash });
   // The Maven artifacts lack the daemons' web pages, without whose directories they do not start.
   for (const name of ["hdfs", "datanode", "static"]) mkdirSync(join(directory, "webapps", name), { recursive: true });
 
