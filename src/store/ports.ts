@@ -1,6 +1,8 @@
+import { readFileSync } from "node:fs";
 import { LAST_PORT } from "../util/addresses.ts";
 import { badValue, systemError } from "../util/errors.ts";
 import { type Environment, readVariable } from "../util/parse.ts";
+import { nextTurn } from "./port-turns.ts";
 
 export interface PortRange {
   first: number;
@@ -16,14 +18,30 @@ export function readPortRange(env: Environment): PortRange | undefined {
   throw badValue(setting.name, setting.text, "a range of ports such as 40000-40100");
 }
 
-/** A port that nothing listens on just now. Within a range the search starts anywhere, so that ranks rarely collide. */
-export function freePort(range: PortRange | undefined): number {
-  const span = range ? range.last - range.first + 1 : 1;
+/** The ranges in one of the kernel's settings, such as `32768 60999` or `8000,9000-9010`. */
+function kernelRanges(setting: string): PortRange[] {
+  try {
+    const ranges = readFileSync(`/proc/sys/net/ipv4/${setting}`, "latin1").matchAll(/(\d+)(?:[-\t ](\d+))?/g);
+    return Array.from(ranges, ([, first, last = first]) => ({ first: Number(first), last: Number(last) }));
+  } catch {
+    return [];
+  }
+}
+
+/**
+ * A port that nothing listens on just now. Its caller binds it only later, so the callers on a host take the ports of
+ * the range in turn, and one comes round again only after all the others.
+ */
+export function freePort(range: PortRange | undefined, env: Environment = process.env): number {
+  const { first, last } = range ?? kernelRanges("ip_local_port_range")[0] ?? { first: 0, last: 0 };
+  const reserved = range ? [] : kernelRanges("ip_local_reserved_ports");
+  const span = last - first + 1;
   const start = Math.floor(Math.random() * span);
   let refusal: unknown;
   for (let tried = 0; tried < span; tried++) {
+    const port = first + ((nextTurn(`ports-${first}-${last}`, env) ?? start + tried) % span);
+    if (reserved.some((kept) => port >= kept.first && port <= kept.last)) continue;
     try {
-      const port = range ? range.first + ((start + tried) % span) : 0;
       const listener = Bun.listen({ hostname: "0.0.0.0", port, exclusive: true, socket: { data() {} } });
       const found = listener.port;
       listener.stop(true);
@@ -32,5 +50,5 @@ export function freePort(range: PortRange | undefined): number {
       refusal = cause;
     }
   }
-  throw systemError(`cannot find a free port${range ? ` in MUSTER_PORTS, ${range.first}-${range.last}` : ""}`, refusal);
+  throw systemError(`cannot find a free port${range ? ` in MUSTER_PORTS, ${first}-${last}` : ""}`, refusal);
 }
