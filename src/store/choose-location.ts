@@ -78,6 +78,7 @@ function defaultLocation(role: Role, world: RoleWorld, env: Environment): StoreL
     kind: "http",
     job: store.job ?? job,
     host: store.host && withoutBrackets(store.host),
+    isSlurmNode: role.origins.hosts?.startsWith("SLURM_") && role.hosts?.some((host) => host === store.host),
     hostRank: store.rank,
     ports: derivePorts(store.job ?? job, world, env),
     configured: false,

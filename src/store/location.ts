@@ -16,6 +16,8 @@ export type StoreLocation = {
       kind: "http";
       /** Undefined only where this process is known to be on the first host but not that host's name. */
       host: string | undefined;
+      /** The host is named as Slurm names its nodes. */
+      isSlurmNode?: boolean;
       /** The rank that runs on that host and so serves the store, where it is not rank 0 (AWS Batch's main node). */
       hostRank?: number;
       /** One port if it was configured, else the few derived from the job, of which the host binds the first free. */

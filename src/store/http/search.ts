@@ -1,6 +1,7 @@
 import { formatEndpoint, isLoopback, LOOPBACK } from "../../util/addresses.ts";
 import { MusterError, quote, systemReason } from "../../util/errors.ts";
 import { backOff } from "../../util/pacing.ts";
+import { slurmAddressOf } from "../slurm-address.ts";
 import type { HttpLocation, StoreOptions } from "../store.ts";
 import { jobSegment } from "../store-names.ts";
 import { type Endpoint, PATIENCE_SECONDS } from "./endpoint.ts";
@@ -43,6 +44,7 @@ export class Search {
   readonly #probing = new Set<string>();
   /** Why each of the location's addresses gave no store; undefined while its first try is under way. */
   readonly #outcomes = new Map<string, unknown>();
+  readonly #slurmAddress: (() => Promise<string | undefined>) | undefined;
   #addresses: readonly string[];
   #lookUpAt = 0;
   #lookUpFailed = false;
@@ -63,6 +65,7 @@ export class Search {
     this.#hasNearby = hasNearby;
     this.#findings = findings;
     this.#signal = signal;
+    this.#slurmAddress = location.isSlurmNode && location.host ? slurmAddressOf(location.host) : undefined;
     const literal = literalAddresses(location.host ?? "localhost");
     this.#addresses = literal ?? [];
     if (literal) this.#lookUpAt = Number.POSITIVE_INFINITY;
@@ -107,12 +110,22 @@ export class Search {
     ]);
   }
 
+  async #resolve(): Promise<string[]> {
+    try {
+      return await lookUp(this.#location.host ?? "");
+    } catch (cause) {
+      const address = await this.#slurmAddress?.();
+      if (address === undefined) throw cause;
+      return literalAddresses(address) ?? lookUp(address);
+    }
+  }
+
   /** Resolves with the addresses that are new. */
   async #lookUp(): Promise<string[]> {
     if (performance.now() < this.#lookUpAt) return [];
     this.#lookUpAt = Number.POSITIVE_INFINITY;
     const before = this.#addresses;
-    this.#addresses = await lookUp(this.#location.host ?? "").catch(() => before);
+    this.#addresses = await this.#resolve().catch(() => before);
     this.#lookUpFailed = this.#addresses.length === 0;
     this.#lookUpAt = this.#lookUpFailed ? 0 : performance.now() + LOOK_UP_AGAIN_MILLISECONDS;
     return this.#addresses.filter((address) => !before.includes(address));

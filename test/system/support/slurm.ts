@@ -4,13 +4,17 @@ import { join } from "node:path";
 import { scratch } from "../../support/muster.ts";
 import { untilServing } from "./programs.ts";
 
-/** Starts the controller on `login` and a node daemon on each of `nodes`. Returns the variables that clients need. */
-export async function startSlurm(login, nodes) {
+/**
+ * Starts the controller on `login` and a node daemon on each of `nodes`. Returns the variables that clients need.
+ * With `prefix`, Slurm's name for each node starts with it, and so does not resolve.
+ */
+export async function startSlurm(login, nodes, { prefix = "" } = {}) {
   if (!Bun.which("slurmd")) throw new Error("Slurm is not on the PATH: run scripts/install-programs slurm");
   const directory = scratch();
   const env = { SLURM_CONF: join(directory, "slurm.conf") };
   const socket = join(directory, "munge.socket");
-  const names = nodes.map((node) => node.name).join(",");
+  const names = nodes.map((node) => prefix + node.name).join(",");
+  const hostNames = nodes.map((node) => node.name).join(",");
   // The nodes claim more processors than the machine has, so that several jobs run at once.
   writeFileSync(
     env.SLURM_CONF,
@@ -28,12 +32,12 @@ export async function startSlurm(login, nodes) {
     SelectTypeParameters=CR_CPU
     SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
     SlurmdParameters=config_overrides
-    NodeName=${names} CPUs=8
+    NodeName=${names} NodeHostname=${hostNames} CPUs=8
     PartitionName=all Nodes=ALL Default=YES\n`,
   );
   // Left to detect the version, slurmd insists on the machine's control groups, which these tests stay out of.
   writeFileSync(join(directory, "cgroup.conf"), "CgroupPlugin=cgroup/v1\n");
-  for (const node of nodes) mkdirSync(join(directory, node.name));
+  for (const node of nodes) mkdirSync(join(directory, prefix + node.name));
 
   await login.shell("mungekey --create --keyfile munge.key", { cwd: directory });
   const files = ["key", "pid", "seed"].map((kind) => `--${kind}-file=${directory}/munge.${kind}`);
