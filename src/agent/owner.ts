@@ -1,4 +1,5 @@
 /** Which process an agent lives and ends with, and where a command looks for its agent. */
+import { PYTHON, SHELL } from "../identity/ancestors.ts";
 import type { Role } from "../identity/types.ts";
 import { type Environment, type Flags, readSetting } from "../util/parse.ts";
 import {
@@ -11,13 +12,16 @@ import {
   startedWith,
 } from "../util/processes.ts";
 
-const SHELL = /^(r?ba|da|a|z|m?k|pdk|ya|t?c|fi|po)?sh(93)?(-[\d.]+|-static)?$|^busybox$/;
 /** Programs that run a command as their child and add nothing to who it is. */
-const WRAPPER = /^(timeout|time|xargs|flock|setsid|strace|ltrace|sudo|coreutils)$/;
+const WRAPPER =
+  /^(timeout|time|xargs|flock|setsid|unshare|coreutils|sudo|doas|su|runuser|strace|ltrace|perf|nsys|uv|pixi|tini|dumb-init)$/;
+/** It runs its command many times, so no one of those is the rank. */
+const REPEATER = /^xargs$/;
 
 /**
- * The outermost process that started with this rank's identity; or, if that is no shell but its parent is, that parent,
- * past forked subshells. With `outlive`, never this process itself, for a command whose whole point is the agent.
+ * The outermost process that started with this rank's identity, or the script that it wraps; or, if that is no shell
+ * but its parent is, that parent, past forked subshells. With `outlive`, never this process itself, for a command whose
+ * whole point is the agent.
  */
 export function findOwner(role: Role, env: Environment, outlive: boolean): ProcessName {
   const chain = [...lineage()];
@@ -28,10 +32,14 @@ export function findOwner(role: Role, env: Environment, outlive: boolean): Proce
   let outermost = 0;
   while (assignments.length > 0 && at(outermost + 1) && startedWith(at(outermost + 1) as ProcessInfo, assignments))
     outermost++;
-  if (is(SHELL, outermost)) return at(outermost) as ProcessInfo;
-
   let parent = outermost + 1;
   while (is(WRAPPER, parent)) parent++;
+  // Lightning's first process on a node sets the variables after it has started, and is a rank itself.
+  if (role.source === "lightning" && role.localRank === 0 && is(PYTHON, parent)) return at(parent) as ProcessInfo;
+
+  let wrapped = outermost;
+  while (wrapped > 0 && is(WRAPPER, wrapped) && !is(REPEATER, wrapped)) wrapped--;
+  if (is(SHELL, wrapped)) return at(wrapped) as ProcessInfo;
   if (is(SHELL, parent)) {
     while (at(parent)?.isFork && is(SHELL, parent + 1)) parent++;
     return at(parent) as ProcessInfo;

@@ -5,14 +5,13 @@ import { identityOf } from "../agent/shell-protocol.ts";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
-import { requireWholeJob } from "../identity/worlds.ts";
 import { badValue, ERROR_KINDS, type ErrorKind, MusterError, systemError } from "../util/errors.ts";
 import { type Environment, type Flags, parseInteger, readVariable } from "../util/parse.ts";
 import { isRunning, lineage, nameProcess, type ProcessName } from "../util/processes.ts";
 import { refusePlanted, runtimeDirectory } from "../util/runtime-directory.ts";
 import { AgentLink } from "./agent-link.ts";
 import { JOB_FLAGS } from "./command.ts";
-import { warn } from "./output.ts";
+import { checkWholeJob } from "./enclosing-job.ts";
 
 /** Carries to an agent what it cannot work out once it is detached: a job's name may come from its ancestors. */
 export const HANDOVER = "MUSTER_HANDOVER";
@@ -98,8 +97,7 @@ export async function findAgent(env: Environment, flags: Flags, intent: Intent):
   const isAnotherJob =
     isFromRun(env, "MUSTER_SOCKET") && (!role.launched || (flags.job ?? flags.rendezvous) !== undefined);
   if (named && !isAnotherJob) return reachNamed(named, role, env, flags, intent);
-  const notice = intent === "use" || intent === "join" ? requireWholeJob(role) : undefined;
-  if (notice) warn(notice);
+  if (intent === "use" || intent === "join") await checkWholeJob(role, env);
 
   const directory = runtimeDirectory(env);
   const key = agentKey(role, env, flags);

@@ -1,21 +1,50 @@
 import { resolveRole } from "../identity/role.ts";
-import { shardOf } from "../identity/shard.ts";
-import { requireWholeJob } from "../identity/worlds.ts";
-import { systemError, usageError } from "../util/errors.ts";
-import { nonBlankLines, textOrBase64 } from "../values/text.ts";
+import { shareOf, sharer } from "../identity/shard.ts";
+import { usageError } from "../util/errors.ts";
+import { textOrBase64 } from "../values/text.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
+import { checkWholeJob } from "./enclosing-job.ts";
+import { type Lines, readInputLines } from "./input-lines.ts";
 import { print, warn } from "./output.ts";
 import { readWorld } from "./role.ts";
+import { isOwnInput, isRedirected, peekInput } from "./unread-input.ts";
 
 /** Items are held as Latin-1 text, one character a byte, so that bytes that are not UTF-8 pass unchanged. */
 const BYTES = "latin1";
+/** How long the command before this one in a pipeline has to show that it writes something. */
+const PIPE_MILLISECONDS = 1000;
 
-async function readLines(): Promise<string[]> {
-  const input = await Bun.stdin.arrayBuffer().catch((cause: unknown) => {
-    throw systemError("cannot read standard input", cause);
-  });
-  return nonBlankLines(Buffer.from(input));
+/** An empty list is legal, and the input may be meant for a loop around this command, or never end, as under srun. */
+async function checkIgnoredInput(hasItems: boolean): Promise<void> {
+  if (!isRedirected()) return;
+  const isOwn = isOwnInput();
+  if (hasItems && !isOwn) return;
+  const state = await peekInput(isOwn && !hasItems ? PIPE_MILLISECONDS : 0);
+  if (hasItems) {
+    if (state === "data") warn("shard was given items, so it does not read the data on standard input");
+  } else if (state === "data" && isOwn) {
+    throw usageError(
+      "shard was given no items, but standard input holds data; to share its lines, use: muster shard -",
+    );
+  } else if (state !== "ended") {
+    warn("shard was given no items, and reads standard input only as: muster shard -");
+  }
+}
+
+function listed(items: string[]): Lines {
+  return { count: items.length, slice: (start, end) => [items.slice(start, end)] };
+}
+
+function printJson(batches: Iterable<string[]>): void {
+  let isFirst = true;
+  for (const batch of batches) {
+    if (batch.length === 0) continue;
+    const list = JSON.stringify(batch.map((item) => textOrBase64(Buffer.from(item, BYTES))));
+    print(`${isFirst ? "[" : ","}${list.slice(1, -1)}`);
+    isFirst = false;
+  }
+  print(isFirst ? "[]\n" : "]\n");
 }
 
 async function run({ env, flags, operands }: Invocation): Promise<number> {
@@ -23,12 +52,13 @@ async function run({ env, flags, operands }: Invocation): Promise<number> {
   if (fromInput && operands.length > 1) throw usageError("shard takes items or -, for standard input, but not both");
   const world = readWorld(flags);
   const role = resolveRole(env, flags);
-  const notice = requireWholeJob(role);
-  if (notice) warn(notice);
-  const items = fromInput ? await readLines() : operandBytes(operands);
-  const share = shardOf(items, role, world);
-  if (flags.json === "true") print(`${JSON.stringify(share.map((item) => textOrBase64(Buffer.from(item, BYTES))))}\n`);
-  else if (share.length > 0) print(Buffer.from(`${share.join("\n")}\n`, BYTES));
+  await checkWholeJob(role, env);
+  const seat = sharer(role, world);
+  if (!fromInput) await checkIgnoredInput(operands.length > 0);
+  const items = fromInput ? readInputLines() : listed(operandBytes(operands));
+  const share = items.slice(...shareOf(items.count, seat));
+  if (flags.json === "true") printJson(share);
+  else for (const batch of share) if (batch.length > 0) print(Buffer.from(`${batch.join("\n")}\n`, BYTES));
   return 0;
 }
 

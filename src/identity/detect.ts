@@ -1,12 +1,15 @@
 import { type Environment, readVariable } from "../util/parse.ts";
+import { GOOGLE_BATCH, SKYPILOT, TPU } from "./sources/clouds.ts";
 import { AWS_BATCH, KUBERNETES, LWS, SAGEMAKER } from "./sources/containers.ts";
-import { BLAUNCH, JSRUN, LSF_SCRIPT, PBS_SCRIPT, PBSDSH } from "./sources/lsf-pbs.ts";
-import { HYDRA, OPEN_MPI, PMI, PMIX, PRTE } from "./sources/mpi.ts";
+import { FLUX } from "./sources/flux.ts";
+import { BLAUNCH, JSRUN, LSF_SCRIPT, OPENPBS_TASK, PBS_SCRIPT, PBSDSH } from "./sources/lsf-pbs.ts";
+import { HYDRA, MVAPICH, OPEN_MPI, PALS, PMI, PMIX, PRTE } from "./sources/mpi.ts";
+import { JAXJOB, VOLCANO } from "./sources/operators.ts";
 import { PADDLE_COLLECTIVE } from "./sources/paddle-collective.ts";
 import { PADDLE_PS } from "./sources/paddle-ps.ts";
 import { SLURM_SCRIPT, SLURM_STEP } from "./sources/slurm.ts";
 import { TFJOB } from "./sources/tfjob.ts";
-import { PYTORCHJOB, TORCH_CONVENTION, TORCHRUN } from "./sources/torch.ts";
+import { LIGHTNING, PYTORCHJOB, TORCH_CONVENTION, TORCHRUN } from "./sources/torch.ts";
 import { DMLC, HOROVOD } from "./sources/trackers.ts";
 import type { Source } from "./types.ts";
 
@@ -17,22 +20,32 @@ export const DETECTION_ORDER: readonly Source[] = [
   TORCHRUN,
   HOROVOD,
   DMLC,
+  LIGHTNING,
   TORCH_CONVENTION,
   OPEN_MPI,
   HYDRA,
+  FLUX,
   JSRUN,
   PRTE,
   SLURM_STEP,
+  PALS,
   PMI,
   PMIX,
+  MVAPICH,
   TFJOB,
   PYTORCHJOB,
+  JAXJOB,
   LWS,
   SAGEMAKER,
   AWS_BATCH,
   KUBERNETES,
+  VOLCANO,
+  SKYPILOT,
+  GOOGLE_BATCH,
+  TPU,
   BLAUNCH,
   PBSDSH,
+  OPENPBS_TASK,
   SLURM_SCRIPT,
   LSF_SCRIPT,
   PBS_SCRIPT,

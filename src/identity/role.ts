@@ -3,9 +3,10 @@ import { badValue, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
 import { type Environment, type Flags, readSetting, readVariable } from "../util/parse.ts";
 import { type Choice, chooseSource, runSource } from "./choose-source.ts";
+import { withoutSubmitter } from "./inherited.ts";
 import { isFromRun, MARK, nestedSource } from "./launcher-mark.ts";
+import { arrayNotice, undescribedPeers } from "./peer-signs.ts";
 import { allLocal } from "./sources/enclosing.ts";
-import { undescribedTrainers } from "./sources/paddle-values.ts";
 import type { Context, CountKey, Fact, Reading, Role, Source, StoreHosts, WorldName } from "./types.ts";
 import { checkRank, digest, fact, parseRank, parseSize, readRank, readSize } from "./values.ts";
 import { placeIn } from "./worlds.ts";
@@ -101,7 +102,8 @@ function originsOf({ source, env, forcedBy }: Choice, reading: Seated): Record<s
 }
 
 export function resolveRole(original: Environment, flags: Flags): Role {
-  const choice = chooseSource(original, flags);
+  const own = readSetting(flags, "source", original, "MUSTER_SOURCE") ? original : withoutSubmitter(original);
+  const choice = chooseSource(own, flags);
   const { source, env } = choice;
   const given = readOverrides(choice, flags);
   const reading = applyOverrides(source, readSource(source, { env, flags, given }), given);
@@ -118,7 +120,10 @@ export function resolveRole(original: Environment, flags: Flags): Role {
   const storeHosts = storeHostsOf(reading);
   if (named && storeHosts.worker) storeHosts.worker = { ...storeHosts.worker, job: undefined };
   const index = reading.rank.value + (reading.indexOffset ?? 0);
-  const mayHaveTrainers = reading.alone && !given.size && !choice.forcedBy;
+  const isOneByDefault = workerNum + serverNum === 1 && !given.size && !choice.forcedBy;
+  // In a job that a rank has submitted, the signs are those of the submitter's peers.
+  const mayHavePeers = isOneByDefault && reading.alone && !choice.nested && own === original;
+  const signs = mayHavePeers ? undescribedPeers(env, source.name !== "single") : undefined;
   return {
     source: source.name,
     role,
@@ -143,8 +148,8 @@ export function resolveRole(original: Environment, flags: Flags): Role {
     oneHost,
     storeHosts,
     gloo: reading.gloo,
-    undescribedPeers: reading.undescribedPeers ?? (mayHaveTrainers ? undescribedTrainers(env) : undefined),
-    notice: reading.notice,
+    undescribedPeers: reading.undescribedPeers ?? signs,
+    notice: (isOneByDefault ? arrayNotice(env) : undefined) ?? reading.notice,
   };
 }
 

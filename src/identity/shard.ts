@@ -2,7 +2,7 @@ import { usageError } from "../util/errors.ts";
 import type { Role, Seat, WorldName } from "./types.ts";
 import { ownWorld, placeIn, requireWholeJob } from "./worlds.ts";
 
-function sharer(role: Role, world: WorldName | undefined): Seat {
+export function sharer(role: Role, world: WorldName | undefined): Seat {
   if (world || role.role !== "heter_worker") return placeIn(role, world ?? ownWorld(role));
   // As in Paddle, a heter worker reads what the worker of the same rank reads.
   if (role.rank < role.workerNum) return { rank: role.rank, size: role.workerNum };

@@ -21,18 +21,27 @@ export const SOURCE_NAMES = [
   "torchrun",
   "horovod",
   "dmlc",
+  "lightning",
   "env",
   "openmpi",
   "hydra",
   "pmix",
+  "mvapich",
+  "flux",
+  "pals",
   "slurm",
   "slurm-array",
   "tfjob",
   "pytorchjob",
+  "jaxjob",
   "lws",
   "sagemaker",
   "aws-batch",
   "kubernetes",
+  "volcano",
+  "skypilot",
+  "google-batch",
+  "tpu",
   "lsf",
   "pbs",
   "single",
@@ -112,7 +121,7 @@ export interface Role extends Seat {
   gloo?: GlooSettings;
   /** Set where the environment hints at peers that it does not describe: what to tell the user. */
   undescribedPeers?: string;
-  /** Set in a job script with several tasks allocated: how to start them. */
+  /** Set in a job script with several tasks allocated, or a task of a job array: why it runs alone. */
   notice?: string;
 }
 

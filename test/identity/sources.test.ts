@@ -28,6 +28,20 @@ const JSRUN = vars("JSM_NAMESPACE_RANK=1 JSM_NAMESPACE_SIZE=3 JSM_NAMESPACE_LOCA
 const PBS = { PBS_JOBID: "5.head", PBS_NODEFILE: file("b\r\nb\r\na\r\n\r\n") };
 const ARRAY = vars(`SLURM_JOB_ID=52 SLURM_ARRAY_JOB_ID=50 SLURM_ARRAY_TASK_ID=3 SLURM_ARRAY_TASK_MIN=1
   SLURM_ARRAY_TASK_MAX=4 SLURM_ARRAY_TASK_COUNT=4 MUSTER_SOURCE=slurm-array`);
+const LIGHTNING = vars("WORLD_SIZE=4 NODE_RANK=0 LOCAL_RANK=1 MASTER_ADDR=head MASTER_PORT=1");
+const POD = vars("PET_NODE_RANK=1 PET_NNODES=2 RANK=1 NODE_RANK=1");
+const FLUX = vars(`FLUX_TASK_RANK=2 FLUX_JOB_SIZE=4 FLUX_TASK_LOCAL_ID=0 FLUX_JOB_NNODES=2 FLUX_JOB_ID=ƒ3E
+  PMI_RANK=2 PMI_SIZE=4`);
+const PALS = vars("PALS_RANKID=3 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=2 PALS_NODEID=1 PALS_APID=5c1e");
+const MVAPICH = vars("MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_LOCAL_RANK=0 MPIRUN_ID=7 PMI_ID=1");
+const SKYPILOT = { SKYPILOT_NODE_RANK: "1", SKYPILOT_NODE_IPS: "10.0.0.2\n10.0.0.1\n", SKYPILOT_TASK_ID: "sky-1" };
+const GOOGLE = vars("BATCH_TASK_INDEX=2 BATCH_TASK_COUNT=3 BATCH_JOB_UID=u");
+const VOLCANO = vars("VC_TASK_INDEX=1 VC_WORKER_HOSTS=j-worker-0.j,j-worker-1.j VC_WORKER_NUM=2");
+const TPU = vars("TPU_WORKER_ID=1 TPU_WORKER_HOSTNAMES=t0,t1");
+const SLICES = vars("MEGASCALE_NUM_SLICES=3 MEGASCALE_SLICE_ID=2 MEGASCALE_COORDINATOR_ADDRESS=c:8080");
+const OPENPBS = vars("PBS_JOBID=5.head PBS_NODENUM=0 PBS_TASKNUM=0000000A");
+const RANKFILE = { LSB_DJOB_RANKFILE: file("launch\nc\nc\nd\n") };
+const SUBMITTED = { ...STEP, ...vars("SLURM_PROCID=0 SLURM_NODEID=0 SLURM_GTIDS=0") };
 
 // biome-ignore format: one case a line
 const READINGS = [
@@ -71,6 +85,35 @@ const READINGS = [
   ["an LSF host file", { LSB_JOBID: "9", LSB_DJOB_HOSTFILE: file("z\nz\ny\n") }, "lsf 0/1", { hosts: ["z", "y"] }],
   ["pbsdsh", { ...PBS, ...vars("PBS_VNODENUM=2 PBS_NP=3 PBS_TASKNUM=4 PBS_NODENUM=1") }, "pbs 2/3", { nodeRank: 1 }],
   ["a Torque script", { ...PBS, ...vars("PBS_VNODENUM=0 PBS_NP=3 PBS_TASKNUM=1") }, "pbs 0/1", { hosts: ["b", "a"] }],
+  ["an OpenPBS script", { ...PBS, ...OPENPBS, PBS_TASKNUM: "1" }, "pbs 0/1", { distributed: false }],
+  ["an OpenPBS task", { ...OPENPBS, ...vars("MUSTER_RANK=1 MUSTER_SIZE=2") }, "pbs 1/2", { job: "5.head" }],
+  ["a batch script's negative step id", { ...STEP, SLURM_STEP_ID: "-5" }, "slurm 0/1", { distributed: false }],
+  ["a shell's negative step id", { ...STEP, SLURM_STEP_ID: "-6" }, "slurm 0/1", { distributed: false }],
+  ["a step with more tasks here than the job has", SUBMITTED, "slurm 0/1", { job: "77" }],
+  ["a step on hosts outside the job", { ...SUBMITTED, ...vars("SLURM_STEP_TASKS_PER_NODE=1,4 SLURM_STEP_NODELIST=n[4-5]") }, "slurm 0/1", {}],
+  ["a step's first task, alone on its node", { ...SUBMITTED, SLURM_STEP_TASKS_PER_NODE: "1,2(x2)" }, "slurm 0/5", {}],
+  ["a terminal's task", { ...STEP, ...vars("SLURM_PROCID=0 SLURM_PTY_PORT=1") }, "slurm 0/1", {}],
+  ["a script on a terminal", { ...STEP, ...vars("SLURM_PROCID=0 SLURM_PTY_PORT=1 SLURM_TASK_PID=9") }, "slurm 0/5", {}],
+  ["jsrun with Open MPI's variables", { ...LSF, ...JSRUN, ...RANKFILE, OMPI_COMM_WORLD_RANK: "1" }, "lsf 1/3", { firstHost: "c" }],
+  ["torchrun under jsrun", { ...LSF, ...JSRUN, ...RANKFILE, ...TORCHRUN }, "torchrun 3/4", { hosts: ["c", "d"] }],
+  ["Lightning's first node", LIGHTNING, "lightning 1/4", { localRank: 1, nodeRank: 0, job: "head:1" }],
+  ["Lightning on one host", { ...LIGHTNING, MASTER_ADDR: "127.0.0.1" }, "lightning 1/4", { localSize: 4 }],
+  ["Lightning's second node", { ...LIGHTNING, ...vars("NODE_RANK=1 LOCAL_WORLD_SIZE=2") }, "lightning 3/4", {}],
+  ["Lightning in a pod", { ...LIGHTNING, ...POD }, "lightning 3/4", {}],
+  ["Lightning's first process in a pod", { ...LIGHTNING, ...POD, LOCAL_RANK: "0" }, "lightning 2/4", {}],
+  ["a true RANK beside NODE_RANK", { ...LIGHTNING, ...vars("RANK=1 NODE_RANK=1 LOCAL_RANK=0") }, "env 1/4", {}],
+  ["Flux in a Slurm step", { ...STEP, ...FLUX, ...PALS }, "flux 2/4", { job: "ƒ3E", localRank: 0, nodeNum: 2 }],
+  ["PALS", { ...PBS, ...PALS, ...vars("PMI_RANK=3 PMI_SIZE=4") }, "pals 3/4", { job: "5c1e", localSize: 2, nodeRank: 1 }],
+  ["PALS with Hydra's variables", { ...PBS, ...PALS, ...HYDRA }, "hydra 1/4", { job: "5c1e" }],
+  ["a step with Cray's plugin", { ...STEP, ...PALS }, "slurm 4/5", {}],
+  ["MVAPICH", MVAPICH, "mvapich 1/2", { localRank: 0, job: expect.stringContaining("mpirun-7") }],
+  ["SkyPilot", SKYPILOT, "skypilot 1/2", { hosts: ["10.0.0.2", "10.0.0.1"], job: "sky-1" }],
+  ["Google Batch", { ...GOOGLE, BATCH_HOSTS_FILE: file("g0\ng1\n") }, "google-batch 2/3", { firstHost: "g0", job: "u" }],
+  ["Volcano", VOLCANO, "volcano 1/2", { firstHost: "j-worker-0.j" }],
+  ["a JAXJob", vars("PROCESS_ID=1 NUM_PROCESSES=2 COORDINATOR_ADDRESS=j-0"), "jaxjob 1/2", { firstHost: "j-0" }],
+  ["a TPU slice", TPU, "tpu 1/2", { hosts: ["t0", "t1"] }],
+  ["several TPU slices", { ...TPU, ...SLICES }, "tpu 5/6", { firstHost: "c" }],
+  ["a lone TPU", vars("TPU_WORKER_ID=0 TPU_WORKER_HOSTNAMES=localhost"), "single 0/1", {}],
 ];
 
 test.each(READINGS)("%s", (_, env, seat, rest) => {
@@ -104,6 +147,13 @@ test.each([
   [{ ...SAGEMAKER, SM_HOSTS: "[1]" }, "SM_HOSTS"],
   [{ ...LSF, LSF_PM_TASKID: "0" }, "LSF_PM_TASKID"],
   [{ ...LSF, LSB_MCPU_HOSTS: "a b" }, "LSB_MCPU_HOSTS"],
+  [{ ...LIGHTNING, NODE_RANK: "1" }, "LOCAL_WORLD_SIZE"],
+  [{ ...PALS, PMIX_RANK: "3" }, "MUSTER_SIZE"],
+  [{ VC_TASK_INDEX: "0" }, "MUSTER_SIZE"],
+  [{ ...OPENPBS, MUSTER_SIZE: "2" }, "MUSTER_RANK"],
+  [vars("PBS_JOBID=5 PBS_VNODENUM=0 PBS_TASKNUM=2"), "MUSTER_SIZE"],
+  [{ ...TPU, ...SLICES, TPU_WORKER_ID: "2" }, "TPU_WORKER_ID"],
+  [{ ...TPU, ...SLICES, MEGASCALE_SLICE_ID: "" }, "MUSTER_RANK"],
 ])("bad input %# is an error that names its cause, and no reason to try the next source", (env, name) => {
   expect(refusal(() => report(env))).toContain(name);
 });

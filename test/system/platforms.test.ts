@@ -103,6 +103,40 @@ const PLATFORMS = [
     THREE,
     (i) => ({ PBS_JOBID: "71.server", PBS_VNODENUM: i, PBS_NODENUM: i, PBS_NP: 3, PBS_NODEFILE: hostFile(THREE) }),
   ],
+  [
+    "pbs",
+    THREE,
+    (i) => ({ PBS_JOBID: "72.server", PBS_NODENUM: i, PBS_TASKNUM: `0000000${i + 2}`, MUSTER_RANK: i, MUSTER_SIZE: 3 }),
+  ],
+  [
+    "lsf",
+    THREE,
+    (i) => ({
+      LSB_JOBID: 73,
+      LSB_MCPU_HOSTS: "launch 1 alpha 1 beta 1 gamma 1",
+      LSB_DJOB_RANKFILE: hostFile(["launch", ...THREE]),
+      JSM_NAMESPACE_RANK: i,
+      JSM_NAMESPACE_SIZE: 3,
+      OMPI_COMM_WORLD_RANK: i,
+      OMPI_COMM_WORLD_SIZE: 3,
+    }),
+  ],
+  ["flux", THREE, (i) => ({ FLUX_TASK_RANK: i, FLUX_JOB_SIZE: 3, FLUX_TASK_LOCAL_ID: 0, FLUX_JOB_ID: "ƒ3ETxsR9H" })],
+  ["pals", THREE, (i) => ({ PALS_RANKID: i, PALS_LOCAL_RANKID: 0, PALS_APID: "5c1e", PMI_RANK: i, PMI_SIZE: 3 })],
+  ["mvapich", THREE, (i) => ({ MV2_COMM_WORLD_RANK: i, MV2_COMM_WORLD_SIZE: 3, MPIRUN_ID: 71 })],
+  [
+    "skypilot",
+    THREE,
+    (i, hosts) => ({ SKYPILOT_NODE_RANK: i, SKYPILOT_NODE_IPS: hosts.map((host) => host.ipv4).join("\n") }),
+  ],
+  [
+    "google-batch",
+    THREE,
+    (i) => ({ BATCH_TASK_INDEX: i, BATCH_TASK_COUNT: 3, BATCH_JOB_UID: "j-71", BATCH_HOSTS_FILE: hostFile(THREE) }),
+  ],
+  ["volcano", THREE, (i) => ({ VC_TASK_INDEX: i, VC_WORKER_HOSTS: THREE.join(), VC_WORKER_NUM: 3 })],
+  ["jaxjob", THREE, (i) => ({ PROCESS_ID: i, NUM_PROCESSES: 3, COORDINATOR_ADDRESS: "alpha", COORDINATOR_PORT: 6666 })],
+  ["tpu", THREE, (i) => ({ TPU_WORKER_ID: i, TPU_WORKER_HOSTNAMES: THREE.join() })],
 ];
 
 test.each(PLATFORMS)("%s, from its variables (%#)", async (source, names, variables) => {

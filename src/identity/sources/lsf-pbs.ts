@@ -44,9 +44,14 @@ function readLsfJob(env: Environment): Reading["job"] {
   return id && index && index.value !== "0" ? fact(`${id.value}.${index.value}`, `${id.origin}, ${index.origin}`) : id;
 }
 
+/** The first line is the launch node, which runs no rank. */
+function readComputeHosts(env: Environment): Reading {
+  return hostFacts(readSlots(env, "LSB_DJOB_RANKFILE").slice(1), "LSB_DJOB_RANKFILE");
+}
+
 export function lsfAllocation(env: Environment): Reading | undefined {
   const job = readLsfJob(env);
-  return job && { job, ...readLsfHosts(env) };
+  return job && { job, ...(readVariable(env, "JSM_NAMESPACE_RANK") ? readComputeHosts(env) : readLsfHosts(env)) };
 }
 
 export const JSRUN: Source = {
@@ -63,8 +68,7 @@ export const JSRUN: Source = {
     const step = readText(env, "PMIX_NAMESPACE");
     return {
       job: job && step ? fact(`${job.value}.${step.value}`, `${job.origin}, ${step.origin}`) : job,
-      // The first line is the launch node, which runs no rank.
-      ...hostFacts(readSlots(env, "LSB_DJOB_RANKFILE").slice(1), "LSB_DJOB_RANKFILE"),
+      ...readComputeHosts(env),
     };
   },
   launch: ["LSB_JOBID", "JSM_NAMESPACE_SIZE", "PMIX_NAMESPACE"],
@@ -102,11 +106,15 @@ export function pbsAllocation(env: Environment): Reading | undefined {
   return job && { job, ...hostFacts(readSlots(env, "PBS_NODEFILE"), "PBS_NODEFILE"), storeHosts: {} };
 }
 
+/** The job script has a task's variables too, but it is always the first task. OpenPBS pads the number with zeros. */
+function isSpawnedTask(env: Environment): boolean {
+  return !/^0*1$/.test(readVariable(env, "PBS_TASKNUM")?.text ?? "");
+}
+
 export const PBSDSH: Source = {
   name: "pbs",
   when: [["PBS_VNODENUM"]],
-  // Torque gives the job script a PBS_VNODENUM too, but it is always the task manager's first task.
-  confirm: (env) => readVariable(env, "PBS_TASKNUM")?.text !== "1",
+  confirm: isSpawnedTask,
   counts: {
     rank: ["PBS_VNODENUM"],
     size: ["PBS_NP"],
@@ -114,6 +122,16 @@ export const PBSDSH: Source = {
     nodeRank: ["PBS_NODENUM"],
     nodeNum: ["PBS_NUM_NODES"],
   },
+  read: ({ env }) => pbsAllocation(env) ?? {},
+  launch: ["PBS_JOBID", "PBS_TASKNUM"],
+};
+
+/** It gives no rank: all the tasks on a host have the same PBS_NODENUM. */
+export const OPENPBS_TASK: Source = {
+  name: "pbs",
+  when: [["PBS_JOBID", "PBS_NODENUM", "PBS_TASKNUM"]],
+  confirm: (env) => isSpawnedTask(env) && !readVariable(env, "PBS_NODEFILE"),
+  counts: { nodeRank: ["PBS_NODENUM"] },
   read: ({ env }) => pbsAllocation(env) ?? {},
   launch: ["PBS_JOBID", "PBS_TASKNUM"],
 };

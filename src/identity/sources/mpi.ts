@@ -1,5 +1,5 @@
 /** MPI launchers. Under them Slurm's step variables describe a daemon, if anything, and never a rank. */
-import type { Environment } from "../../util/parse.ts";
+import { type Environment, readVariable } from "../../util/parse.ts";
 import { lineage, type ProcessInfo, startedWith } from "../../util/processes.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { digest, fact, readText } from "../values.ts";
@@ -23,6 +23,9 @@ function readNamespace({ env }: Context, counts: Reading): Reading {
 export const OPEN_MPI: Source = {
   name: "openmpi",
   when: [["OMPI_COMM_WORLD_RANK"]],
+  // jsrun sets these variables too, but not those of mpirun's own runtime.
+  confirm: (env) =>
+    !env.JSM_NAMESPACE_RANK || readVariable(env, "OMPI_MCA_orte_hnp_uri", "PRTE_LAUNCHED") !== undefined,
   counts: {
     rank: ["OMPI_COMM_WORLD_RANK"],
     size: ["OMPI_COMM_WORLD_SIZE"],
@@ -74,7 +77,8 @@ export const HYDRA: Source = {
   read({ env, given }, counts) {
     // Hydra has no job id. On one host, its one proxy stands for the job.
     const launcher = allLocal({ ...counts, size: counts.size ?? given.size }) ? findLauncher(env) : undefined;
-    const job = launcher === undefined ? undefined : fact(`hydra-${launcher}`, "the launcher's process");
+    const job =
+      launcher === undefined ? readText(env, "PALS_APID") : fact(`hydra-${launcher}`, "the launcher's process");
     // Under Slurm one step starts all of its proxies, and tells two launches in one allocation apart.
     return within(enclosingStep(env) ?? enclosingAllocation(env), { ...counts, job });
   },
@@ -88,4 +92,39 @@ export const PMI: Source = {
   counts: { rank: ["PMI_RANK"], size: ["PMI_SIZE"] },
   read: ({ env }, counts) => within(enclosingAllocation(env), { ...counts, job: readText(env, "PMI_JOBID") }),
   launch: ["PMI_SIZE", "PMI_JOBID"],
+};
+
+/** The mpiexec and aprun of HPE Cray systems. Only with Cray's own PMI are the ranks told their number. */
+export const PALS: Source = {
+  name: "pals",
+  when: [["PALS_RANKID"]],
+  counts: {
+    rank: ["PALS_RANKID"],
+    size: ["PMI_SIZE"],
+    localRank: ["PALS_LOCAL_RANKID"],
+    localSize: ["PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"],
+    nodeRank: ["PALS_NODEID"],
+  },
+  read: ({ env }, counts) => within(enclosingAllocation(env), { ...counts, job: readText(env, "PALS_APID") }),
+  launch: ["PALS_APID"],
+};
+
+function readMvapich({ env }: Context, counts: Reading): Reading {
+  const pid = readText(env, "MPIRUN_ID");
+  const job = pid && fact(`mpirun-${pid.value}-${digest(env.MPISPAWN_MPIRUN_HOST)}`, pid.origin);
+  return within(enclosingAllocation(env), { ...counts, job });
+}
+
+/** MVAPICH's mpirun_rsh. Its mpiexec is Hydra. */
+export const MVAPICH: Source = {
+  name: "mvapich",
+  when: [["MV2_COMM_WORLD_RANK"]],
+  counts: {
+    rank: ["MV2_COMM_WORLD_RANK"],
+    size: ["MV2_COMM_WORLD_SIZE"],
+    localRank: ["MV2_COMM_WORLD_LOCAL_RANK"],
+    localSize: ["MV2_COMM_WORLD_LOCAL_SIZE"],
+  },
+  read: readMvapich,
+  launch: ["MV2_COMM_WORLD_SIZE", "MPIRUN_ID"],
 };

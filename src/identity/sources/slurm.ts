@@ -4,16 +4,7 @@ import { expandHostList, expandTaskCounts } from "../slurm-lists.ts";
 import type { Context, Reading, Source } from "../types.ts";
 import { fact, hostFacts, lengthOf, parseSize, readSize, readText, requireVariable } from "../values.ts";
 import { ONE_PROCESS } from "./own.ts";
-
-const JOB_ID = ["SLURM_JOB_ID", "SLURM_JOBID"];
-const STEP_ID = ["SLURM_STEP_ID", "SLURM_STEPID"];
-
-/** Ids from here up name the batch script, an interactive shell and the like: nothing that `srun` spread. */
-const FIRST_SPECIAL_STEP = 0xfffffff0;
-
-function isSpreadStep(env: Environment): boolean {
-  return !(Number(readVariable(env, ...STEP_ID)?.text) >= FIRST_SPECIAL_STEP);
-}
+import { isSpreadStep, JOB_ID, STEP_ID } from "./slurm-step.ts";
 
 function readHosts(env: Environment, ...names: string[]): Reading {
   const list = readVariable(env, ...names);

@@ -1,0 +1,114 @@
+/** The lines of standard input, for a command that needs their number first. A large file is read again, not held. */
+import { fstatSync, readSync } from "node:fs";
+import { errorCode, MusterError, systemError, usageError } from "../util/errors.ts";
+import { nonBlankLines } from "../values/text.ts";
+
+const CHUNK_BYTES = 2 ** 16;
+/** Smaller files are held, which also suits those of /proc and /sys, whose sizes mean nothing. */
+const LARGE_FILE_BYTES = 2 ** 20;
+const HELD_GIB = 1;
+/** Left alone, the collector lets garbage grow to several times the input that is held. */
+const CHUNKS_BETWEEN_COLLECTIONS = 32;
+
+/** Each call starts at the beginning. A chunk is valid until the next is asked for. */
+type Chunks = () => Iterable<Buffer>;
+
+/** Fills the buffer, except at the end of the input. */
+function fill(buffer: Buffer, position: number | null): Buffer {
+  let length = 0;
+  while (length < buffer.length) {
+    try {
+      const count = readSync(0, buffer, length, buffer.length - length, position === null ? null : position + length);
+      if (count === 0) break;
+      length += count;
+    } catch (cause) {
+      if (errorCode(cause) !== "EAGAIN") throw systemError("cannot read standard input", cause);
+      Bun.sleepSync(1);
+    }
+  }
+  return buffer.subarray(0, length);
+}
+
+function holdStream(): [Chunks, length: number] {
+  const chunks: Buffer[] = [];
+  for (let length = 0; length <= HELD_GIB * 2 ** 30; ) {
+    const chunk = fill(Buffer.allocUnsafe(CHUNK_BYTES), null);
+    chunks.push(chunk);
+    length += chunk.length;
+    if (chunk.length < CHUNK_BYTES) return [() => chunks, length];
+  }
+  throw usageError(
+    `standard input has more than ${HELD_GIB} GiB; redirect a file, which may have any size, with <FILE`,
+  );
+}
+
+function measureFile(): [Chunks, length: number] {
+  const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+  let length = 0;
+  for (let count = 1; count > 0; length += count) count = fill(buffer, null).length;
+  // An earlier command may have read the first lines.
+  const start = Math.max(fstatSync(0).size - length, 0);
+  function* chunks(): Generator<Buffer> {
+    for (let done = 0; done < length; done += CHUNK_BYTES) {
+      const wanted = buffer.subarray(0, Math.min(CHUNK_BYTES, length - done));
+      if (fill(wanted, start + done).length < wanted.length) {
+        throw new MusterError("system", "the file on standard input shrank while it was read");
+      }
+      yield wanted;
+    }
+  }
+  return [chunks, length];
+}
+
+/** As `withoutByteOrderMark`, a chunk at a time. */
+function* withoutMark(chunks: Iterable<Buffer>, length: number): Generator<Buffer> {
+  let decoder: TextDecoder | undefined;
+  let mark: string | undefined;
+  for (const chunk of chunks) {
+    const isFirst = mark === undefined;
+    mark ??= chunk.toString("hex", 0, 3);
+    if (isFirst && /^(fffe|feff)/.test(mark) && length % 2 === 0) {
+      decoder = new TextDecoder((mark.startsWith("fffe") ? "utf-16le" : "utf-16be") as "utf-16");
+    }
+    if (decoder) yield Buffer.from(decoder.decode(chunk, { stream: true }));
+    else yield isFirst && mark === "efbbbf" ? chunk.subarray(3) : chunk;
+  }
+  if (decoder) yield Buffer.from(decoder.decode());
+}
+
+/** Runs of whole lines. Each starts with a line end, from which `nonBlankLines` learns the whole input's kind. */
+function* blocksOf(chunks: Chunks): Generator<Buffer> {
+  const lineEnd = Buffer.from(Iterator.from(chunks()).some((chunk) => chunk.includes("\n")) ? "\n" : "\r");
+  const pieces = [lineEnd];
+  let count = 0;
+  for (const chunk of chunks()) {
+    if (++count % CHUNKS_BETWEEN_COLLECTIONS === 0) Bun.gc(true);
+    const end = chunk.lastIndexOf(lineEnd);
+    if (end >= 0) yield Buffer.concat([...pieces.splice(0), chunk.subarray(0, end)]);
+    pieces.push(Buffer.from(chunk.subarray(Math.max(end, 0))));
+  }
+  yield Buffer.concat(pieces);
+}
+
+export interface Lines {
+  count: number;
+  /** Those from `start` up to `end`, a batch at a time, as Latin-1 text. */
+  slice(start: number, end: number): Iterable<string[]>;
+}
+
+export function readInputLines(): Lines {
+  const input = fstatSync(0);
+  const [chunks, length] = input.isFile() && input.size >= LARGE_FILE_BYTES ? measureFile() : holdStream();
+  const blocks = (): Generator<Buffer> => blocksOf(() => withoutMark(chunks(), length));
+  const counts = Array.from(blocks(), (block) => nonBlankLines(block).length);
+  function* slice(start: number, end: number): Generator<string[]> {
+    let [index, first] = [0, 0];
+    for (const block of blocks()) {
+      if (first >= end) return;
+      const next = first + (counts[index++] ?? 0);
+      if (next > start) yield nonBlankLines(block).slice(Math.max(start - first, 0), end - first);
+      first = next;
+    }
+  }
+  return { count: counts.reduce((sum, count) => sum + count, 0), slice };
+}
