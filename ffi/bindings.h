@@ -1,8 +1,11 @@
-/* The interface between muster's TypeScript and its C library. It is internal: both ship in one binary. */
+/*
+ * The interface between muster's TypeScript and its C library. It is internal: both ship in one binary.
+ * scripts/bindings turns its functions, enums and structs into TypeScript's tables.
+ */
 #ifndef MUSTER_BINDINGS_H
 #define MUSTER_BINDINGS_H
 
-#include "collectives/types.h"
+#include "comm/call.h"
 
 #include <stdint.h>
 
@@ -20,128 +23,183 @@ enum muster_device { MUSTER_DEVICE_DEFAULT, MUSTER_DEVICE_INTERFACE, MUSTER_DEVI
 /* Returns the length of the text. -ENODEV: no such interface or name. -EADDRNOTAVAIL: it has no address here. */
 MUSTER_API int32_t muster_device_addresses(int32_t device, const char *name, char *text, int32_t capacity);
 
-/* ---- Worlds. One thread makes all calls on a world; the library's own threads report through events. ---- */
+/* ---- The control plane. One thread makes all of these calls; the library's own threads report through events. ---- */
 
-typedef struct muster_world muster_world;
+typedef struct muster_control muster_control;
 
-enum { MUSTER_INSTANCE_BYTES = 16, MUSTER_KEY_BYTES = 32, MUSTER_LABEL_BYTES = 240 };
+enum { MUSTER_INSTANCE_BYTES = 16, MUSTER_KEY_BYTES = 32 };
 
 /* `instance` names this listener among all others, past and present. */
-MUSTER_API muster_world *muster_open(int32_t size, const uint8_t *instance, int32_t liveness_ms, uint64_t mailbox_bytes,
-                                     int32_t *error);
+MUSTER_API muster_control *muster_control_open(int32_t size, const uint8_t *instance, int32_t liveness_ms,
+                                               uint64_t mailbox_bytes, int32_t *error);
 /* Listens on one port of the range (0: any) at the given addresses (none: all), and returns the port. */
-MUSTER_API int32_t muster_listen(muster_world *world, const char *addresses, int32_t first_port, int32_t last_port);
+MUSTER_API int32_t muster_control_listen(muster_control *control, const char *addresses, int32_t first_port,
+                                         int32_t last_port);
 /* Listens for ranks on this host, and makes the memory that it would share with them. */
-MUSTER_API int32_t muster_listen_locally(muster_world *world);
+MUSTER_API int32_t muster_control_listen_locally(muster_control *control);
 /* Writes an address at which another host has reached this rank, and returns its length: 0 if none has. */
-MUSTER_API int32_t muster_reached_at(muster_world *world, char *text, int32_t capacity);
+MUSTER_API int32_t muster_control_reached_at(muster_control *control, char *text, int32_t capacity);
 /* From now on, links must prove that they know this key. */
-MUSTER_API void muster_set_key(muster_world *world, const uint8_t *key);
-
+MUSTER_API void muster_control_set_key(muster_control *control, const uint8_t *key);
 /*
- * `routes` has a line for each rank: its instance in hex, its port, and the addresses to try, `@` for its local socket.
- * Ranks with the same entry in `hosts` share memory; entries count up from 0 in order of first appearance.
+ * `routes` has a line for each member: its instance in hex, its port, and the addresses to try, `@` for its local
+ * socket. `segment_owner` is the first member that shares memory with this one. MUSTER_EVENT_READY follows.
  */
-MUSTER_API int32_t muster_start(muster_world *world, int32_t rank, const char *routes, const int32_t *hosts,
-                                const muster_tuning *tuning, int32_t liveness_ms, int32_t crowded);
-MUSTER_API void muster_close(muster_world *world);
+MUSTER_API int32_t muster_control_start(muster_control *control, int32_t member, const char *routes,
+                                        int32_t segment_owner, int32_t liveness_ms);
+/* Its communicators must have been freed. */
+MUSTER_API void muster_control_close(muster_control *control);
 
 /* ---- Events ---- */
 
 enum muster_event {
   MUSTER_EVENT_NONE,
-  MUSTER_EVENT_FINISHED, /* a pending collective ended; code: its muster_status */
-  MUSTER_EVENT_QUESTION, /* id: for muster_answer */
-  MUSTER_EVENT_ANSWER,   /* id: from muster_ask; code: 0, or why there is none, as an errno */
-  MUSTER_EVENT_LOSS,     /* id: the rank; payload: a muster_loss */
-  MUSTER_EVENT_FAILURE,  /* payload: what some rank gave to muster_fail */
-  MUSTER_EVENT_MAIL,     /* id: the rank that muster_peek has news of */
-  MUSTER_EVENT_SENT      /* id: from muster_send; code: 0, or an errno */
+  MUSTER_EVENT_READY,           /* the first links are made, or have failed; code: 0 if the host's memory has come */
+  MUSTER_EVENT_SETTLED,         /* id: of a detached request that has ended or paused */
+  MUSTER_EVENT_QUESTION,        /* id: for muster_control_answer */
+  MUSTER_EVENT_ANSWER,          /* id: from muster_control_ask; code: 0, or why there is none, as an errno */
+  MUSTER_EVENT_LOSS,            /* payload: a muster_loss */
+  MUSTER_EVENT_FAILURE,         /* payload: a muster_notice, and then its cause */
+  MUSTER_EVENT_CLIENT_QUESTION, /* id: the client; code: for the answer; payload: a muster_question, and then text */
+  MUSTER_EVENT_CLIENT_GONE,     /* id: the client; payload: a muster_call, if it has left one unfinished */
+  MUSTER_EVENT_OVERFLOW         /* some were lost for lack of memory */
 };
 
 /* A socket that becomes readable when there are events. The caller takes it over. */
-MUSTER_API int32_t muster_event_socket(muster_world *world);
+MUSTER_API int32_t muster_control_event_socket(muster_control *control);
 /* Fills in kind, id, code and length, and returns the payload, which lasts until the next call. */
-MUSTER_API const void *muster_next_event(muster_world *world, int32_t *fields);
+MUSTER_API const void *muster_control_next_event(muster_control *control, int32_t *fields);
 
 /* ---- Questions: one message and its answer over a link of their own, for forming and surveying a world. ---- */
 
 /* Besides the system's own: EKEYREJECTED (another key), EPROTO (another version), ESRCH (someone else answered). */
-MUSTER_API int32_t muster_ask(muster_world *world, const char *route, const uint8_t *key, const void *question,
-                              uint32_t bytes, int32_t connect_ms);
-MUSTER_API void muster_answer(muster_world *world, int32_t id, const void *answer, uint32_t bytes);
+MUSTER_API int32_t muster_control_ask(muster_control *control, const char *route, const uint8_t *key,
+                                      const void *question, uint32_t bytes, int32_t connect_ms);
+MUSTER_API void muster_control_answer(muster_control *control, int32_t id, const void *answer, uint32_t bytes);
 /* Closes the link of a question that nobody waits on any more. */
-MUSTER_API void muster_withdraw(muster_world *world, int32_t id);
+MUSTER_API void muster_control_withdraw(muster_control *control, int32_t id);
 
-/* ---- Health ---- */
+/* ---- Health. A member is a rank of the root world, and keeps that number in all communicators. ---- */
 
+/* _FREED and _INTERRUPTED concern one communicator. From MUSTER_LOSS_SILENT on, no link will show its end. */
 enum muster_loss_kind {
   MUSTER_LOSS_NONE,
   MUSTER_LOSS_CLOSED,
   MUSTER_LOSS_REFUSED,
+  MUSTER_LOSS_FREED,
   MUSTER_LOSS_SILENT,
-  MUSTER_LOSS_UNREACHABLE
+  MUSTER_LOSS_UNREACHABLE,
+  MUSTER_LOSS_INTERRUPTED
 };
 
 typedef struct {
-  int32_t rank;
+  uint64_t comm; /* for MUSTER_LOSS_FREED */
+  int32_t member;
   int32_t kind;
   int32_t witness;
   int32_t error;
 } muster_loss;
 
+/* Each of the three failures ends the collectives. They differ in the messages that they end. */
+enum muster_scope { MUSTER_FAILS_COLLECTIVES, MUSTER_FAILS_MEMBER, MUSTER_FAILS_ALL, MUSTER_DOOMS };
+
+typedef struct {
+  uint64_t comm;
+  uint64_t from; /* the first engine call that cannot complete */
+  int32_t scope;
+  int32_t member; /* whose messages fail, for MUSTER_FAILS_MEMBER */
+} muster_notice;
+
 /* Fails every collective that this rank has not completed, on all ranks, and tells them the cause. */
-MUSTER_API void muster_fail(muster_world *world, const void *cause, uint32_t bytes);
+MUSTER_API void muster_control_fail(muster_control *control, uint64_t comm, int32_t scope, const void *cause,
+                                    uint32_t bytes);
 
-/* ---- Tagged messages ---- */
+/* ---- Communicators ---- */
 
-/* The data must stay in place until MUSTER_EVENT_SENT has the returned id. `form` travels with it. */
-MUSTER_API int32_t muster_send(muster_world *world, int32_t rank, uint32_t tag, uint32_t form, const void *data,
-                               uint64_t bytes);
-/* Ends a send that still waits, with ECANCELED. The receiver would wait for its data, so the world must have failed. */
-MUSTER_API void muster_cancel_send(muster_world *world, int32_t rank, int32_t id);
-/* The next message from that rank with that tag, or null until it is all here, with its bytes and form in `facts`. It
- * stays until muster_consume. */
-MUSTER_API const void *muster_peek(muster_world *world, int32_t rank, uint32_t tag, uint64_t facts[2], int32_t *error);
-MUSTER_API void muster_consume(muster_world *world, int32_t rank, uint32_t tag);
+typedef struct muster_comm muster_comm;
 
-/* ---- Collectives ---- */
+/* An id is its first member, shifted past a number that this member has given to no other. */
+enum { MUSTER_ROOT_COMM = 0, MUSTER_COMM_SERIAL_BITS = 24 };
 
-/* After any of the last four the caller must call muster_fail, or other ranks may wait in that call for ever. */
-enum muster_status {
-  MUSTER_DONE,
-  MUSTER_PENDING,   /* MUSTER_EVENT_FINISHED follows; the buffers must stay in place until then */
-  MUSTER_FAILED,    /* the world has: MUSTER_EVENT_FAILURE has the cause */
-  MUSTER_PEER_LOST, /* fault.ranks[0] */
-  MUSTER_MISMATCH,  /* fault.ranks and fault.labels */
-  MUSTER_BAD_PAGE,  /* in the mapped file of fault.ranks[0] */
-  MUSTER_SYSTEM     /* fault.error */
+typedef struct {
+  uint64_t id;
+  int32_t rank;
+  int32_t size;
+  const int32_t *members;
+  /* Ranks with the same entry share memory; entries count up from 0 in order of first appearance. */
+  const int32_t *hosts;
+  uint64_t segment_offset; /* of muster_segment_bytes that no other communicator has had, the same on all of the host */
+  int32_t crowded;
+  muster_tuning tuning;
+} muster_comm_plan;
+
+MUSTER_API uint64_t muster_segment_bytes(int32_t members);
+MUSTER_API muster_comm *muster_comm_create(muster_control *control, const muster_comm_plan *plan, int32_t *error);
+/* Leaves it, and has every call of this rank end with MUSTER_FAULT_CLOSED. */
+MUSTER_API void muster_comm_leave(muster_comm *comm);
+/* Once it has been left, and the agent's own requests have ended. */
+MUSTER_API void muster_comm_free(muster_comm *comm);
+/* The collectives that this rank has begun. */
+MUSTER_API uint64_t muster_comm_calls(muster_comm *comm);
+/* The fault with which a driver has failed the world on this rank, or null. */
+MUSTER_API const muster_fault *muster_comm_fault(muster_comm *comm);
+/* From now on not even a message that has arrived is received. */
+MUSTER_API void muster_comm_meet_failure(muster_comm *comm);
+/* Copies the clients' oldest call that is under way, and their last that has ended. Times become ages, or -1 for none.
+ */
+MUSTER_API void muster_comm_activity(muster_comm *comm, muster_activity *doing, muster_activity *last);
+MUSTER_API uint32_t muster_comm_take_ticket(muster_comm *comm);
+
+/* ---- The agent's own requests ---- */
+
+MUSTER_API void muster_call_set_text(muster_call *call, const char *name, uint64_t name_bytes, const char *detail,
+                                     uint64_t detail_bytes);
+/* Null if there is no memory. A request may be used for one call after another. */
+MUSTER_API muster_arguments *muster_request_new(void);
+MUSTER_API void muster_request_free(muster_arguments *request);
+/* Each returns the status. After MUSTER_DETACHED, MUSTER_EVENT_SETTLED follows with that id. */
+MUSTER_API uint32_t muster_request_start(muster_comm *comm, muster_arguments *request, int32_t id);
+MUSTER_API uint32_t muster_request_resume(muster_arguments *request);
+/* Ends a paused request. */
+MUSTER_API uint32_t muster_request_cancel(muster_arguments *request);
+/* Has a detached request settle soon. If it has paused by then, it must still be cancelled or resumed. */
+MUSTER_API void muster_request_interrupt(muster_arguments *request);
+/* Makes the same collective so many times over on a thread of its own, and leaves the nanoseconds in `timeout`. */
+MUSTER_API uint32_t muster_request_time(muster_comm *comm, muster_arguments *request, int32_t id, uint32_t repeats);
+
+/* ---- Clients: the other processes that drive a communicator ---- */
+
+enum muster_topic {
+  MUSTER_ASK_WORDS, /* for `fault` */
+  MUSTER_ASK_SPLIT, /* text: the colour, or none to join no part; the answer is the part's name, or empty */
+  MUSTER_ASK_FREE,
+  MUSTER_ASK_ABORT /* text: the message */
 };
 
 typedef struct {
-  int32_t ranks[2];
-  int32_t error;
-  char labels[2][MUSTER_LABEL_BYTES];
-} muster_fault;
+  int32_t topic;
+  int32_t key;
+  int64_t timeout;
+  muster_fault fault;
+} muster_question;
 
-/*
- * Ranks agree if their arguments and `description` do; its start is what a mismatch shows. A benchmark sets `repeats`,
- * to run the call that many times.
- */
-MUSTER_API int32_t muster_begin(muster_world *world, int32_t collective, int32_t type, int32_t op, int32_t root,
-                                const void *input, void *output, uint64_t bytes, const uint64_t *offsets,
-                                const char *description, uint32_t repeats);
-MUSTER_API const muster_fault *muster_last_fault(muster_world *world);
-/* What the last call with `repeats` took. */
-MUSTER_API double muster_last_seconds(muster_world *world);
+/* Returns the client's id, and in `channel` the socket to give it, which the caller must close. */
+MUSTER_API int32_t muster_comm_add_client(muster_comm *comm, int32_t *channel);
+/* `status` is 0 or an error's exit status. */
+MUSTER_API void muster_control_answer_client(muster_control *control, int32_t client, int32_t id, int32_t status,
+                                             const int32_t *ranks, uint32_t rank_count, const char *text,
+                                             uint32_t text_bytes);
+MUSTER_API int32_t muster_send_with_files(int32_t socket, const void *data, uint32_t bytes, const int32_t *files,
+                                          int32_t count);
 
 /* ---- Memory that JavaScript cannot hold: mapped files, and anything past 4 GiB. ---- */
 
 MUSTER_API int32_t muster_memory_file(void);
 MUSTER_API void *muster_map(int32_t file, uint64_t bytes, int32_t writable, int32_t *error);
 MUSTER_API void muster_unmap(void *address, uint64_t bytes);
-/* Takes or drops an advisory lock; -EAGAIN if another process holds part of the range. */
-MUSTER_API int32_t muster_lock_range(int32_t file, uint64_t offset, uint64_t bytes, int32_t take);
+enum muster_lock { MUSTER_UNLOCK, MUSTER_LOCK_EXCLUSIVE, MUSTER_LOCK_SHARED, MUSTER_LOCK_TEST };
+/* Takes or drops an advisory lock, or tests for any; -EAGAIN if another process's is in the way. */
+MUSTER_API int32_t muster_lock_range(int32_t file, uint64_t offset, uint64_t bytes, int32_t action);
 /* Gives a file its blocks now, so that a full disk is found before any page is written. */
 MUSTER_API int32_t muster_reserve(int32_t file, uint64_t bytes);
 /* As realloc; no bytes frees. */

@@ -1,69 +1,91 @@
 #include "comm/engine.h"
 
-#include "control/world.h"
+#include "comm/comm.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/mman.h>
 
-int engine_init(engine *engine, muster_world *world, int32_t rank, const int32_t *hosts, const muster_tuning *tuning) {
-  size_t size = (size_t)world->size;
+bool engine_init(engine *engine, comm *comm) {
+  comm_page *page = comm->page;
+  size_t size = (size_t)page->size;
   const kernel_set *sets[KERNEL_SETS];
   usable_kernel_sets(sets);
-  engine->world = world;
+  engine->comm = comm;
   engine->kernels = sets[0];
-  engine->member_of = malloc(4 * size * sizeof(int32_t));
-  engine->chunks_sent = calloc(2 * size, sizeof(uint32_t));
+  engine->chunks_sent = page_array(page, CHUNKS_SENT);
+  engine->chunks_received = page_array(page, CHUNKS_RECEIVED);
+  engine->member_of = malloc(3 * size * sizeof(int32_t));
   /* Pages that no call touches cost nothing. */
-  engine->scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES + STAGING_BYTES);
-  if (!engine->member_of || !engine->chunks_sent || !engine->scratch) return ENOMEM;
-  engine->chunks_received = engine->chunks_sent + size;
+  void *scratch = mmap(NULL, SCRATCH_BYTES + STAGING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  engine->scratch = scratch == MAP_FAILED ? NULL : scratch;
+  if (!engine->member_of || !engine->scratch) return false;
   engine->staging = engine->scratch + SCRATCH_BYTES;
 
-  int32_t *host_of = memcpy(engine->member_of + size, hosts, size * sizeof(int32_t));
-  layout_init(&engine->layout, rank, world->size, host_of, host_of + size);
-  engine->layout.tuning = *tuning;
+  layout_init(&engine->layout, page->rank, page->size, page_array(page, HOSTS), engine->member_of + size);
+  engine->layout.tuning = page->tuning;
   for (size_t other = 0; other < size; other++) engine->member_of[other] = NOBODY;
   for (int32_t member = 0; member < engine->layout.host.size; member++) {
     engine->member_of[engine->layout.host.ranks[member]] = member;
   }
-  return 0;
+  return true;
 }
 
 void engine_destroy(engine *engine) {
   free(engine->member_of);
-  free(engine->chunks_sent);
-  free(engine->scratch);
+  if (engine->scratch) munmap(engine->scratch, SCRATCH_BYTES + STAGING_BYTES);
   free(engine->list.steps);
 }
 
-step_result engine_fail(engine *engine, int32_t status, int32_t rank, int error) {
-  engine->status = status;
-  engine->fault.ranks[0] = rank;
-  engine->fault.error = error;
+step_result engine_fail(engine *engine, int32_t kind, int32_t rank, int error) {
+  engine->fault = (muster_fault){.kind = kind, .rank = rank, .other = NOBODY, .error = error};
+  call_copy(&engine->fault.call, &engine->header.call);
   return STEP_FAILED;
 }
 
-step_result engine_mismatch(engine *engine, int32_t rank, const char *label, int32_t other, const char *other_label) {
-  memcpy(engine->fault.labels[0], label, MUSTER_LABEL_BYTES - 1);
-  memcpy(engine->fault.labels[1], other_label, MUSTER_LABEL_BYTES - 1);
-  engine->fault.ranks[1] = other;
-  return engine_fail(engine, MUSTER_MISMATCH, rank, 0);
+step_result engine_mismatch(engine *engine, int32_t rank, const muster_call *call, int32_t other,
+                            const muster_call *other_call) {
+  engine_fail(engine, MUSTER_FAULT_MISMATCH, rank, 0);
+  engine->fault.other = other;
+  call_copy(&engine->fault.call, call);
+  call_copy(&engine->fault.other_call, other_call);
+  return STEP_FAILED;
 }
 
-void engine_enter(engine *engine) {
-  muster_world *world = engine->world;
-  uint64_t number = atomic_load_explicit(&world->entered, memory_order_relaxed) + 1;
+void engine_choose_fold(engine *engine, plan_call *call, int32_t type, int32_t op) {
+  /* The caller turns numbers of no given type into truth values first, and divides their sum itself. */
+  if (type == MUSTER_NUMBER)
+    op = op == MUSTER_ALL ? MUSTER_MIN : op == MUSTER_ANY ? MUSTER_MAX : op == MUSTER_MEAN ? MUSTER_SUM : op;
+  bool gives_truth = op == MUSTER_ALL || op == MUSTER_ANY || type == MUSTER_BOOL;
+  engine->type = type;
+  engine->op = op;
+  engine->fold = find_fold(engine->kernels, type, op);
+  call->needs_finish = op == MUSTER_MEAN || (gives_truth && engine->layout.world.size == 1);
+}
+
+/* An all-to-all's offsets are each rank's own, and have come from its peers. */
+static uint64_t digest_sizes(const engine *engine, uint64_t digest) {
+  const plan_call *call = &engine->call;
+  digest = stir(digest, call->bytes << 8 | (uint64_t)call->collective);
+  if (!call->offsets || call->collective == MUSTER_OP_ALLTOALL) return digest;
+  for (int32_t rank = 1; rank < engine->layout.world.size; rank++) digest = stir(digest, call->offsets[rank]);
+  return digest;
+}
+
+void engine_begin(engine *engine, const muster_call *descriptor) {
+  comm_page *page = engine->comm->page;
+  uint64_t number = atomic_load_explicit(&page->entered, memory_order_relaxed) + 1;
   /* No peer can see anything of this call before the count: all that this rank publishes is released after it. */
-  atomic_store_explicit(&world->entered, number, memory_order_release);
-  engine->header.digest = engine->description_digest + number;
-  engine->call.earlier_pieces = engine->gathered_pieces;
+  atomic_store_explicit(&page->entered, number, memory_order_release);
+  call_copy(&engine->header.call, descriptor);
+  engine->header.digest = digest_sizes(engine, call_digest(descriptor)) + number;
+  engine->host_barriers = page->host_barriers;
+  engine->call.earlier_pieces = page->gathered_pieces;
   engine->list.count = 0;
   engine->step_index = 0;
   engine->piece = 0;
   engine->more_pieces = true;
   engine->progress = (step_progress){0};
-  engine->status = MUSTER_PENDING;
 }
 
 /* Sending and receiving advance together, or two ranks with full links would wait for each other for ever. */
@@ -86,11 +108,13 @@ static step_result run_step(engine *engine, const step *step) {
 }
 
 static step_result check_world(engine *engine) {
-  muster_world *world = engine->world;
-  uint64_t number = atomic_load_explicit(&world->entered, memory_order_relaxed);
-  if (number >= atomic_load(&world->failed_from)) return engine_fail(engine, MUSTER_FAILED, NOBODY, 0);
-  if (number >= atomic_load(&world->doomed_from)) {
-    return engine_fail(engine, MUSTER_PEER_LOST, atomic_load(&world->first_lost), 0);
+  comm_page *page = engine->comm->page;
+  uint64_t number = atomic_load_explicit(&page->entered, memory_order_relaxed);
+  if (number >= atomic_load(&page->failed_from)) {
+    return engine_fail(engine, atomic_load(&page->closed) ? MUSTER_FAULT_CLOSED : MUSTER_FAULT_FAILED, NOBODY, 0);
+  }
+  if (number >= atomic_load(&page->doomed_from)) {
+    return engine_fail(engine, MUSTER_FAULT_PEER_LOST, atomic_load(&page->first_lost), 0);
   }
   return STEP_DONE;
 }
@@ -98,13 +122,6 @@ static step_result check_world(engine *engine) {
 step_result engine_advance(engine *engine) {
   engine->blockage = (blockage){NOBODY, NOBODY, -1, -1, false};
   if (check_world(engine) == STEP_FAILED) return STEP_FAILED;
-  /* A rank that ends the first call may fail the world and go at once, and must have links to say so on. */
-  if (atomic_load(&engine->world->standing_dials) > 0) return STEP_BLOCKED;
-  if (!engine->segment && engine->layout.host.size > 1) {
-    engine->segment = atomic_load(&engine->world->segment);
-    engine->blockage.awaited = engine->segment ? NOBODY : engine->layout.host.ranks[0];
-    if (!engine->segment) return STEP_BLOCKED;
-  }
   for (;;) {
     for (; engine->step_index < engine->list.count; engine->step_index++) {
       step_result result = run_step(engine, &engine->list.steps[engine->step_index]);
@@ -116,13 +133,12 @@ step_result engine_advance(engine *engine) {
     if (engine->piece > 0 && check_world(engine) == STEP_FAILED) return STEP_FAILED;
     engine->more_pieces = plan_piece(&engine->layout, &engine->call, engine->piece++, &engine->list);
     engine->step_index = 0;
-    if (engine->list.out_of_memory) return engine_fail(engine, MUSTER_SYSTEM, NOBODY, ENOMEM);
+    if (engine->list.out_of_memory) return engine_fail(engine, MUSTER_FAULT_SYSTEM, NOBODY, ENOMEM);
   }
-  muster_world *world = engine->world;
-  atomic_store_explicit(&world->completed, atomic_load_explicit(&world->entered, memory_order_relaxed),
+  comm_page *page = engine->comm->page;
+  atomic_store_explicit(&page->completed, atomic_load_explicit(&page->entered, memory_order_relaxed),
                         memory_order_relaxed);
-  engine->gathered_pieces =
-      engine->call.collective == MUSTER_OP_ALLGATHER ? engine->gathered_pieces + engine->piece : 0;
-  engine->status = MUSTER_DONE;
+  page->host_barriers = engine->host_barriers;
+  page->gathered_pieces = engine->call.collective == MUSTER_OP_ALLGATHER ? page->gathered_pieces + engine->piece : 0;
   return STEP_DONE;
 }

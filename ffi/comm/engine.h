@@ -12,7 +12,7 @@ typedef enum { STEP_DONE, STEP_BLOCKED, STEP_FAILED } step_result;
 /* What precedes the data of an agreement step on a TCP link. */
 typedef struct {
   uint64_t digest;
-  char label[MUSTER_LABEL_BYTES];
+  muster_call call;
 } call_header;
 
 /* How far the current step has come. Headers count as bytes sent and received. */
@@ -22,6 +22,7 @@ typedef struct {
   uint32_t staged; /* bytes of an element that is still incomplete, at the start of the staging buffer */
   int32_t present; /* members seen at this barrier, counting from the first */
   int32_t closed;  /* 0, or 1 more than a rank whose link has ended */
+  int32_t error;   /* with which it has */
   bool posted;
 } step_progress;
 
@@ -35,18 +36,18 @@ typedef struct {
 } blockage;
 
 typedef struct engine {
-  muster_world *world;
+  struct comm *comm;
   layout layout;
   const kernel_set *kernels;
   shm_segment *segment;
   int32_t *member_of; /* a rank's place in this host's segment, or NOBODY */
+  /* These are in the page, or are copied from and to it with each call. */
   uint32_t *chunks_sent;
   uint32_t *chunks_received;
+  uint32_t host_barriers;
+
   char *scratch;
   char *staging;
-  uint32_t host_barriers;
-  uint64_t gathered_pieces;
-  bool crowded; /* this host has more ranks than CPUs */
 
   plan_call call;
   const char *input;
@@ -54,9 +55,7 @@ typedef struct engine {
   int32_t type;
   int32_t op;
   fold_kernel *fold;
-  uint64_t description_digest;
   call_header header;
-  size_t label_bytes;
   call_header incoming;
 
   step_list list;
@@ -65,28 +64,24 @@ typedef struct engine {
   bool more_pieces;
   step_progress progress;
   blockage blockage;
-  bool moved; /* something has happened since the last wait */
+  bool moved; /* something has happened since the last look */
 
-  int32_t status;
   muster_fault fault;
 } engine;
 
-/* Returns 0 or an errno. */
-int engine_init(engine *engine, muster_world *world, int32_t rank, const int32_t *hosts, const muster_tuning *tuning);
+/* Returns false if there is no memory. */
+bool engine_init(engine *engine, struct comm *comm);
 void engine_destroy(engine *engine);
-/* Begins the call that the fields describe, once more if it has run before. */
-void engine_enter(engine *engine);
-/* Runs steps until the call ends or would have to wait. */
+/* For a reduction that is about to begin. The type must have the operator. */
+void engine_choose_fold(engine *engine, plan_call *call, int32_t type, int32_t op);
+/* Begins the call that `call`, `input` and `output` describe. The caller must have the lease. */
+void engine_begin(engine *engine, const muster_call *descriptor);
+/* Runs steps until the call ends or would have to wait. After STEP_FAILED, `fault` says why. */
 step_result engine_advance(engine *engine);
 
-/*
- * Runs the call, waiting as needed, and sets `status`. Unless it `may_sleep`, it stops with MUSTER_PENDING where it
- * would, and also when it has had its share of the calling thread.
- */
-void engine_drive(engine *engine, bool may_sleep);
-
-step_result engine_fail(engine *engine, int32_t status, int32_t rank, int error);
-step_result engine_mismatch(engine *engine, int32_t rank, const char *label, int32_t other, const char *other_label);
+step_result engine_fail(engine *engine, int32_t kind, int32_t rank, int error);
+step_result engine_mismatch(engine *engine, int32_t rank, const muster_call *call, int32_t other,
+                            const muster_call *other_call);
 
 /* Runs any step but an exchange or a host barrier. */
 void run_local_step(engine *engine, const step *step);

@@ -1,5 +1,5 @@
 /* Which addresses a rank offers, and listening on them. */
-#include "control/world.h"
+#include "control/control.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* The host's own name only decides which address comes first, so a slow resolver is not waited for. */
@@ -159,12 +160,9 @@ int32_t muster_device_addresses(int32_t device, const char *name, char *text, in
   return error ? -error : length;
 }
 
-/* An abstract socket: no file to clean up, and visible to exactly the processes that share this network stack. */
 static address local_address(const uint8_t *instance) {
-  address local = {.local.sun_family = AF_UNIX};
-  char *end = stpcpy(local.local.sun_path + 1, "muster-");
-  for (int index = 0; index < MUSTER_INSTANCE_BYTES; index++) end += snprintf(end, 3, "%02x", instance[index]);
-  local.length = (socklen_t)(end - (char *)&local.local);
+  address local;
+  local.length = abstract_name(&local.local, "muster-", instance);
   return local;
 }
 
@@ -211,22 +209,22 @@ static int open_listener(const address *address) {
   return -errno;
 }
 
-static int adopt_listeners(muster_world *world, const int *listeners, int count) {
+static int adopt_listeners(muster_control *control, const int *listeners, int count) {
   int error = 0;
-  pthread_mutex_lock(&world->lock);
+  pthread_mutex_lock(&control->lock);
   for (int index = 0; index < count; index++) {
-    if (!link_add(world, listeners[index], LINK_LISTENING)) error = ENOMEM;
+    if (!link_add(control, listeners[index], LINK_LISTENING)) error = ENOMEM;
   }
-  pthread_mutex_unlock(&world->lock);
+  pthread_mutex_unlock(&control->lock);
   return -error;
 }
 
 /* One port on all of the addresses, or on none. */
-static int32_t listen_on_port(muster_world *world, const char *addresses, int32_t port) {
+static int32_t listen_on_port(muster_control *control, const char *addresses, int32_t port) {
   int listeners[MAX_LISTENERS];
   int count = 0;
   address address;
-  while (count < MAX_LISTENERS && parse_address(&addresses, port, world->instance, &address)) {
+  while (count < MAX_LISTENERS && parse_address(&addresses, port, control->instance, &address)) {
     int listener = open_listener(&address);
     if (listener < 0) {
       while (count > 0) close(listeners[--count]);
@@ -236,31 +234,38 @@ static int32_t listen_on_port(muster_world *world, const char *addresses, int32_
     getsockname(listener, &address.any, &address.length);
     port = ntohs(address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port);
   }
-  int error = adopt_listeners(world, listeners, count);
+  int error = adopt_listeners(control, listeners, count);
   return error ? error : port;
 }
 
-int32_t muster_listen(muster_world *world, const char *addresses, int32_t first_port, int32_t last_port) {
+int32_t muster_control_listen(muster_control *control, const char *addresses, int32_t first_port, int32_t last_port) {
   enum { TRIES_FOR_ANY_PORT = 16 };
   int32_t result = -EADDRINUSE;
   int32_t tries = first_port ? last_port - first_port + 1 : TRIES_FOR_ANY_PORT;
   for (int32_t tried = 0; tried < tries && (result == -EADDRINUSE || result == -EACCES); tried++) {
     int32_t port = first_port ? last_port - tried : 0;
-    result = listen_on_port(world, *addresses ? addresses : "::", port);
-    if (!*addresses && result < 0 && result != -EADDRINUSE) result = listen_on_port(world, "0.0.0.0", port);
+    result = listen_on_port(control, *addresses ? addresses : "::", port);
+    if (!*addresses && result < 0 && result != -EADDRINUSE) result = listen_on_port(control, "0.0.0.0", port);
   }
   return result;
 }
 
-int32_t muster_listen_locally(muster_world *world) {
-  address local = local_address(world->instance);
-  int file = muster_memory_file();
+int32_t muster_control_listen_locally(muster_control *control) {
+  address local = local_address(control->instance);
+  int file = sealed_memory_file();
   if (file < 0) return file;
-  pthread_mutex_lock(&world->lock);
-  world->segment_file = file;
-  pthread_mutex_unlock(&world->lock);
+  /* Under a tight limit on the size of files, not even the first communicators' segments would fit. */
+  struct rlimit limit;
+  uint64_t members = least((uint64_t)control->size, 128);
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur / 4 / members < muster_segment_bytes((int32_t)members)) {
+    close_quietly(file);
+    return -EFBIG;
+  }
+  pthread_mutex_lock(&control->lock);
+  control->segment_file = file;
+  pthread_mutex_unlock(&control->lock);
   int listener = open_listener(&local);
-  return listener < 0 ? listener : adopt_listeners(world, &listener, 1);
+  return listener < 0 ? listener : adopt_listeners(control, &listener, 1);
 }
 
 /* A listener on every address sees IPv4 in IPv6's form. */
@@ -273,16 +278,16 @@ static address own_end(int socket) {
   return v4;
 }
 
-void note_reached_at(muster_world *world, int socket) {
-  if (world->reached_at.length) return;
+void note_reached_at(muster_control *control, int socket) {
+  if (control->reached_at.length) return;
   address own = own_end(socket);
-  if (own.any.sa_family != AF_UNIX && !is_loopback(&own.any)) world->reached_at = own;
+  if (own.any.sa_family != AF_UNIX && !is_loopback(&own.any)) control->reached_at = own;
 }
 
-int32_t muster_reached_at(muster_world *world, char *text, int32_t capacity) {
+int32_t muster_control_reached_at(muster_control *control, char *text, int32_t capacity) {
   address_list list = {0};
-  pthread_mutex_lock(&world->lock);
-  add_address(&list, &world->reached_at.any, NULL);
-  pthread_mutex_unlock(&world->lock);
+  pthread_mutex_lock(&control->lock);
+  add_address(&list, &control->reached_at.any, NULL);
+  pthread_mutex_unlock(&control->lock);
   return snprintf(text, (size_t)capacity, "%s", list.items[0]);
 }

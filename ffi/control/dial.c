@@ -3,7 +3,7 @@
  * as the one before has failed or been quiet for a moment, and the first on which the right listener answers is kept.
  * The next dial to that host begins with it.
  */
-#include "control/world.h"
+#include "control/control.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,6 +14,7 @@
 #define STAGGER_NS (10 * MILLISECOND)
 #define RETRY_NS (20 * MILLISECOND)
 #define CONNECT_NS (10 * SECOND)
+#define REDIAL_NS (500 * MILLISECOND)
 
 typedef struct {
   address address;
@@ -25,11 +26,13 @@ typedef struct {
 struct dial {
   LIST_ENTRY(dial) chain;
   purpose purpose;
-  int32_t rank;
+  int32_t member;
+  uint64_t comm;
   int32_t id;
   uint8_t instance[MUSTER_INSTANCE_BYTES];
   uint8_t key[MUSTER_KEY_BYTES];
-  bool standing;
+  bool is_first; /* one of those that forming waits for */
+  bool is_repeat;
   int64_t next_at;
   int64_t patience;
   int64_t deadline;
@@ -46,18 +49,24 @@ static int hex_digit(char digit) {
   return digit <= '9' ? digit - '0' : digit - 'a' + 10;
 }
 
+void parse_instance(const char *route, uint8_t *instance) {
+  for (size_t index = 0; index < MUSTER_INSTANCE_BYTES; index++) {
+    instance[index] = (uint8_t)(hex_digit(route[2 * index]) * 16 + hex_digit(route[2 * index + 1]));
+  }
+}
+
 static uint64_t hash_line(const char *text) {
   uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
   for (; *text && *text != '\n'; text++) hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
   return hash;
 }
 
-static void plan_attempts(muster_world *world, dial *dial, const char *addresses, int32_t port) {
+static void plan_attempts(muster_control *control, dial *dial, const char *addresses, int32_t port) {
   dial->host = hash_line(addresses);
   while (dial->count < MAX_ADDRESSES && *addresses && *addresses != '\n') {
     dial->count += parse_address(&addresses, port, dial->instance, &dial->attempts[dial->count].address);
   }
-  const known_host *known = &world->known_hosts[dial->host % KNOWN_HOSTS];
+  const known_host *known = &control->known_hosts[dial->host % KNOWN_HOSTS];
   if (known->host != dial->host || known->choice >= dial->count) return;
   attempt proven = dial->attempts[known->choice];
   memmove(&dial->attempts[1], &dial->attempts[0], (size_t)known->choice * sizeof proven);
@@ -65,109 +74,120 @@ static void plan_attempts(muster_world *world, dial *dial, const char *addresses
   dial->first_is_proven = true;
 }
 
-static dial *add_dial(muster_world *world, const char *route, const uint8_t *key, int64_t patience) {
+static dial *add_dial(muster_control *control, const char *route, const uint8_t *key, int64_t patience) {
   size_t length = strcspn(route, "\n");
   dial *dial = length > (size_t)2 * MUSTER_INSTANCE_BYTES ? calloc(1, sizeof *dial) : NULL;
   if (!dial) return NULL;
-  for (size_t index = 0; index < MUSTER_INSTANCE_BYTES; index++) {
-    dial->instance[index] = (uint8_t)(hex_digit(route[2 * index]) * 16 + hex_digit(route[2 * index + 1]));
-  }
+  parse_instance(route, dial->instance);
   char *addresses;
   int32_t port = (int32_t)strtol(route + (size_t)2 * MUSTER_INSTANCE_BYTES, &addresses, 10);
-  plan_attempts(world, dial, addresses, port);
+  plan_attempts(control, dial, addresses, port);
   memcpy(dial->key, key, MUSTER_KEY_BYTES);
-  dial->rank = NOBODY;
+  dial->member = NOBODY;
   dial->patience = patience;
   dial->deadline = now_ns() + patience;
-  LIST_INSERT_HEAD(&world->dials, dial, chain);
-  wake_service(world);
+  LIST_INSERT_HEAD(&control->dials, dial, chain);
+  wake_service(control);
   return dial;
 }
 
-static void close_attempts(muster_world *world, dial *dial, const link_t *spared) {
+static void close_attempts(muster_control *control, dial *dial, const link_t *spared) {
   for (attempt *each = dial->attempts; each < dial->attempts + dial->begun; each++) {
     if (!each->link || each->link == spared) continue;
     each->link->dial = NULL;
-    link_close(world, each->link);
+    link_close(control, each->link);
   }
 }
 
-static void remove_dial(muster_world *world, dial *dial) {
-  close_attempts(world, dial, NULL);
+static void remove_dial(muster_control *control, dial *dial) {
+  close_attempts(control, dial, NULL);
   LIST_REMOVE(dial, chain);
-  if (dial->standing && atomic_fetch_sub(&world->standing_dials, 1) == 1) wake_engine(world);
+  control->first_dials -= dial->is_first;
+  if (dial->is_first) check_ready(control);
   free(dial->question);
   free(dial);
 }
 
-void dials_destroy(muster_world *world) {
-  while (!LIST_EMPTY(&world->dials)) remove_dial(world, LIST_FIRST(&world->dials));
+void dials_destroy(muster_control *control) {
+  while (!LIST_EMPTY(&control->dials)) remove_dial(control, LIST_FIRST(&control->dials));
 }
 
-static void report_unreached(muster_world *world, int32_t rank, int error) {
+static void report_unreached(muster_control *control, int32_t member, int error, bool was_reset) {
   int32_t kind = error == ECONNREFUSED || error == ESRCH ? MUSTER_LOSS_REFUSED : MUSTER_LOSS_UNREACHABLE;
-  note_loss(world, (muster_loss){rank, kind, world->rank, error}, UINT64_MAX);
+  note_loss(control, (muster_loss){0, member, was_reset ? MUSTER_LOSS_CLOSED : kind, control->member, error});
 }
 
-void dial_peer(muster_world *world, int32_t rank, purpose purpose) {
-  peer *peer = &world->peers[rank];
-  if (peer->dialed[purpose]) return;
-  peer->dialed[purpose] = true;
-  /* Once the world has formed, a rank that does not answer may be paused, and has until the liveness limit. */
-  uint64_t patience = least(world->completed ? UINT64_MAX : CONNECT_NS, (uint64_t)world->liveness);
-  dial *dial = add_dial(world, peer->route, world->key, (int64_t)patience);
+static dial *dial_member(muster_control *control, int32_t member, purpose purpose, uint64_t patience) {
+  const char *route = control->peers[member].route;
+  dial *dial =
+      route ? add_dial(control, route, control->key, (int64_t)least(patience, (uint64_t)control->liveness)) : NULL;
   if (!dial) {
-    report_unreached(world, rank, ENOMEM);
-    return;
+    report_unreached(control, member, ENOMEM, !route);
+    return NULL;
   }
   dial->purpose = purpose;
-  dial->rank = rank;
-  dial->standing = purpose == FOR_CONTROL && world->entered == 0;
-  if (dial->standing) atomic_fetch_add(&world->standing_dials, 1);
+  dial->member = member;
+  return dial;
 }
 
-int32_t muster_ask(muster_world *world, const char *route, const uint8_t *key, const void *question, uint32_t bytes,
-                   int32_t connect_ms) {
+void dial_peer(muster_control *control, int32_t member, purpose purpose, uint64_t comm) {
+  const muster_comm *root = find_comm(control, MUSTER_ROOT_COMM);
+  /* Once the world has formed, a rank that does not answer may be paused, and has until the liveness limit. */
+  bool has_formed = root && atomic_load(&root->comm->page->completed) > 0;
+  dial *dial = dial_member(control, member, purpose, has_formed ? UINT64_MAX : CONNECT_NS);
+  if (!dial) return;
+  dial->comm = comm;
+  dial->is_first = !control->is_ready;
+  control->first_dials += dial->is_first;
+}
+
+void dial_again(muster_control *control, int32_t member) {
+  dial *dial = dial_member(control, member, FOR_CONTROL, REDIAL_NS);
+  if (dial) dial->is_repeat = true;
+}
+
+int32_t muster_control_ask(muster_control *control, const char *route, const uint8_t *key, const void *question,
+                           uint32_t bytes, int32_t connect_ms) {
   char *copy = malloc(bytes + 1);
   if (!copy) return -ENOMEM;
   memcpy(copy, question, bytes);
-  pthread_mutex_lock(&world->lock);
+  pthread_mutex_lock(&control->lock);
   int32_t id = -EINVAL;
-  dial *dial = add_dial(world, route, key, connect_ms * MILLISECOND);
+  dial *dial = add_dial(control, route, key, connect_ms * MILLISECOND);
   if (dial) {
-    id = dial->id = fresh_id(world);
+    id = dial->id = fresh_id(control);
     dial->question = copy;
     dial->question_bytes = bytes;
   } else {
     free(copy);
   }
-  pthread_mutex_unlock(&world->lock);
+  pthread_mutex_unlock(&control->lock);
   return id;
 }
 
-void muster_withdraw(muster_world *world, int32_t id) {
-  pthread_mutex_lock(&world->lock);
-  dial *dial = LIST_FIRST(&world->dials);
+void muster_control_withdraw(muster_control *control, int32_t id) {
+  pthread_mutex_lock(&control->lock);
+  dial *dial = LIST_FIRST(&control->dials);
   while (dial && dial->id != id) dial = LIST_NEXT(dial, chain);
-  if (dial) remove_dial(world, dial);
+  if (dial) remove_dial(control, dial);
   link_t *link;
-  TAILQ_FOREACH(link, &world->links, chain) {
-    if (link->question == id) link_close(world, link);
+  TAILQ_FOREACH(link, &control->links, chain) {
+    if (link->id == id) link_close(control, link);
   }
-  pthread_mutex_unlock(&world->lock);
+  pthread_mutex_unlock(&control->lock);
 }
 
 const uint8_t *dial_key(const dial *dial) {
   return dial->key;
 }
 
-static void give_up(muster_world *world, dial *dial, int error) {
+static void give_up(muster_control *control, dial *dial, int error) {
   if (dial->purpose == FOR_QUESTION) {
-    post_event(world, MUSTER_EVENT_ANSWER, dial->id, error, NULL, 0);
-  } else if (dial->purpose != FOR_CONTROL || !world->peers[dial->rank].control) {
-    report_unreached(world, dial->rank, error);
+    post_event(control, MUSTER_EVENT_ANSWER, dial->id, error, NULL, 0);
+  } else if (dial->purpose != FOR_CONTROL || !control->peers[dial->member].link) {
+    report_unreached(control, dial->member, dial->is_repeat ? EPIPE : error, dial->is_repeat);
   }
-  remove_dial(world, dial);
+  remove_dial(control, dial);
 }
 
 /* A refusal is the peer's own host speaking. No route says only that one of its addresses is not for us. */
@@ -204,49 +224,49 @@ static attempt *attempt_of(const link_t *link) {
   return each;
 }
 
-void dial_attempt_failed(muster_world *world, link_t *link, int error) {
+void dial_attempt_failed(muster_control *control, link_t *link, int error) {
   dial *dial = link->dial;
   attempt *attempt = attempt_of(link);
   link->dial = NULL;
   note_error(dial, attempt, error);
   /* Once the peer's own host has said no, waiting for its dead ends would only delay the news. */
   bool is_gone = dial->first_is_proven && attempt == dial->attempts && (error == ECONNREFUSED || error == ESRCH);
-  if (is_gone || error == EKEYREJECTED) give_up(world, dial, error);
+  if (is_gone || error == EKEYREJECTED) give_up(control, dial, error);
 }
 
-void dial_connected(muster_world *world, link_t *link) {
+void dial_connected(muster_control *control, link_t *link) {
   dial *dial = link->dial;
   /* The network works, so the peer may just be slow, and unless the asker is in a hurry it gets the liveness limit. */
-  if (dial->patience >= CONNECT_NS && dial->patience < world->liveness) {
-    dial->deadline += world->liveness - dial->patience;
-    dial->patience = world->liveness;
+  if (dial->patience >= CONNECT_NS && dial->patience < control->liveness) {
+    dial->deadline += control->liveness - dial->patience;
+    dial->patience = control->liveness;
   }
-  handshake_greet(world, link, dial->instance);
+  handshake_greet(control, link, dial->instance);
 }
 
-void dial_choose(muster_world *world, link_t *link) {
+void dial_choose(muster_control *control, link_t *link) {
   dial *dial = link->dial;
   attempt *chosen = attempt_of(link);
   if (dial->count > 1 && !dial->first_is_proven) {
-    world->known_hosts[dial->host % KNOWN_HOSTS] = (known_host){dial->host, (int)(chosen - dial->attempts)};
+    control->known_hosts[dial->host % KNOWN_HOSTS] = (known_host){dial->host, (int)(chosen - dial->attempts)};
   }
-  close_attempts(world, dial, link);
+  close_attempts(control, dial, link);
   dial->attempts[0] = *chosen;
   dial->begun = dial->count = 1;
 }
 
-void dial_succeeded(muster_world *world, link_t *link) {
+void dial_succeeded(muster_control *control, link_t *link) {
   dial *dial = link->dial;
   attempt_of(link)->link = NULL;
   link->dial = NULL;
-  link->rank = dial->rank;
-  link->question = dial->id;
-  link_opened(world, link);
-  if (dial->question) link_send(world, link, FRAME_MESSAGE, 0, dial->question, dial->question_bytes);
-  remove_dial(world, dial);
+  link->member = dial->member;
+  link->id = dial->id;
+  link_opened(control, link);
+  if (dial->question) link_send(control, link, FRAME_MESSAGE, 0, dial->question, dial->question_bytes);
+  remove_dial(control, dial);
 }
 
-static void begin(muster_world *world, dial *dial, attempt *attempt) {
+static void begin(muster_control *control, dial *dial, attempt *attempt) {
   const address *address = &attempt->address;
   attempt->retry_at = 0;
   int dialer = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -255,39 +275,40 @@ static void begin(muster_world *world, dial *dial, attempt *attempt) {
     close_quietly(dialer);
     return;
   }
-  attempt->link = link_add(world, dialer, LINK_CONNECTING);
+  attempt->link = link_add(control, dialer, LINK_CONNECTING);
   if (!attempt->link) {
     note_error(dial, attempt, ENOMEM);
     return;
   }
   attempt->link->dial = dial;
   attempt->link->purpose = dial->purpose;
+  attempt->link->comm = dial->comm;
 }
 
 /* Returns when the dial next needs tending, or 0 if it has ended. */
-static int64_t tend(muster_world *world, dial *dial, int64_t now) {
+static int64_t tend(muster_control *control, dial *dial, int64_t now) {
   /* Time that this process spent stopped was no fault of the listener's. */
   if (now > dial->deadline + dial->patience / 4) dial->deadline = now + dial->patience;
   while (now >= dial->next_at && dial->begun < dial->count) {
     dial->next_at = now + (dial->begun == 0 ? HEAD_START_NS : STAGGER_NS);
-    begin(world, dial, &dial->attempts[dial->begun++]);
+    begin(control, dial, &dial->attempts[dial->begun++]);
   }
   uint64_t due = dial->begun < dial->count ? (uint64_t)dial->next_at : UINT64_MAX;
   for (attempt *each = dial->attempts; now < dial->deadline && each < dial->attempts + dial->begun; each++) {
-    if (each->retry_at && now >= each->retry_at) begin(world, dial, each);
+    if (each->retry_at && now >= each->retry_at) begin(control, dial, each);
     if (each->retry_at) due = least(due, (uint64_t)each->retry_at);
     if (each->link) due = least(due, (uint64_t)dial->deadline);
   }
   if (now < dial->deadline && due != UINT64_MAX) return (int64_t)most(due, 1);
-  give_up(world, dial, most_telling_error(dial));
+  give_up(control, dial, most_telling_error(dial));
   return 0;
 }
 
-int64_t dials_tend(muster_world *world, int64_t now) {
+int64_t dials_tend(muster_control *control, int64_t now) {
   int64_t soonest = INT64_MAX;
-  for (dial *dial = LIST_FIRST(&world->dials), *next; dial; dial = next) {
+  for (dial *dial = LIST_FIRST(&control->dials), *next; dial; dial = next) {
     next = LIST_NEXT(dial, chain);
-    int64_t due = tend(world, dial, now);
+    int64_t due = tend(control, dial, now);
     if (due && due < soonest) soonest = due;
   }
   return soonest;

@@ -1,5 +1,5 @@
 /* Buffered, non-blocking input and output on the service's links. */
-#include "control/world.h"
+#include "control/control.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -23,67 +23,76 @@ static char *make_room(byte_queue *queue, size_t bytes) {
   return queue->data + queue->end;
 }
 
-static int poll_for(muster_world *world, link_t *link, int action) {
+static int poll_for(muster_control *control, link_t *link, int action) {
   struct epoll_event wanted = {.events = link->wants_to_write ? EPOLLIN | EPOLLOUT : EPOLLIN, .data.ptr = link};
-  return epoll_ctl(world->poller, action, link->socket, &wanted);
+  return epoll_ctl(control->poller, action, link->socket, &wanted);
 }
 
-link_t *link_add(muster_world *world, int socket, link_state state) {
+link_t *link_add(muster_control *control, int socket, link_state state) {
   const int on = 1;
   link_t *link = malloc(sizeof *link);
   if (link) {
-    *link = (link_t){.socket = socket, .state = state, .rank = NOBODY, .passed_file = -1, .heard_at = now_ns()};
+    *link = (link_t){.socket = socket, .state = state, .member = NOBODY, .passed_file = -1, .heard_at = now_ns()};
     link->wants_to_write = state == LINK_CONNECTING;
   }
-  if (!link || poll_for(world, link, EPOLL_CTL_ADD) < 0) {
+  if (!link || poll_for(control, link, EPOLL_CTL_ADD) < 0) {
     close_quietly(socket);
     free(link);
     return NULL;
   }
   setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  TAILQ_INSERT_TAIL(&world->links, link, chain);
+  TAILQ_INSERT_TAIL(&control->links, link, chain);
   return link;
 }
 
-int link_detach(muster_world *world, link_t *link) {
+int link_detach(muster_control *control, link_t *link) {
   if (link->state == LINK_CLOSED) return -1;
-  epoll_ctl(world->poller, EPOLL_CTL_DEL, link->socket, NULL);
+  epoll_ctl(control->poller, EPOLL_CTL_DEL, link->socket, NULL);
   close_quietly(link->passed_file);
-  if (link->rank != NOBODY && world->peers[link->rank].control == link) world->peers[link->rank].control = NULL;
+  if (link->member != NOBODY && control->peers[link->member].link == link) control->peers[link->member].link = NULL;
   link->state = LINK_CLOSED;
   return link->socket;
 }
 
-void link_close(muster_world *world, link_t *link) {
-  close_quietly(link_detach(world, link));
+void link_close(muster_control *control, link_t *link) {
+  close_quietly(link_detach(control, link));
 }
 
-void links_sweep(muster_world *world) {
-  for (link_t *link = TAILQ_FIRST(&world->links), *next; link; link = next) {
+void links_sweep(muster_control *control) {
+  for (link_t *link = TAILQ_FIRST(&control->links), *next; link; link = next) {
     next = TAILQ_NEXT(link, chain);
     if (link->state != LINK_CLOSED) continue;
-    TAILQ_REMOVE(&world->links, link, chain);
+    TAILQ_REMOVE(&control->links, link, chain);
     free(link->in.data);
     free(link->out.data);
+    free(link->wanted);
     free(link);
   }
 }
 
+void link_await_room(muster_control *control, link_t *link, bool wants_to_write) {
+  if (wants_to_write == link->wants_to_write) return;
+  link->wants_to_write = wants_to_write;
+  poll_for(control, link, EPOLL_CTL_MOD);
+}
+
 /* A link that cannot be written to is not closed here: reading finds its end, after whatever the peer said last. */
-void link_flush(muster_world *world, link_t *link) {
+void link_flush(muster_control *control, link_t *link) {
   byte_queue *out = &link->out;
   if (link->state == LINK_CLOSED) return;
   if (out->start < out->end) {
     ssize_t sent = send(link->socket, out->data + out->start, out->end - out->start, MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent > 0) out->start += (size_t)sent;
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) out->start = out->end;
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+      out->start = out->end;
+      if (!link->write_error) link->write_error = errno;
+    }
   }
-  bool wants_to_write = out->start < out->end || link->has_more;
+  bool wants_to_write = out->start < out->end;
   if (link->closes_when_sent && !wants_to_write) {
-    link_close(world, link);
-  } else if (wants_to_write != link->wants_to_write) {
-    link->wants_to_write = wants_to_write;
-    poll_for(world, link, EPOLL_CTL_MOD);
+    link_close(control, link);
+  } else {
+    link_await_room(control, link, wants_to_write);
   }
 }
 
@@ -99,43 +108,29 @@ static char *extend(link_t *link, size_t bytes) {
   return room;
 }
 
-void link_write(muster_world *world, link_t *link, const void *data, size_t bytes) {
+void link_write(muster_control *control, link_t *link, const void *data, size_t bytes) {
   char *room = extend(link, bytes);
   if (room) memcpy(room, data, bytes);
-  link_flush(world, link);
+  link_flush(control, link);
 }
 
-char *link_draft(link_t *link, frame_type type, uint64_t number, size_t bytes) {
+void link_send(muster_control *control, link_t *link, frame_type type, uint64_t number, const void *payload,
+               size_t bytes) {
   frame frame = {type, (uint32_t)bytes, number};
   char *room = extend(link, sizeof frame + bytes);
-  if (!room) return NULL;
-  memcpy(room, &frame, sizeof frame);
-  return room + sizeof frame;
-}
-
-void link_send(muster_world *world, link_t *link, frame_type type, uint64_t number, const void *payload, size_t bytes) {
-  char *room = link_draft(link, type, number, bytes);
-  if (room && bytes) memcpy(room, payload, bytes);
-  link_flush(world, link);
+  if (room) memcpy(room, &frame, sizeof frame);
+  if (room && bytes) memcpy(room + sizeof frame, payload, bytes);
+  link_flush(control, link);
 }
 
 int link_read(link_t *link, size_t limit) {
-  union {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
-  } control = {0};
-  struct iovec room = {make_room(&link->in, limit), limit};
-  struct msghdr message = {.msg_iov = &room, .msg_iovlen = 1};
-  if (!room.iov_base) return ENOMEM;
-  if (link->purpose == FOR_SEGMENT && link->state == LINK_AWAITS_WELCOME && link->passed_file < 0) {
-    message.msg_control = &control;
-    message.msg_controllen = CMSG_LEN(sizeof(int));
-  }
-  ssize_t received = recvmsg(link->socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (received <= 0) return received == 0 ? ECONNRESET : errno == EINTR ? EAGAIN : errno;
-  if (message.msg_controllen >= CMSG_LEN(sizeof(int)) && control.header.cmsg_type == SCM_RIGHTS) {
-    memcpy(&link->passed_file, CMSG_DATA(&control.header), sizeof(int));
-  }
+  char *room = make_room(&link->in, limit);
+  if (!room) return ENOMEM;
+  bool takes_file = link->purpose == FOR_SEGMENT && link->state == LINK_AWAITS_WELCOME && link->passed_file < 0;
+  ssize_t received = receive_with_files(link->socket, room, limit, &link->passed_file, takes_file, MSG_DONTWAIT);
+  /* A reset is reported once, and a write may have been the one to hear of it. */
+  if (received == 0) return link->write_error == ECONNRESET ? ECONNRESET : EPIPE;
+  if (received < 0) return errno == EINTR ? EAGAIN : errno;
   link->in.end += (size_t)received;
   return 0;
 }

@@ -15,7 +15,7 @@ int check_greeting(const void *data, size_t bytes) {
 
 int check_hello(const hello *hello, const uint8_t *instance, int32_t size) {
   if (hello->purpose >= PURPOSES || memcmp(hello->instance, instance, MUSTER_INSTANCE_BYTES) != 0) return ESRCH;
-  return hello->purpose == FOR_QUESTION || (hello->rank >= 0 && hello->rank < size) ? 0 : ESRCH;
+  return hello->purpose == FOR_QUESTION || hello->member < size ? 0 : ESRCH;
 }
 
 proof make_proof(const uint8_t *key, transcript *transcript, side side) {
@@ -33,17 +33,22 @@ bool check_proof(const uint8_t *key, transcript *transcript, side side, const pr
   return difference == 0;
 }
 
+bool loss_is_valid(const muster_loss *loss, int32_t size) {
+  return loss->member >= 0 && loss->member < size && loss->kind > MUSTER_LOSS_NONE &&
+         loss->kind < MUSTER_LOSS_INTERRUPTED;
+}
+
 bool frame_is_valid(const frame *frame, purpose purpose) {
   if ((purpose == FOR_QUESTION) != (frame->type == FRAME_MESSAGE)) return false;
   switch (frame->type) {
   case FRAME_BEAT:
-  case FRAME_GRANT:
-  case FRAME_STORED: return frame->bytes == 0;
+  case FRAME_WATCH:
+  case FRAME_OPEN_RING:
+  case FRAME_RING_OPEN:
+  case FRAME_FREED: return frame->bytes == 0;
   case FRAME_LOSS: return frame->bytes == sizeof(muster_loss);
-  case FRAME_OFFER: return frame->bytes == sizeof(letter_offer);
-  case FRAME_CHUNK: return frame->bytes <= LETTER_CHUNK_BYTES;
-  case FRAME_FAILURE:
-  case FRAME_MESSAGE: return frame->bytes <= MESSAGE_BYTES;
+  case FRAME_NOTICE: return frame->bytes >= sizeof(muster_notice) && frame->bytes <= FRAME_BYTES;
+  case FRAME_MESSAGE: return frame->bytes <= FRAME_BYTES;
   default: return false;
   }
 }

@@ -10,13 +10,15 @@
 
 #include "control/sha256.h"
 
-/* Of the handshake and of questions. Ranks compare the version of all else as they form, where both can be told. */
+/*
+ * Of the handshake and of questions, which must stay as they are for ranks of two releases to tell each other so. Ranks
+ * compare the version of all else as they form.
+ */
 enum { WIRE_VERSION = 1, NONCE_BYTES = 16 };
 
-#define LETTER_CHUNK_BYTES (256 * KIB)
-#define MESSAGE_BYTES (64 * MIB)
+#define FRAME_BYTES (64 * MIB)
 
-typedef enum { FOR_QUESTION, FOR_CONTROL, FOR_DATA, FOR_SEGMENT, PURPOSES } purpose;
+typedef enum { FOR_QUESTION, FOR_CONTROL, FOR_DATA, FOR_SEGMENT, FOR_MESSAGES, PURPOSES } purpose;
 
 typedef struct {
   char magic[6];
@@ -25,8 +27,11 @@ typedef struct {
 
 typedef struct {
   greeting greeting;
-  uint32_t purpose;
-  int32_t rank;
+  uint32_t purpose : 8;
+  /* The rest of these, which a question leaves unread, are the dialer and the two parts of a communicator's id. */
+  uint32_t comm_serial : MUSTER_COMM_SERIAL_BITS;
+  uint16_t member;
+  uint16_t comm_founder;
   uint8_t instance[MUSTER_INSTANCE_BYTES]; /* the listener that the dialer wants */
   uint8_t nonce[NONCE_BYTES];
 } hello;
@@ -62,12 +67,12 @@ bool check_proof(const uint8_t *key, transcript *transcript, side side, const pr
 /* After the handshake, control and question links carry frames. */
 typedef enum {
   FRAME_BEAT,
-  FRAME_LOSS,    /* number: the first call that cannot complete; payload: a muster_loss */
-  FRAME_FAILURE, /* number: the first call that fails; payload: the cause */
-  FRAME_OFFER,   /* number: a letter's id; payload: a letter_offer */
-  FRAME_GRANT,   /* there is room for that letter */
-  FRAME_CHUNK,   /* its next bytes */
-  FRAME_STORED,  /* all of it has arrived */
+  FRAME_LOSS,      /* payload: a muster_loss */
+  FRAME_NOTICE,    /* payload: a muster_notice, and then a muster_loss or a cause */
+  FRAME_WATCH,     /* number: a communicator, of whose doom and freeing the sender wants to be told */
+  FRAME_OPEN_RING, /* the same, and the sender is about to write to its ring */
+  FRAME_RING_OPEN,
+  FRAME_FREED,
   FRAME_MESSAGE, /* a question, or its answer */
   FRAME_TYPES
 } frame_type;
@@ -78,12 +83,7 @@ typedef struct {
   uint64_t number;
 } frame;
 
-typedef struct {
-  uint64_t bytes;
-  uint32_t tag;
-  uint32_t form;
-} letter_offer;
-
+bool loss_is_valid(const muster_loss *loss, int32_t size);
 /* Whether a link with this purpose may carry a frame of that type and length. */
 bool frame_is_valid(const frame *frame, purpose purpose);
 

@@ -33,4 +33,6 @@ typedef enum {
   MUSTER_BXOR
 } muster_op;
 
+enum { MUSTER_ANY_RANK = -1 };
+
 #endif

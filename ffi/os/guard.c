@@ -7,18 +7,18 @@
 
 typedef struct {
   sigjmp_buf escape;
-  const void *volatile address;
+  volatile bool has_faulted;
 } guard;
 
-/* A signal handler has no argument of ours, so these are the library's only globals. */
+/* A signal handler has no argument of ours, so these are global. */
 static pthread_once_t installed = PTHREAD_ONCE_INIT;
 static struct sigaction earlier_action;
-static __thread __attribute__((tls_model("initial-exec"))) guard *volatile current;
+static __thread guard *volatile current;
 
 static void on_bus_error(int signal, siginfo_t *info, void *context) {
   guard *guard = current;
   if (guard && info->si_code > 0) {
-    guard->address = info->si_addr;
+    guard->has_faulted = true;
     siglongjmp(guard->escape, 1);
   }
   if (earlier_action.sa_flags & SA_SIGINFO) {
@@ -35,16 +35,16 @@ static void install(void) {
   sigaction(SIGBUS, &action, &earlier_action);
 }
 
-const void *run_guarded(void (*function)(void *), void *argument) {
+bool run_guarded(void (*function)(void *), void *argument) {
   pthread_once(&installed, install);
   guard guard;
-  guard.address = NULL;
+  guard.has_faulted = false;
   if (sigsetjmp(guard.escape, 0) == 0) {
     current = &guard;
     function(argument);
   }
   current = NULL;
-  return guard.address;
+  return !guard.has_faulted;
 }
 
 typedef struct {
@@ -60,5 +60,5 @@ static void run_copy(void *argument) {
 
 int32_t muster_copy(void *target, const void *source, uint64_t bytes) {
   copy copy = {target, source, bytes};
-  return bytes && run_guarded(run_copy, &copy) ? -EFAULT : 0;
+  return bytes && !run_guarded(run_copy, &copy) ? -EFAULT : 0;
 }

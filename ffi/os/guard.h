@@ -4,8 +4,7 @@
 
 #include "os/base.h"
 
-/* Runs the function, and returns null, or the address of the bad page at which it was abandoned. It may hold no lock.
- */
-const void *run_guarded(void (*function)(void *), void *argument);
+/* Returns false if the function was abandoned at a bad page. It may take no lock. Only the agent calls this. */
+bool run_guarded(void (*function)(void *), void *argument);
 
 #endif

@@ -1,11 +1,12 @@
 /* The shared-memory transport: host barriers and chunks in the segment. */
+#include "comm/descriptor.h"
 #include "comm/engine.h"
 
 #include <string.h>
 
 static void post(engine *engine, const step *step) {
   slot *own = slot_of(engine, engine->layout.host.index, ++engine->host_barriers);
-  if (step->agreement) memcpy(own->label, engine->header.label, engine->label_bytes);
+  if (step->agreement) call_copy(&own->call, &engine->header.call);
   own->digest = engine->header.digest;
   atomic_store(&own->host_barrier, engine->host_barriers);
 }
@@ -17,7 +18,7 @@ static step_result compare_calls(engine *engine) {
   for (int32_t member = 1; member < host->size; member++) {
     const slot *other = slot_of(engine, member, engine->host_barriers);
     if (other->digest != first->digest) {
-      return engine_mismatch(engine, host->ranks[0], first->label, host->ranks[member], other->label);
+      return engine_mismatch(engine, host->ranks[0], &first->call, host->ranks[member], &other->call);
     }
   }
   return STEP_DONE;

@@ -1,5 +1,6 @@
 /*
- * The segment: the memory that a host's ranks share. It is a memfd, so it needs no /dev/shm and cannot be left behind.
+ * The segment: the memory that a communicator's ranks on one host share. All of a host's segments lie in one memfd, so
+ * they need no /dev/shm and cannot be left behind. After the ranks comes a ring for each ordered pair of them.
  *
  * Host barriers. Each member has two slots and uses them in turn. It fills one, stamps it with the barrier's number,
  * and waits for everyone's stamp. Two are enough: a member refills a slot only after the barrier in between, and
@@ -7,14 +8,14 @@
  *
  * Chunks carry data from one member to one other. Each member has a few, so the segment grows only linearly. A chunk's
  * ticket names its reader and its place in that pair's order; the reader clears the ticket when it is done.
- *
- * Sleep. A member sets `asleep` and looks once more before it sleeps, and whoever makes progress looks at `asleep`
- * afterwards. Both sides use sequentially consistent operations, so at least one of them sees the other.
  */
 #ifndef MUSTER_SHM_SEGMENT_H
 #define MUSTER_SHM_SEGMENT_H
 
 #include "collectives/plan.h"
+#include "os/memory.h"
+#include "transport/bell.h"
+#include "transport/ring.h"
 
 enum { SHM_CHUNKS = 4, SHM_CHUNK_BYTES = 64 * 1024 };
 
@@ -22,7 +23,7 @@ typedef struct {
   _Alignas(2 * CACHE_LINE) _Atomic uint32_t host_barrier;
   uint64_t digest;
   char data[SLOT_INLINE_BYTES + SLOT_BYTES];
-  _Alignas(2 * CACHE_LINE) char label[MUSTER_LABEL_BYTES];
+  _Alignas(2 * CACHE_LINE) muster_call call;
 } slot;
 
 typedef struct {
@@ -32,30 +33,28 @@ typedef struct {
 } shm_chunk;
 
 typedef struct {
-  _Alignas(2 * CACHE_LINE) _Atomic uint32_t bell; /* a futex */
-  _Atomic uint32_t asleep;
+  bell bells[MUSTER_LANES];
   slot slots[2];
   shm_chunk chunks[SHM_CHUNKS];
 } shm_rank;
 
 typedef struct {
-  _Alignas(2 * CACHE_LINE) _Atomic uint32_t sleepers;
+  _Alignas(2 * CACHE_LINE) _Atomic uint32_t sleepers; /* in the lane of collectives */
+  _Atomic int32_t released;
   shm_rank ranks[];
 } shm_segment;
 
-/* Every member sizes the file alike, so their order does not matter. Null with errno set on failure. */
-shm_segment *segment_map(int file, int32_t members);
-void segment_unmap(shm_segment *segment, int32_t members);
+static inline uint64_t segment_head_bytes(int32_t members) {
+  return whole_pages(sizeof(shm_segment) + (uint64_t)members * sizeof(shm_rank));
+}
 
-/* Declares that the member may sleep, and returns what `segment_sleep` needs. Look for progress between the two. */
-uint32_t segment_doze(shm_segment *segment, int32_t member);
-void segment_sleep(shm_segment *segment, int32_t member, uint32_t bell, int64_t nanoseconds);
-void segment_rise(shm_segment *segment, int32_t member);
-void segment_ring(shm_segment *segment, int32_t member);
+static inline uint64_t segment_ring_offset(int32_t members, int32_t source, int32_t target) {
+  uint64_t index = (uint64_t)target * (uint64_t)members + (uint64_t)source;
+  return segment_head_bytes(members) + index * whole_pages(sizeof(ring));
+}
 
 static inline void segment_wake(shm_segment *segment, int32_t member) {
-  shm_rank *rank = &segment->ranks[member];
-  if (atomic_load(&rank->asleep) && atomic_exchange(&rank->asleep, 0)) segment_ring(segment, member);
+  bell_ring(&segment->ranks[member].bells[MUSTER_COLLECTIVES]);
 }
 
 #endif

@@ -3,8 +3,7 @@
  * acknowledged or read ahead. A rank that has finished a call therefore has nothing unread on any of these links, and
  * if it is killed then, the kernel still delivers what it wrote.
  */
-#include "comm/engine.h"
-#include "control/world.h"
+#include "comm/comm.h"
 
 #include <errno.h>
 #include <string.h>
@@ -16,9 +15,10 @@ static uint64_t header_bytes(const step *step) {
 
 static step_result after_error(engine *engine, int32_t rank, int error) {
   if (error == EAGAIN || error == EINTR) return STEP_BLOCKED;
-  if (error == EFAULT) return engine_fail(engine, MUSTER_BAD_PAGE, engine->layout.world.index, 0);
-  if (error == ENOMEM || error == ENOBUFS) return engine_fail(engine, MUSTER_SYSTEM, NOBODY, error);
+  if (error == EFAULT) return engine_fail(engine, MUSTER_FAULT_BAD_PAGE, engine->layout.world.index, 0);
+  if (error == ENOMEM || error == ENOBUFS) return engine_fail(engine, MUSTER_FAULT_SYSTEM, NOBODY, error);
   engine->progress.closed = rank + 1;
+  engine->progress.error = error;
   return STEP_BLOCKED;
 }
 
@@ -35,7 +35,7 @@ step_result tcp_send(engine *engine, const step *step) {
   step_progress *progress = &engine->progress;
   uint64_t header = header_bytes(step);
   if (progress->sent == header + step->send_bytes) return STEP_DONE;
-  int socket = world_link(engine->world, step->to);
+  int socket = comm_link(engine->comm, WANT_DATA_LINK, step->to);
   if (socket >= 0 && !progress->closed) {
     struct iovec pieces[2];
     uint64_t done = most(progress->sent, header) - header;
@@ -88,8 +88,8 @@ static step_result take_in(engine *engine, const step *step, int socket) {
   engine->moved = true;
   if (progress->received < header) return STEP_BLOCKED;
   if (!had_header && engine->incoming.digest != engine->header.digest) {
-    return engine_mismatch(engine, engine->layout.world.index, engine->header.label, step->from,
-                           engine->incoming.label);
+    return engine_mismatch(engine, engine->layout.world.index, &engine->header.call, step->from,
+                           &engine->incoming.call);
   }
   uint64_t fresh = progress->received - header - done;
   if (folds && fresh) fold_staged(engine, step, done, fresh);
@@ -98,7 +98,7 @@ static step_result take_in(engine *engine, const step *step, int socket) {
 
 step_result tcp_receive(engine *engine, const step *step) {
   if (engine->progress.received == header_bytes(step) + step->bytes) return STEP_DONE;
-  int socket = world_link(engine->world, step->from);
+  int socket = comm_link(engine->comm, WANT_DATA_LINK, step->from);
   step_result result = socket < 0 ? STEP_BLOCKED : take_in(engine, step, socket);
   if (result == STEP_BLOCKED) engine->blockage.awaited = step->from;
   return result;

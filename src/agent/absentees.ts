@@ -3,7 +3,7 @@
  * Under `muster run` none can, so forming need not wait for a rank that the launcher has seen end.
  */
 
-import type { Membership } from "../comm/membership.ts";
+import type { ControlPlane } from "../comm/control-plane.ts";
 import type { Role } from "../identity/types.ts";
 import { readDepartures } from "../util/departures.ts";
 import { MusterError } from "../util/errors.ts";
@@ -19,13 +19,13 @@ function endedMembers(world: string, { workerNum }: Role, socketPath: string): n
   });
 }
 
-export function watchAbsentees(world: Membership, role: Role, socketPath: string): void {
+export function watchAbsentees(plane: ControlPlane, role: Role, socketPath: string): void {
   const timer = setInterval(() => {
-    if (world.hasTable || world.failure || !world.isStarted) return clearInterval(timer);
-    const [rank] = endedMembers(world.name, role, socketPath);
+    if (plane.hasTable || plane.failure || !plane.isStarted) return clearInterval(timer);
+    const [rank] = endedMembers(plane.root.name, role, socketPath);
     if (rank === undefined) return;
     clearInterval(timer);
-    const message = `rank ${rank} on ${hostName()} has ended without joining the world ${world.name}`;
-    void world.fail(new MusterError("peer_lost", message, [rank]));
+    const message = `rank ${rank} on ${hostName()} has ended without joining the world ${plane.root.name}`;
+    void plane.failForming(new MusterError("peer_lost", message, [rank]));
   }, LOOK_MILLISECONDS);
 }

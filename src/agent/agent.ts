@@ -1,5 +1,7 @@
 /** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
 
+import { procedure } from "../comm/describe.ts";
+import { interruption } from "../comm/faults.ts";
 import { readSettings, type Settings } from "../comm/settings.ts";
 import type { Role } from "../identity/types.ts";
 import type { Params } from "../methods/parameters.ts";
@@ -11,17 +13,17 @@ import { toMusterError, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
 import { watchAbsentees } from "./absentees.ts";
 import { bench } from "./handlers/bench.ts";
-import { alltoall, barrier, broadcast, gather, once, scatter } from "./handlers/collectives.ts";
+import { alltoall, barrier, broadcast, gather, once, scatter, split } from "./handlers/collectives.ts";
 import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
 import { status } from "./handlers/status.ts";
 import type { AgentLookupCache } from "./lookup-cache.ts";
 import { MappedFiles } from "./mapped-files.ts";
-import { type Client, type Outcome, Request } from "./request.ts";
-import { Routines } from "./routines.ts";
+import { type AgentState, type Client, type Outcome, Request } from "./request.ts";
 import { Worlds } from "./worlds.ts";
 
+/** `cancel` is about a connection, and never comes this far. */
 const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outcome> = {
   barrier,
   allreduce: reduce,
@@ -36,6 +38,7 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
   recv,
   sendrecv,
   once,
+  split,
   abort,
   address,
   port,
@@ -44,6 +47,7 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
   status,
   join,
   leave,
+  cancel: () => undefined,
   bench,
 };
 
@@ -57,9 +61,8 @@ export interface AgentOptions {
   retire: (() => () => void) | undefined;
 }
 
-export class Agent {
+export class Agent implements AgentState {
   readonly files = new MappedFiles();
-  readonly routines = new Routines();
   readonly role: Role;
   readonly env: Environment;
   readonly flags: Flags;
@@ -91,11 +94,10 @@ export class Agent {
         return this.#settings;
       },
       location: (world) => chooseLocation(role, world, env, flags),
-      onForming: role.launched ? (world) => watchAbsentees(world, role, this.socketPath) : undefined,
+      onForming: role.launched ? (plane) => watchAbsentees(plane, role, this.socketPath) : undefined,
     });
   }
 
-  /** For callers on the socket. A command brings its own. */
   defaultTimeout(): number | undefined {
     this.#timeout ??= { seconds: readTimeout(this.env, this.flags) };
     return this.#timeout.seconds;
@@ -111,9 +113,12 @@ export class Agent {
   }
 
   /** A caller that is killed while it still gives its input has missed a call all the same. */
-  #abandon({ method, params }: Request, cause: unknown): void {
-    const world = this.worlds.started(params.world);
-    if (world?.isStarted && toMusterError(cause).kind === "system") void world.fail(world.abandonment(method));
+  #abandon({ method, params, worlds }: Request, cause: unknown): void {
+    const world = worlds.started(params.world);
+    if (!world?.plane.isStarted || world.plane.failure || toMusterError(cause).kind !== "system") return;
+    const error = interruption(world, procedure(method));
+    if (world.isFormed) world.fail(error, "member");
+    else if (!world.plane.isFormed) void world.plane.failForming(error);
   }
 
   /** Runs a method and hands its outcome to `deliver`, while the memory that it points into is still there. */
@@ -126,25 +131,20 @@ export class Agent {
     const method: Method = METHODS[name];
     const params: Params = validate(name, parametersOf(name), given);
     const lacking = method.required?.find((parameter) => params[parameter] === undefined);
-    if (lacking) throw usageError(`${name} needs ${client.isShell ? `--${lacking}` : `the parameter ${lacking}`}`);
-    const { worlds } = this;
+    if (lacking) throw usageError(`${name} needs the parameter ${lacking}`);
     const request = new Request(this, name, params, client);
     let outcome: Outcome;
     try {
       // A command takes its turn once it has its input, which may be the output of the collective before it.
-      if (method.order && !client.isShell) request.takeTurn();
+      if (method.order && client.dialect.isOrdered) request.takeTurn();
       outcome = await HANDLERS[name](request);
     } catch (cause) {
-      if (method.order === "collectives" && client.signal?.aborted && worlds === this.worlds)
-        this.#abandon(request, cause);
+      if (method.order === "collectives" && client.signal?.aborted) this.#abandon(request, cause);
       throw cause;
     } finally {
       request.releaseTurn();
-      if (client.isShell && params.file !== undefined) this.files.forgetAll();
+      if (!client.dialect.mapsFiles && params.file !== undefined) this.files.forgetAll();
     }
-    const wasThere = !client.signal?.aborted;
-    const reply = await deliver(outcome);
-    request.delivered = wasThere;
-    return reply;
+    return deliver(outcome);
   }
 }

@@ -1,26 +1,24 @@
 /** The part of a caller's file that a call works on. */
 import { fstatSync, type Stats, statSync } from "node:fs";
-import { ERRNO } from "../native/errno.ts";
-import { lockRange, type Span } from "../native/memory.ts";
+import type { Span } from "../native/memory.ts";
 import { quote, usageError } from "../util/errors.ts";
-import { DTYPE_BYTES, type Dtype } from "../values/dtypes.ts";
 import {
   type ArrayFormat,
+  elementBytes,
   elementCount,
   hasNpyMagic,
   isNpyPath,
   LONGEST_HEADER_BYTES,
   readNpyHeader,
+  typeName,
 } from "../values/npy.ts";
 import type { Request } from "./request.ts";
 
 export interface FileArray {
   data: Span;
-  dtype: Dtype | undefined;
+  dtype: ArrayFormat["dtype"] | undefined;
   /** For the elements of a .npy file. */
   format?: ArrayFormat;
-  /** All of the file, where nothing that it holds has a say in what the elements are. */
-  whole?: Span;
 }
 
 /** The bytes that `offset` and `count` pick out of a file. */
@@ -28,22 +26,23 @@ export function selectRange(
   request: Request,
   path: string,
   whole: Span,
-  dtype = request.params.dtype,
+  dtype: FileArray["dtype"] = request.params.dtype,
   start = 0,
 ): Span {
   const { offset = start, count } = request.params;
-  const elementBytes = dtype ? DTYPE_BYTES[dtype] : 1;
-  const length = count === undefined ? whole.length - offset : count * elementBytes;
+  const width = dtype ? elementBytes(dtype) : 1;
+  const type = dtype ? typeName(dtype) : "bytes";
+  const length = count === undefined ? whole.length - offset : count * width;
   if (offset > whole.length || offset + length > whole.length) {
-    const needs = count === undefined ? "" : ` and ${request.spell("count")} ${count} of ${dtype ?? "bytes"}`;
+    const needs = count === undefined ? "" : ` and ${request.spell("count")} ${count} of ${type}`;
     const end = offset + Math.max(length, 0);
     throw usageError(
       `${quote(path)} has ${whole.length} bytes, but ${request.spell("offset")} ${offset}${needs} would need ${end}`,
     );
   }
-  if (length % elementBytes !== 0) {
+  if (length % width !== 0) {
     throw usageError(
-      `${quote(path)} has ${length} bytes${offset ? " past the offset" : ""}; expected a whole number of ${dtype} elements, of ${elementBytes} bytes each`,
+      `${quote(path)} has ${length} bytes${offset ? " past the offset" : ""}; expected a whole number of ${type} elements, of ${width} bytes each`,
     );
   }
   return whole.slice(offset, offset + length);
@@ -58,16 +57,16 @@ function openNpy(request: Request, path: string, whole: Span): FileArray {
   const { dataOffset, ...format } = npyHeaderOf(path, whole);
   const { dtype = format.dtype, offset, count } = request.params;
   if (dtype !== format.dtype)
-    throw usageError(`${request.spell("dtype")} is ${dtype}, but ${quote(path)} holds ${format.dtype}`);
-  const end = dataOffset + elementCount(format.shape) * DTYPE_BYTES[dtype];
+    throw usageError(`${request.spell("dtype")} is ${dtype}, but ${quote(path)} holds ${typeName(format.dtype)}`);
+  const end = dataOffset + elementCount(format.shape) * elementBytes(dtype);
   if (end > whole.length) throw usageError(`${quote(path)} has ${whole.length} bytes, but its header describes ${end}`);
   if (offset === undefined && count === undefined) return { data: whole.slice(dataOffset, end), dtype, format };
-  if (offset !== undefined && (offset < dataOffset || (offset - dataOffset) % DTYPE_BYTES[dtype] !== 0)) {
+  if (offset !== undefined && (offset < dataOffset || (offset - dataOffset) % elementBytes(dtype) !== 0)) {
     const elements = `${quote(path)} has them from byte ${dataOffset}`;
     throw usageError(`${request.spell("offset")} is ${offset}; expected the start of an element, and ${elements}`);
   }
   const data = selectRange(request, path, whole.slice(0, end), dtype, dataOffset);
-  return { data, dtype, format: { dtype, shape: [data.length / DTYPE_BYTES[dtype]], fortranOrder: false } };
+  return { data, dtype, format: { dtype, shape: [data.length / elementBytes(dtype)], fortranOrder: false } };
 }
 
 /** Its owner holds it open, and would not see a new file that took its name, if it has one at all. */
@@ -77,7 +76,7 @@ export function isDescriptorPath(path: string): boolean {
 
 /** A client of the socket may have mapped the file that it names for a result. */
 export function isFilledInPlace(request: Request, path: string, { nlink, size }: Stats): boolean {
-  return nlink === 0 || isDescriptorPath(path) || (!request.client.isShell && size > 0);
+  return nlink === 0 || isDescriptorPath(path) || (request.dialect.mapsFiles && size > 0);
 }
 
 function isOverwritten(request: Request, { backing }: Span): boolean {
@@ -99,7 +98,7 @@ export function openArray(request: Request, { writable = false, elements = true 
   const array =
     elements && (isNpyPath(file) || (dtype === undefined && looksLikeNpy()))
       ? openNpy(request, file, whole)
-      : { data: selectRange(request, file, whole), dtype, whole };
+      : { data: selectRange(request, file, whole), dtype };
   if (!isOverwritten(request, whole)) return array;
   // The result would land on input that has yet to be read.
   const data = request.arena.allocate(array.data.length);
@@ -107,29 +106,9 @@ export function openArray(request: Request, { writable = false, elements = true 
   return { ...array, data };
 }
 
-/** Runs `work` while no other rank may write to the same bytes, which would spoil the result for both. */
-export async function exclusively<Result>(
-  request: Request,
-  { backing, length }: Span,
-  work: () => Promise<Result> | Result,
-): Promise<Result> {
-  if (!backing || length === 0) return work();
-  if (lockRange(backing.descriptor, backing.offset, length, true) === -ERRNO.EAGAIN) {
-    const advice = `give each rank its own file, or an ${request.spell("out")}`;
-    throw usageError(
-      `${request.spell("file")} is ${quote(backing.path)}, which another process is working on; ${advice}`,
-    );
-  }
-  try {
-    return await work();
-  } finally {
-    lockRange(backing.descriptor, backing.offset, length, false);
-  }
-}
-
 /** Equal slices of whole rows, one for each rank. */
 export function equalSlices(request: Request, { data, dtype, format }: FileArray, ranks: number): Span[] {
-  const units = format?.shape[0] ?? data.length / (dtype ? DTYPE_BYTES[dtype] : 1);
+  const units = format?.shape[0] ?? data.length / (dtype ? elementBytes(dtype) : 1);
   if (units % ranks !== 0) {
     const what = format && format.shape.length > 1 ? "rows" : dtype ? "elements" : "bytes";
     throw usageError(

@@ -19,17 +19,21 @@ export function valueFromJson(given: unknown): Value {
 function valueToJson({ form, data }: Value): string {
   const bytes = data.bytes();
   if (form === "json") return bytes.toString();
-  return JSON.stringify(form === "binary" ? asBase64(bytes) : textOrBase64(bytes));
+  return JSON.stringify(form === "binary" || form === "pickle" ? asBase64(bytes) : textOrBase64(bytes));
+}
+
+export function requireJsonRoom(bytes: number): void {
+  if (bytes <= LIMITS.jsonResultBytes) return;
+  throw usageError(
+    `the result has ${bytes} bytes, more than the ${LIMITS.jsonResultBytes} that go into JSON; ask for it in a file`,
+  );
 }
 
 export function outcomeToJson(outcome: Outcome): string {
   if (!outcome || "json" in outcome) return outcome?.json ?? "null";
   const values = "value" in outcome ? [outcome.value] : outcome.values;
-  const bytes = values.reduce((sum, { data }) => sum + data.length, 0);
-  if (bytes > LIMITS.jsonResultBytes) {
-    throw usageError(
-      `the result has ${bytes} bytes, more than the ${LIMITS.jsonResultBytes} that go into JSON; ask for it in a file`,
-    );
-  }
-  return "value" in outcome ? valueToJson(outcome.value) : `[${values.map(valueToJson).join(",")}]`;
+  requireJsonRoom(values.reduce((sum, { data }) => sum + data.length, 0));
+  if ("values" in outcome) return `[${values.map(valueToJson).join(",")}]`;
+  const json = valueToJson(outcome.value);
+  return outcome.from === undefined ? json : `{"from":${outcome.from},"value":${json}}`;
 }

@@ -1,13 +1,12 @@
 /** Comparing the shapes of JSON values that are too long for a call's description, so as to show where they differ. */
 
-import { allreduceStep } from "../comm/steps.ts";
-import { allgatherJson, broadcastJson } from "../comm/values.ts";
-import type { Call } from "../comm/world.ts";
+import type { Call } from "../comm/calls.ts";
+import { allgatherJson, allreduceStep, broadcastJson } from "../comm/values.ts";
+import { INT64, MAX } from "../native/bindings.ts";
 import { Span } from "../native/memory.ts";
 import { MusterError } from "../util/errors.ts";
-import { DTYPES, OPERATORS } from "../values/dtypes.ts";
 
-/** With the rest of a description, this fits MUSTER_LABEL_BYTES. */
+/** With the rest of a description, this fits MUSTER_CALL_TEXT_BYTES. */
 const DESCRIBED_BYTES = 160;
 const [CHARACTERS_BEFORE, CHARACTERS_AFTER] = [50, 80];
 
@@ -30,7 +29,7 @@ export async function agreeOnOutline(
   // The greatest digest, and the complement of the least.
   const extremes = BigInt64Array.of(digest, ~digest);
   const data = Span.of(new Uint8Array(extremes.buffer));
-  await call.step(allreduceStep(data, DTYPES.indexOf("int64"), OPERATORS.indexOf("max")));
+  await call.step(allreduceStep(data, 2, INT64, MAX));
   if (extremes[0] === ~(extremes[1] ?? 0n)) return;
 
   const digests = await allgatherJson(call, String(digest));
@@ -38,7 +37,8 @@ export async function agreeOnOutline(
   const [first, second] = [await broadcastJson(call, 0, outline), await broadcastJson(call, odd, outline)];
   let at = 0;
   while (at < first.length && first[at] === second[at]) at++;
-  const side = (rank: number, text: string): string => `${call.group.name(rank)} called ${describe(excerpt(text, at))}`;
+  const side = (rank: number, text: string): string =>
+    `${call.world.nameOf(rank)} called ${describe(excerpt(text, at))}`;
   const message = `mismatch in call ${call.number()}: ${side(0, first)}, but ${side(odd, second)}`;
   throw new MusterError("mismatch", message, [0, odd]);
 }

@@ -4,8 +4,15 @@ import { dirname } from "node:path";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { MusterError, quote, systemError, usageError } from "../util/errors.ts";
 import { removeQuietly, scratchName } from "../util/scratch-files.ts";
-import { DTYPE_BYTES } from "../values/dtypes.ts";
-import { type ArrayFormat, checkNpyType, elementCount, isNpyPath, writeNpyHeader } from "../values/npy.ts";
+import {
+  type ArrayFormat,
+  checkNpyType,
+  elementBytes,
+  elementCount,
+  isNpyPath,
+  typeName,
+  writeNpyHeader,
+} from "../values/npy.ts";
 import { isDescriptorPath, isFilledInPlace, npyHeaderOf, selectRange } from "./arrays.ts";
 import { fileError } from "./mapped-files.ts";
 import { jsonOutcome, type Outcome, type Request } from "./request.ts";
@@ -23,9 +30,9 @@ function followLinks(path: string): string {
 /** The format of an array made of rows of this format. */
 export function stackOf(row: ArrayFormat | undefined): FormatFor {
   return (bytes) => {
-    const rowBytes = row ? elementCount(row.shape) * DTYPE_BYTES[row.dtype] : 0;
+    const rowBytes = row ? elementCount(row.shape) * elementBytes(row.dtype) : 0;
     if (row && rowBytes > 0 && bytes % rowBytes !== 0) {
-      throw usageError(`the result has ${bytes} bytes, which is no whole number of ${row.dtype} elements`);
+      throw usageError(`the result has ${bytes} bytes, which is no whole number of ${typeName(row.dtype)} elements`);
     }
     return row && { ...row, shape: [rowBytes === 0 ? 0 : bytes / rowBytes, ...row.shape] };
   };
@@ -63,6 +70,11 @@ export class OutputFile {
   /** The size of a file or range that is filled in place. An empty file grows to fit. */
   get fixedBytes(): number | undefined {
     return this.#hasRange ? this.#inPlace?.length : this.#inPlace?.length || undefined;
+  }
+
+  /** What is filled in place, which other ranks may have mapped too. */
+  get shared(): Span | undefined {
+    return this.#inPlace;
   }
 
   /** `offset` and `count` are about `file`. */

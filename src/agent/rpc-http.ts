@@ -4,6 +4,7 @@ import { Arena } from "../native/memory.ts";
 import { LIMITS } from "../util/limits.ts";
 import type { Agent } from "./agent.ts";
 import { answer, tooLongReply } from "./rpc.ts";
+import { RpcCalls } from "./rpc-calls.ts";
 
 const JSON_TYPE = { "Content-Type": "application/json" };
 
@@ -25,7 +26,7 @@ export function httpApp(agent: Agent): Hono {
     const body = await readBody(context.req.raw);
     if (body === undefined) return context.body(`${tooLongReply()}\n`, 413, JSON_TYPE);
     const arena = new Arena();
-    const reply = await answer(agent, body, context.req.raw.signal, arena);
+    const reply = await answer(agent, body, new RpcCalls(context.req.raw.signal), arena);
     setImmediate(() => arena.release());
     return reply === undefined ? context.body(null, 204) : context.body(`${reply}\n`, 200, JSON_TYPE);
   });

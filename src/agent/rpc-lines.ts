@@ -5,12 +5,14 @@ import { LIMITS } from "../util/limits.ts";
 import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
 import { answer, tooLongReply } from "./rpc.ts";
+import { RpcCalls } from "./rpc-calls.ts";
 
 const NEWLINE = 10;
 const SPACE = 32;
 const HTTP_REQUEST = /^[A-Z]+ \S+ HTTP\/1\.[01]\r$/;
 
 export class RpcLines {
+  readonly #calls: RpcCalls;
   #pieces: Buffer[] = [];
   #length = 0;
   #inFlight = 0;
@@ -22,7 +24,9 @@ export class RpcLines {
   constructor(
     readonly agent: Agent,
     readonly connection: Connection,
-  ) {}
+  ) {
+    this.#calls = new RpcCalls(connection.signal);
+  }
 
   get isPaused(): boolean {
     return this.#isPaused;
@@ -78,7 +82,7 @@ export class RpcLines {
   async #serve(line: Buffer): Promise<void> {
     const arena = new Arena();
     this.#inFlight++;
-    const reply = await answer(this.agent, line, this.connection.signal, arena);
+    const reply = await answer(this.agent, line, this.#calls, arena);
     const written = reply === undefined ? undefined : this.connection.write(Buffer.from(`${reply}\n`));
     arena.release();
     if (written) await written;

@@ -2,7 +2,7 @@
 import { isUtf8 } from "node:buffer";
 import { openRpcDocument, rpcMethodNames } from "../methods/openrpc.ts";
 import type { Params } from "../methods/parameters.ts";
-import { METHODS, type Method, type MethodName } from "../methods/table.ts";
+import { METHODS, type Method, type MethodName, parametersOf } from "../methods/table.ts";
 import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
 import { ERROR_KINDS, type MusterError, quote, toMusterError, usageError } from "../util/errors.ts";
@@ -12,14 +12,22 @@ import { isObject, isRawNumber, parseJson } from "../values/json.ts";
 import { fromJson } from "../values/operands.ts";
 import type { Agent } from "./agent.ts";
 import { outcomeToJson, valueFromJson } from "./json-values.ts";
-import { checkCount, type Inputs } from "./request.ts";
-import { type Routine, Routines } from "./routines.ts";
+import { checkCount, type Dialect, type Inputs } from "./request.ts";
+import type { RpcCalls } from "./rpc-calls.ts";
 
 const PARSE_ERROR = -32700;
 const INVALID_REQUEST = -32600;
 const METHOD_NOT_FOUND = -32601;
 
 const RPC_METHODS = rpcMethodNames();
+
+const DIALECT: Dialect = {
+  spell: (name) => name,
+  value: { wanted: "a value", given: "value" },
+  isOrdered: true,
+  mapsFiles: true,
+  marksFloats: true,
+};
 
 function errorReply(id: unknown, { kind, message, ranks }: MusterError, code: number = ERROR_KINDS[kind].code): string {
   return JSON.stringify({ jsonrpc: "2.0", id, error: { code, message, data: { kind, ranks } } });
@@ -59,13 +67,7 @@ function whatIsWrong(message: Record<string, unknown>): string | undefined {
   return "id" in message && !isId(message.id) ? "a request's id is a string, a number or null" : undefined;
 }
 
-async function answerOne(
-  agent: Agent,
-  message: unknown,
-  signal: AbortSignal,
-  arena: Arena,
-  remember?: (routine: Routine) => void,
-): Promise<string | undefined> {
+async function answerOne(agent: Agent, message: unknown, calls: RpcCalls, arena: Arena): Promise<string | undefined> {
   if (!isObject(message)) return errorReply(null, usageError("a request is a JSON object"), INVALID_REQUEST);
   const id = isId(message.id) ? message.id : null;
   const problem = whatIsWrong(message);
@@ -87,12 +89,16 @@ async function answerOne(
     const params = Array.isArray(given) && given.length === 0 ? {} : given;
     if (!isObject(params))
       throw usageError(`params is ${JSON.stringify(given).slice(0, 200)}; expected an object of named parameters`);
+    if (name === "cancel") return reply(String(calls.cancel(validate(name, parametersOf(name), params).id)));
     if (name === "rpc.discover") {
       validate(name, [], params);
       return reply(JSON.stringify(openRpcDocument()));
     }
-    return await agent.call(name, params, { isShell: false, signal, arena, inputs, remember }, (outcome) =>
-      reply(outcomeToJson(outcome)),
+    const timeout = agent.defaultTimeout();
+    return await calls.run(wantsReply ? id : undefined, (signal) =>
+      agent.call(name, params, { dialect: DIALECT, takesJson: true, timeout, signal, arena, inputs }, (outcome) =>
+        reply(outcomeToJson(outcome)),
+      ),
     );
   } catch (cause) {
     return wantsReply ? errorReply(id, toMusterError(cause)) : undefined;
@@ -100,26 +106,11 @@ async function answerOne(
 }
 
 /** Calls take their turns before this first waits. Release the arena once the reply, if any, is on its way. */
-export async function answer(
-  agent: Agent,
-  bytes: Buffer,
-  signal: AbortSignal,
-  arena: Arena,
-): Promise<string | undefined> {
+export async function answer(agent: Agent, bytes: Buffer, calls: RpcCalls, arena: Arena): Promise<string | undefined> {
   const text = bytes.toString();
   if (text.includes("\uFFFD") && !isUtf8(bytes)) {
     return errorReply(null, usageError('the message is not UTF-8; send bytes as {"base64": …}'), PARSE_ERROR);
   }
-  const [id = "", rest] = Routines.split(text) ?? [];
-  const routine = rest === undefined ? undefined : agent.routines.find(rest);
-  const repeated = routine?.run(signal, arena);
-  if (routine && repeated) {
-    return repeated.then(
-      () => resultReply(id, routine.result),
-      (cause) => errorReply(parseJson(id), toMusterError(cause)),
-    );
-  }
-  const remember = (found: Routine): void => void (rest !== undefined && agent.routines.keep(rest, found));
   let message: unknown;
   try {
     message = parseJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
@@ -127,21 +118,11 @@ export async function answer(
     const error = usageError(`the message is not JSON that muster can read: ${(cause as Error).message}`);
     return errorReply(null, error, cause instanceof RangeError ? INVALID_REQUEST : PARSE_ERROR);
   }
-  if (!Array.isArray(message)) return answerOne(agent, message, signal, arena, remember);
+  if (!Array.isArray(message)) return answerOne(agent, message, calls, arena);
   if (message.length === 0 || message.length > LIMITS.rpcCallsInFlight) {
     return errorReply(null, usageError(`a batch holds 1 to ${LIMITS.rpcCallsInFlight} requests`), INVALID_REQUEST);
   }
-  const replies = await Promise.all(
-    message.map(async (each) => {
-      const own = arena.inner();
-      try {
-        return await answerOne(agent, each, signal, own);
-      } finally {
-        // The next recv of a batch waits for this one's letter to leave the mailbox.
-        own.release();
-      }
-    }),
-  );
+  const replies = await Promise.all(message.map((each) => answerOne(agent, each, calls, arena)));
   const given = replies.filter((reply) => reply !== undefined);
   return given.length > 0 ? `[${given.join(",")}]` : undefined;
 }

@@ -5,7 +5,7 @@
  */
 import type { MethodName } from "../methods/table.ts";
 
-export const SHELL_VERSION = 1;
+export const SHELL_VERSION = 2;
 
 export const FRAME = {
   request: 0,
@@ -17,6 +17,8 @@ export const FRAME = {
   progress: 6,
   end: 7,
   stranger: 8,
+  /** From a command whose timeout has passed, and back from an agent that is not frozen. */
+  ping: 9,
 } as const;
 
 const HEAD_BYTES = 5;

@@ -10,11 +10,19 @@ import { nonBlankLines, withoutByteOrderMark } from "../values/text.ts";
 import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
 import { outcomeToJson } from "./json-values.ts";
-import { type Client, checkCount, type Inputs, type Outcome } from "./request.ts";
+import { type Client, checkCount, type Dialect, type Inputs, type Outcome } from "./request.ts";
 import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
 
 const OUTPUT_BYTES = 2 ** 17;
 const NEWLINE = Span.of("\n");
+
+const DIALECT: Dialect = {
+  spell: (name, method) => ((name === "to" || name === "from") && method !== "sendrecv" ? "RANK" : `--${name}`),
+  value: { wanted: "a VALUE", given: "a value" },
+  isOrdered: false,
+  mapsFiles: false,
+  marksFloats: false,
+};
 
 function endsInNewline({ data }: Value): boolean {
   return data.length > 0 && data.slice(data.length - 1).bytes()[0] === 10;
@@ -56,6 +64,7 @@ export class ShellSession {
     const input = this.#input;
     try {
       if (type === FRAME.request) void this.#serve(payload.toString());
+      else if (type === FRAME.ping) void this.connection.write(frame(FRAME.ping));
       else if (type === FRAME.input && input) input.all = input.append(payload);
       else if (type === FRAME.inputEnd) input?.resolve(input.all);
     } catch (cause) {
@@ -144,7 +153,8 @@ export class ShellSession {
       this.#check(request);
       if (callerKey && !isGuess) this.agent.lookupCache.meet(callerKey);
       const client: Client = {
-        isShell: true,
+        dialect: DIALECT,
+        takesJson: request.json,
         signal: connection.signal,
         arena: this.#arena,
         inputs: () => this.#inputs(request),

@@ -1,15 +1,14 @@
 /** The agent's two sockets. */
 import { closeSync, constants, lstatSync, openSync, rmSync, statSync } from "node:fs";
-import { basename, dirname } from "node:path";
+import { dirname } from "node:path";
 import type { Socket } from "bun";
-import { ERRNO } from "../native/errno.ts";
 import { hasHungUp } from "../native/lifetime.ts";
 import { lockRange } from "../native/memory.ts";
 import { MusterError, systemError } from "../util/errors.ts";
-import { canSeeProcesses } from "../util/processes.ts";
-import { refusePlanted, SOCKET_PATH_BYTES } from "../util/runtime-directory.ts";
+import { refusePlanted } from "../util/runtime-directory.ts";
 import { removeQuietly } from "../util/scratch-files.ts";
 import type { Agent } from "./agent.ts";
+import { ASK_CHANNEL, ASK_LIBRARY, Attachment } from "./attach.ts";
 import { Connection } from "./connection.ts";
 import { RpcLines } from "./rpc-lines.ts";
 import { FRAME } from "./shell-protocol.ts";
@@ -18,9 +17,16 @@ import { ShellSession } from "./shell-session.ts";
 const HANG_UP_POLL_MILLISECONDS = 100;
 const STICKY = 0o1000;
 
+/** By a connection's first byte, which for JSON-RPC is none of these. */
+const READERS: Record<number, typeof ShellSession | typeof Attachment> = {
+  [FRAME.request]: ShellSession,
+  [ASK_LIBRARY]: Attachment,
+  [ASK_CHANNEL]: Attachment,
+};
+
 interface State {
   connection: Connection;
-  reader?: RpcLines | ShellSession;
+  reader?: RpcLines | ShellSession | Attachment;
   poller?: Timer;
 }
 
@@ -36,22 +42,12 @@ function refuseExposed(path: string): void {
   for (const suffix of ["", ".http", ".lock"]) refusePlanted(path + suffix);
 }
 
-const shortPaths = new Map<string, string>();
-
-/** The path itself, or if that is too long for a plain client, one that leads there for as long as this agent lives. */
-export function pathForClients(path: string): string {
-  if (Buffer.byteLength(`${path}.http`) <= SOCKET_PATH_BYTES || !canSeeProcesses()) return path;
-  const short = shortPaths.get(path) ?? `/proc/${process.pid}/fd/${openSync(dirname(path), "r")}/${basename(path)}`;
-  shortPaths.set(path, short);
-  return short;
-}
-
 /** Takes the lock that makes this the path's only agent. The kernel drops it however the process ends. */
 export function claimPath(path: string): boolean {
   try {
     refuseExposed(path);
     const descriptor = openSync(`${path}.lock`, constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW, 0o600);
-    if (lockRange(descriptor, 0, 0, true) !== -ERRNO.EAGAIN) return true;
+    if (lockRange(descriptor, 0, 0, "exclusive")) return true;
     closeSync(descriptor);
     return false;
   } catch (cause) {
@@ -85,7 +81,7 @@ function listenForLines(agent: Agent, unix: string): void {
       },
       data(socket, chunk) {
         const state = socket.data;
-        state.reader ??= new (chunk[0] === FRAME.request ? ShellSession : RpcLines)(agent, state.connection);
+        state.reader ??= new (READERS[chunk[0] ?? -1] ?? RpcLines)(agent, state.connection);
         state.reader.onData(chunk);
         if (state.reader instanceof RpcLines && state.reader.isPaused) watchForHangUp(socket);
       },

@@ -1,34 +1,23 @@
-/** A rank's worlds, each made on first use, and how each finds its peers. */
+/** A rank's worlds by their names, and how each root world finds its peers. */
 
 import { Activity } from "../comm/activity.ts";
-import type { Group } from "../comm/group.ts";
-import type { WorldPlan } from "../comm/membership.ts";
+import { ControlPlane, type WorldPlan } from "../comm/control-plane.ts";
 import type { Settings } from "../comm/settings.ts";
-import { World } from "../comm/world.ts";
-import type { Role, RoleWorld, Seat, WorldName } from "../identity/types.ts";
+import type { World } from "../comm/world.ts";
+import type { Role, RoleWorld, Seat, SplitName, WorldName } from "../identity/types.ts";
+import { isSplitName } from "../identity/world-names.ts";
 import { ownWorld, requireWholeJob, seatIn } from "../identity/worlds.ts";
 import type { StoreLocation } from "../store/location.ts";
 import { openStore } from "../store/open-store.ts";
 import type { StoreOptions } from "../store/store.ts";
 import { hostOf } from "../util/addresses.ts";
-import {
-  type InnerQuestion,
-  type InnerWorldName,
-  innerMembers,
-  Summons,
-  summon,
-  watchForming,
-} from "./inner-worlds.ts";
+import { usageError } from "../util/errors.ts";
 
 export interface Situation {
   role: Role;
   settings(): Settings;
   location(world: RoleWorld): StoreLocation;
-  onForming?(world: World): void;
-}
-
-function isInner(name: WorldName): name is InnerWorldName {
-  return name === "node" || name === "leaders";
+  onForming?(plane: ControlPlane): void;
 }
 
 /** Whether this rank serves an HTTP store. The location's host may turn out to be another rank's than rank 0's. */
@@ -55,42 +44,64 @@ function knownHost({ paddle, workerNum, hosts, size, role }: Role, world: RoleWo
 export class Worlds {
   readonly #situation: Situation;
   readonly #activity = new Activity();
-  readonly #worlds = new Map<WorldName, World>();
-  readonly #summonses = new Map<InnerWorldName, Summons>();
+  /** One for the role's world, and in a job with servers perhaps one for `all`. */
+  readonly #planes = new Map<RoleWorld, ControlPlane>();
+  #isClosed = false;
 
   constructor(situation: Situation) {
     this.#situation = situation;
   }
 
   /** Throws for a world that this process does not belong to. */
-  get(name: WorldName = ownWorld(this.#situation.role)): World {
-    let world = this.#worlds.get(name);
-    if (!world) {
-      requireWholeJob(this.#situation.role);
-      world = isInner(name) ? this.#makeInner(name) : this.#makeOuter(name);
-      this.#worlds.set(name, world);
-    }
+  get(name: WorldName | SplitName = ownWorld(this.#situation.role)): World {
+    if (name === "node" || name === "leaders") return this.#planeOf(ownWorld(this.#situation.role))[name];
+    if (!isSplitName(name)) return this.#planeOf(name).root;
+    const world = this.started(name);
+    if (!world) throw usageError(`this rank has no world ${name}: it is not among its ranks, or has freed it`);
     return world;
   }
 
-  started(name: WorldName = ownWorld(this.#situation.role)): World | undefined {
-    return this.#worlds.get(name);
+  /** Those that exist, whether or not they have formed. */
+  all(): World[] {
+    const planes = [...this.#planes.values()];
+    const named = planes.flatMap(({ root, node, leaders }) =>
+      this.#isOwn(root.name) ? [root, node, leaders] : [root],
+    );
+    return [
+      ...new Set([
+        ...named,
+        ...planes.flatMap(({ worlds }) => [...worlds.values()].filter((world) => world.isSplit && !world.hasLeft)),
+      ]),
+    ];
   }
 
-  knownSeat(name: WorldName = ownWorld(this.#situation.role)): Seat | undefined {
-    return isInner(name) ? this.get(name).formed?.group : seatIn(this.#situation.role, name);
+  started(name: WorldName | SplitName = ownWorld(this.#situation.role)): World | undefined {
+    return this.all().find((world) => world.name === name);
   }
 
-  #makeOuter(name: RoleWorld): World {
+  knownSeat(name: WorldName | SplitName = ownWorld(this.#situation.role)): Seat | undefined {
+    if (name !== "node" && name !== "leaders" && !isSplitName(name)) return seatIn(this.#situation.role, name);
+    const world = this.get(name);
+    return world.isFormed ? world : undefined;
+  }
+
+  #isOwn(name: string): boolean {
+    return name === this.#situation.role.role;
+  }
+
+  #planeOf(name: RoleWorld): ControlPlane {
+    const known = this.#planes.get(name);
+    if (known) return known;
     const { role } = this.#situation;
+    requireWholeJob(role);
     const seat = seatIn(role, name);
     const settings = this.#situation.settings();
     const location = this.#situation.location(name);
     const isPaddles = location.kind === "http" && location.paddle;
     // Server 0 serves Paddle's store until the workers have formed, so they do that first, as under Paddle.
-    const first = isPaddles && name === "all" ? this.get() : undefined;
+    const first = isPaddles && name === "all" ? this.get().plane : undefined;
     const prepare = async (): Promise<WorldPlan> => {
-      this.#situation.onForming?.(world);
+      this.#situation.onForming?.(plane);
       await first?.form();
       const options = { ...hosting(role, name, seat, location), token: settings.token };
       const needsStore = seat.size > 1 || (isPaddles && (name === "worker" || options.awaitWorld !== undefined));
@@ -103,48 +114,20 @@ export class Worlds {
         hostOf: (rank) => knownHost(role, name, rank),
       };
     };
-    const world = new World(name, this.#activity, prepare, first);
-    return this.#answering(world);
-  }
-
-  #summons(group: Group, name: InnerWorldName): Summons {
-    const summons = this.#summonses.get(name) ?? new Summons(group, name);
-    this.#summonses.set(name, summons);
-    return summons;
-  }
-
-  #makeInner(name: InnerWorldName): World {
-    const parent = this.get();
-    const prepare = async (): Promise<WorldPlan> => {
-      const { group } = await parent.form();
-      const members = innerMembers(group, name);
-      watchForming(world, group, members);
-      return {
-        rank: members.indexOf(group.rank),
-        size: members.length,
-        settings: { ...this.#situation.settings(), ...(name === "node" && { ports: undefined }) },
-        oneHost: name === "node" || members.length === 1,
-        store: members.length > 1 ? this.#summons(group, name) : undefined,
-        hostOf: (rank) => group.table.peers[members[rank] ?? 0]?.host,
-      };
-    };
-    const world = new World(name, this.#activity, prepare, parent);
-    return this.#answering(world);
-  }
-
-  #answering(world: World): World {
-    world.onAgentQuestion = async (question: InnerQuestion) => {
-      const { group } = await world.form();
-      const inner = this.get(question.world);
-      if (question.topic === "summons") this.#summons(group, question.world).receive(question.entry);
-      inner.form().catch(() => {});
-      if (question.topic === "convene") return { failure: inner.failure };
-      return summon(group, question.world, question.entry, question.onward);
-    };
-    return world;
+    const plane: ControlPlane = new ControlPlane({
+      name,
+      activity: this.#activity,
+      prepare,
+      first,
+      splitsByHost: this.#isOwn(name),
+    });
+    if (this.#isClosed) void plane.close();
+    this.#planes.set(name, plane);
+    return plane;
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.#worlds.values()].map((world) => world.close()));
+    this.#isClosed = true;
+    await Promise.all([...this.#planes.values()].map((plane) => plane.close()));
   }
 }

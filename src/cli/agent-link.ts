@@ -2,6 +2,8 @@
 import { Connection } from "../agent/connection.ts";
 import { FRAME, frame, frameReader, SHELL_VERSION, type ShellRequest } from "../agent/shell-protocol.ts";
 import { type Failure, MusterError } from "../util/errors.ts";
+import { Stopwatch } from "../util/stopwatch.ts";
+import { formatSeconds } from "../util/wording.ts";
 import { warn } from "./output.ts";
 
 export interface Conversation {
@@ -12,11 +14,17 @@ export interface Conversation {
   progress?(done: number, total: number): void;
 }
 
+/** An agent ends a call within a second of its timeout. Past that timeout, it has this long to answer each ping. */
+const PING_SECONDS = 0.3;
+const PINGS = 3;
+
 export class AgentLink {
   /** Who this command is, for the agent to check. */
   identity: string | undefined;
   #connection: Connection | undefined;
   #onData: (chunk: Buffer) => void = () => {};
+  #clock: Stopwatch | undefined;
+  #unanswered = 0;
   readonly #ended = Promise.withResolvers<boolean>();
 
   private constructor(readonly path: string) {}
@@ -45,6 +53,31 @@ export class AgentLink {
     this.#ended.reject(new MusterError("peer_lost", `this rank's agent, at ${this.path}, has died or left`));
   }
 
+  /** Ends the call if the agent is frozen. A command that has given it a file to write cannot know when it is through. */
+  #watch({ method, params }: Omit<ShellRequest, "version">): void {
+    const { timeout, file, out } = params;
+    if (
+      typeof timeout !== "number" ||
+      method === "status" ||
+      out !== undefined ||
+      (file !== undefined && method !== "send")
+    )
+      return;
+    const clock = new Stopwatch();
+    const check = (): void => {
+      if (this.#unanswered++ < PINGS) {
+        void this.#connection?.write(frame(FRAME.ping));
+        clock.at(clock.seconds + PING_SECONDS, check);
+        return;
+      }
+      const message = `${method} timed out after ${formatSeconds(timeout)}, and this rank's agent, at ${this.path}, does not answer`;
+      this.#ended.reject(new MusterError("timeout", message));
+      this.close();
+    };
+    this.#clock = clock;
+    clock.at(timeout, check);
+  }
+
   async #sendInput(chunks: AsyncIterable<Uint8Array>): Promise<void> {
     for await (const chunk of chunks) await this.#connection?.write(frame(FRAME.input, chunk));
     await this.#connection?.write(frame(FRAME.inputEnd));
@@ -54,10 +87,13 @@ export class AgentLink {
   call(request: Omit<ShellRequest, "version">, { output, input, progress }: Conversation): Promise<boolean> {
     const { promise, resolve, reject } = this.#ended;
     const read = frameReader((type, payload) => {
+      this.#unanswered = 0;
+      // Giving the input and taking the output are no part of the wait.
+      if (type === FRAME.output || type === FRAME.wantInput) this.#clock?.stop();
       if (type === FRAME.output) output(payload);
       else if (type === FRAME.note) warn(payload.toString());
       else if (type === FRAME.progress) progress?.(...(payload.toString().split(" ").map(Number) as [number, number]));
-      else if (type === FRAME.wantInput && input) this.#sendInput(input()).catch(reject);
+      else if (type === FRAME.wantInput && input) this.#sendInput(input()).then(() => this.#watch(request), reject);
       else if (type === FRAME.end && payload.length === 0) resolve(true);
       else if (type === FRAME.stranger) resolve(false);
       else if (type === FRAME.end) reject(MusterError.from(JSON.parse(payload.toString()) as Failure));
@@ -71,6 +107,7 @@ export class AgentLink {
     };
     const message: ShellRequest = { ...request, version: SHELL_VERSION, identity: this.identity };
     void this.#connection?.write(frame(FRAME.request, JSON.stringify(message)));
-    return promise;
+    this.#watch(request);
+    return promise.finally(() => this.#clock?.stop());
   }
 }

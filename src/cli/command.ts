@@ -21,7 +21,7 @@ export interface Command {
 }
 
 export const CALL_FLAGS: readonly FlagSpec[] = [
-  { name: "world", value: "NAME", help: "worker, server, all, node or leaders (default: this process's role)" },
+  { name: "world", value: "NAME", help: "worker, server, all, node, leaders or one from split (MUSTER_WORLD)" },
   { name: "timeout", value: "TIME", help: "seconds, 90s, 5m or none (MUSTER_TIMEOUT)" },
   { name: "json", help: "print the result as JSON" },
   { name: "help", aliases: ["h"], help: "print this help" },

@@ -23,6 +23,7 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   recv: method("recv"),
   sendrecv: method("sendrecv"),
   once: async () => (await import("./once.ts")).onceCommand,
+  split: method("split"),
   address: method("address"),
   port: async () => (await import("./port.ts")).portCommand,
   abort: method("abort"),

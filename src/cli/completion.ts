@@ -1,4 +1,4 @@
-import { SOURCE_NAMES } from "../identity/types.ts";
+import { SOURCE_NAMES, WORLD_NAMES } from "../identity/types.ts";
 import { PARAMETERS } from "../methods/parameters.ts";
 import { usageError } from "../util/errors.ts";
 import { parseChoice } from "../util/parse.ts";
@@ -13,6 +13,7 @@ const PATH_PLACEHOLDER = /^(PATH|DIR|FILE|URL)$/;
 
 function choicesOf(flag: string): readonly string[] {
   if (flag === "source") return SOURCE_NAMES;
+  if (flag === "world") return WORLD_NAMES;
   const parameter = (PARAMETERS as Record<string, { jsonSchema: { enum?: string[] } }>)[flag];
   return parameter?.jsonSchema.enum ?? [];
 }

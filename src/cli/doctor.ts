@@ -1,9 +1,9 @@
 import type { Finding } from "../doctor/finding.ts";
+import { readWorld } from "../identity/world-names.ts";
 import { readTimeout } from "../util/parse.ts";
 import { countOf, rankRanges } from "../util/wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
-import { readWorld } from "./role.ts";
 import { isTerminal, type Paint, painter, printable, terminalSize } from "./style.ts";
 
 const MEETING_SECONDS = 10;
@@ -65,7 +65,7 @@ async function run({ env, flags }: Invocation): Promise<number> {
   const findings = await examine({
     env,
     flags,
-    world: readWorld(flags),
+    world: readWorld(flags, {}),
     seconds: flags.local === "true" ? undefined : seconds,
     tell,
   });

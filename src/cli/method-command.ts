@@ -1,8 +1,9 @@
 /** Makes a command of a method of the agent. */
 
 import type { ShellRequest } from "../agent/shell-protocol.ts";
+import { readWorld } from "../identity/world-names.ts";
 import { PARAMETERS, type ParameterName } from "../methods/parameters.ts";
-import { METHODS, type Method, type MethodName } from "../methods/table.ts";
+import { METHODS, type Method, type MethodName, ownParameters } from "../methods/table.ts";
 import { errorCode, quote, systemError, usageError } from "../util/errors.ts";
 import { fs } from "../util/lazy-fs.ts";
 import { readSetting } from "../util/parse.ts";
@@ -38,19 +39,21 @@ function pathForAgent(path: string): string {
     .replace(/^\/proc\/(thread-)?self\//, own);
 }
 
-function flagNames({ parameters }: Method): ParameterName[] {
-  return parameters.filter((name) => PARAMETERS[name].placeholder !== "");
+function flagNames(method: MethodName): ParameterName[] {
+  return ownParameters(method).filter((name) => PARAMETERS[name].placeholder !== "");
 }
 
 export function shellRequest(name: MethodName, { env, flags, operands }: Invocation): Omit<ShellRequest, "version"> {
   const method: Method = METHODS[name];
   const params: Record<string, unknown> = {};
-  for (const parameter of [...flagNames(method), "world", "timeout"] as const) {
+  for (const parameter of [...flagNames(name), "timeout"] as const) {
     const setting = readSetting(flags, parameter, env, ...(parameter === "timeout" ? ["MUSTER_TIMEOUT"] : []));
     if (!setting) continue;
     const value = PARAMETERS[parameter].fromFlag(setting);
     params[parameter] = parameter === "file" || parameter === "out" ? pathForAgent(value as string) : value;
   }
+  // A script that leaves means its agent, whatever world it has been working in.
+  params.world = readWorld(flags, name === "leave" ? {} : env);
   const values = [...operands];
   const { leading } = method;
   if (leading && params[leading] === undefined && values.length > 0) {
@@ -59,6 +62,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   }
   const lacking = method.required?.find((parameter) => params[parameter] === undefined);
   if (lacking) throw usageError(`${name} needs ${lacking === leading ? "a RANK" : `--${lacking}`}: ${method.example}`);
+  if (name === "split" && params.color === undefined) throw usageError(`split needs a COLOR: ${method.example}`);
   if (values[0] !== undefined && !method.operands?.includes("VALUE")) {
     throw usageError(`${name} has no use for ${quote(values[0])}; it takes ${method.operands}`);
   }
@@ -83,7 +87,7 @@ export async function callAgent(
 /** The help and the flags of a method, around a way to run it. */
 export function describeMethod(name: MethodName, run: Command["run"]): Command {
   const method: Method = METHODS[name];
-  const flags = flagNames(method).map((parameter) => {
+  const flags = flagNames(name).map((parameter) => {
     const { placeholder, help } = PARAMETERS[parameter];
     return { name: parameter, value: placeholder, help };
   });

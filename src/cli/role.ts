@@ -1,11 +1,12 @@
 import { resolveRole, roleReport } from "../identity/role.ts";
-import { type Role, WORLD_NAMES, type WorldName } from "../identity/types.ts";
+import type { Role } from "../identity/types.ts";
+import { isSplitName, readWorld } from "../identity/world-names.ts";
 import { quote, usageError } from "../util/errors.ts";
-import { type Flags, parseChoice } from "../util/parse.ts";
 import { didYouMean, findSpelling } from "../util/suggest.ts";
 import { formatTable, shellQuote } from "../util/wording.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
+import { askSeat } from "./split-seat.ts";
 
 type Report = Record<string, unknown>;
 
@@ -17,10 +18,6 @@ const TABLE_ITEMS = 4;
 
 /** MUSTER_RANK and its like are settings: exported, they would override the ranks of any launcher started later. */
 const EXPORT_PREFIX = "MUSTER_ROLE_";
-
-export function readWorld(flags: Flags): WorldName | undefined {
-  return flags.world === undefined ? undefined : parseChoice({ name: "--world", text: flags.world }, WORLD_NAMES);
-}
 
 /** `localRank`, `local-rank` and `LOCAL_RANK` are one key. */
 function findKey(typed: string, report: Report): string {
@@ -42,19 +39,22 @@ function tableCell(value: unknown): string {
   return /\p{Cc}/u.test(text) ? quote(text) : text;
 }
 
-function table(report: Report, role: Role, world: WorldName | undefined): string {
+function table(report: Report, role: Role, world: string | undefined): string {
   const origins = world ? { ...role.origins, rank: `--world ${world}`, size: `--world ${world}` } : role.origins;
   const rows = Object.entries(report).map(([key, value]) => [key, tableCell(value), origins[key] ?? ""]);
   return formatTable([["KEY", "VALUE", "FROM"], ...rows]);
 }
 
-function run({ env, flags, operands }: Invocation): number {
+async function run(invocation: Invocation): Promise<number> {
+  const { env, flags, operands } = invocation;
   const [json, exports] = [flags.json === "true", flags.env === "true"];
   if (json && exports) throw usageError("--json and --env are two forms of the output; give one");
   if (operands.length > 1) throw usageError(`role takes one key, but was given ${operands.length}`);
-  const world = readWorld(flags);
+  const world = readWorld(flags, env);
   const role = resolveRole(env, flags);
-  const report = roleReport(role, world);
+  const report = isSplitName(world)
+    ? { ...roleReport(role), ...(await askSeat(invocation, world)) }
+    : roleReport(role, world);
   const key = operands[0] === undefined ? undefined : findKey(operands[0], report);
   if (exports) print((key ? [key] : Object.keys(report)).map((name) => exportLine(name, report[name])).join(""));
   else if (json) print(`${JSON.stringify(key ? report[key] : report)}\n`);
@@ -65,7 +65,8 @@ function run({ env, flags, operands }: Invocation): number {
 export const roleCommand: Command = {
   summary: "Print who this process is in its job",
   operands: "[KEY]",
-  details: "Reads the environment and contacts nothing. With no KEY, prints every key and where its value came from.",
+  details:
+    "Reads the environment, and contacts nothing unless the world is a split.\nWith no KEY, prints every key and where its value came from.",
   example: 'echo "I am $(muster role rank) of $(muster role size)"',
   flags: [{ name: "env", help: `print quoted export lines, such as ${EXPORT_PREFIX}RANK` }],
   run,

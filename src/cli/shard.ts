@@ -1,5 +1,6 @@
 import { resolveRole } from "../identity/role.ts";
 import { shareOf, sharer } from "../identity/shard.ts";
+import { isSplitName, readWorld } from "../identity/world-names.ts";
 import { usageError } from "../util/errors.ts";
 import { textOrBase64 } from "../values/text.ts";
 import { operandBytes } from "./arguments.ts";
@@ -7,7 +8,7 @@ import type { Command, Invocation } from "./command.ts";
 import { checkWholeJob } from "./enclosing-job.ts";
 import { type Lines, readInputLines } from "./input-lines.ts";
 import { print, warn } from "./output.ts";
-import { readWorld } from "./role.ts";
+import { askSeat } from "./split-seat.ts";
 import { isOwnInput, isRedirected, peekInput } from "./unread-input.ts";
 
 /** Items are held as Latin-1 text, one character a byte, so that bytes that are not UTF-8 pass unchanged. */
@@ -47,13 +48,14 @@ function printJson(batches: Iterable<string[]>): void {
   print(isFirst ? "[]\n" : "]\n");
 }
 
-async function run({ env, flags, operands }: Invocation): Promise<number> {
+async function run(invocation: Invocation): Promise<number> {
+  const { env, flags, operands } = invocation;
   const fromInput = operands.includes("-");
   if (fromInput && operands.length > 1) throw usageError("shard takes items or -, for standard input, but not both");
-  const world = readWorld(flags);
+  const world = readWorld(flags, env);
   const role = resolveRole(env, flags);
   await checkWholeJob(role, env);
-  const seat = sharer(role, world);
+  const seat = isSplitName(world) ? await askSeat(invocation, world) : sharer(role, world);
   if (!fromInput) await checkIgnoredInput(operands.length > 0);
   const items = fromInput ? readInputLines() : listed(operandBytes(operands));
   const share = items.slice(...shareOf(items.count, seat));
@@ -67,7 +69,7 @@ export const shardCommand: Command = {
   operands: "ITEM… | -",
   details:
     "Cuts the items, or the non-empty lines of standard input, into one consecutive run for each rank.\n" +
-    "Contacts nothing, so every rank must be given the same items in the same order.",
+    "Contacts no other rank, so every rank must be given the same items in the same order.",
   example: "ls data/* | muster shard - | xargs ./process",
   run,
 };

@@ -1,5 +1,6 @@
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
+import { readWorld } from "../identity/world-names.ts";
 import { ownWorld, requireWholeJob } from "../identity/worlds.ts";
 import { type Status, worldsInUse } from "../status/report.ts";
 import { MusterError, quote, usageError } from "../util/errors.ts";
@@ -10,7 +11,6 @@ import type { Command, Invocation } from "./command.ts";
 import { findAgent } from "./find-agent.ts";
 import { describeMethod } from "./method-command.ts";
 import { print, warn } from "./output.ts";
-import { readWorld } from "./role.ts";
 import { askStatus, glanceAt, localJobs, type Witness } from "./status-agents.ts";
 import { renderStatus } from "./status-view.ts";
 import { isTerminal, painter, printable, terminalSize } from "./style.ts";
@@ -107,7 +107,7 @@ function redraw(lines: string[], isFirst: boolean): string {
 
 async function run(invocation: Invocation): Promise<number> {
   const { env, flags } = invocation;
-  const [role, world] = [resolveRole(env, flags), readWorld(flags)];
+  const [role, world] = [resolveRole(env, flags), readWorld(flags, {})];
   const seconds = readTimeout(env, flags) || ANSWER_SECONDS;
   const watches = flags.watch === "true";
   const show = (status: Status, isFirst: boolean): void => {

@@ -1,4 +1,7 @@
-/** What this rank is doing in all of its worlds, for others to ask about. */
+/** What this rank is doing in all of its worlds and processes, for others to ask about. */
+import type { ClientCall } from "../native/communicator.ts";
+import type { Descriptor } from "../native/records.ts";
+import { describeCall } from "./describe.ts";
 
 export interface Doing {
   world: string;
@@ -9,15 +12,22 @@ export interface Doing {
 
 interface Episode {
   world: string;
-  description: string;
+  call: Descriptor;
   at: number;
 }
 
-function toDoing({ world, description, at }: Episode): Doing {
-  return { world, description: description.slice(0, 120), seconds: Math.round(performance.now() - at) / 1000 };
+/** A world that other processes than the agent make calls in. */
+interface Driven {
+  readonly name: string;
+  clientActivity(): { doing?: ClientCall; last?: ClientCall };
+}
+
+function toDoing({ world, call, at }: Episode): Doing {
+  return { world, description: describeCall(call).slice(0, 120), seconds: Math.round(performance.now() - at) / 1000 };
 }
 
 export class Activity {
+  readonly driven = new Set<Driven>();
   readonly #current = new Set<Episode>();
   #last: Episode | undefined;
   #firstFailure: { world: string; message: string } | undefined;
@@ -26,15 +36,21 @@ export class Activity {
     this.#firstFailure ??= { world, message };
   }
 
-  /** A rank that leaves this world after another has failed is probably a victim, and no culprit. */
-  failureOutside(world: string): string {
+  /** A rank that leaves this world after another world has failed is probably a victim, and not the culprit. */
+  priorFailure(world: string): string {
     const first = this.#firstFailure;
     return first && first.world !== world ? `, after the world ${first.world} had failed: ${first.message}` : "";
   }
 
+  /** A failure of a world that has been freed says nothing about later losses. */
+  forget(world: Driven): void {
+    this.driven.delete(world);
+    if (this.#firstFailure?.world === world.name) this.#firstFailure = undefined;
+  }
+
   /** Returns the function that ends it. */
-  begin(world: string, description: string): () => void {
-    const episode = { world, description, at: performance.now() };
+  begin(world: string, call: Descriptor): () => void {
+    const episode = { world, call, at: performance.now() };
     this.#current.add(episode);
     return () => {
       this.#current.delete(episode);
@@ -45,7 +61,16 @@ export class Activity {
 
   /** The oldest call that is under way, and the last that ended. */
   report(): { doing?: Doing; last?: Doing } {
-    const [oldest] = this.#current;
-    return { doing: oldest && toDoing(oldest), last: this.#last && toDoing(this.#last) };
+    let [oldest] = this.#current;
+    let latest = this.#last;
+    for (const world of this.driven) {
+      const toEpisode = (found?: ClientCall): Episode | undefined =>
+        found && { world: world.name, call: found.call, at: performance.now() - 1000 * found.seconds };
+      const seen = world.clientActivity();
+      const [doing, last] = [toEpisode(seen.doing), toEpisode(seen.last)];
+      if (doing && !(oldest && oldest.at < doing.at)) oldest = doing;
+      if (last && !(latest && latest.at > last.at)) latest = last;
+    }
+    return { doing: oldest && toDoing(oldest), last: latest && toDoing(latest) };
   }
 }

@@ -3,7 +3,8 @@
 import type { PeerInfo } from "../membership/protocol.ts";
 import { LOOPBACK } from "../util/addresses.ts";
 import { within } from "../util/pacing.ts";
-import type { Group } from "./group.ts";
+import type { ControlPlane } from "./control-plane.ts";
+import type { World } from "./world.ts";
 
 /** Once one address has answered, how long those that the rank prefers to it still have. */
 const GRACE_MILLISECONDS = 200;
@@ -12,35 +13,35 @@ const WITNESSES = 3;
 
 export interface AddressQuestion {
   type: "address";
-  rank: number;
+  member: number;
 }
 
-export async function addressForPeers(group: Group): Promise<string> {
-  const { station, table, rank } = group;
-  const own = station.peer;
-  const remote = [...table.peers.entries()].filter(([, peer]) => peer.stackId !== own.stackId);
-  if (remote.length === 0) return station.restrictedTo?.[0] ?? LOOPBACK;
-  const question: AddressQuestion = { type: "address", rank };
-  const witnesses = own.addresses.length > 1 ? remote.filter(([other]) => !group.isLost(other)) : [];
+export async function addressForPeers(world: World): Promise<string> {
+  const { endpoint, membership } = world.plane;
+  const own = endpoint.peer;
+  const remote = [...world.peers.entries()].filter(([, peer]) => peer.stackId !== own.stackId);
+  if (remote.length === 0) return endpoint.restrictedTo?.[0] ?? LOOPBACK;
+  const question: AddressQuestion = { type: "address", member: membership.member };
+  const witnesses = own.addresses.length > 1 ? remote.filter(([other]) => !world.lossOf(other)) : [];
   for (const [, peer] of witnesses.slice(0, WITNESSES)) {
     const options = { signal: AbortSignal.timeout(10_000) };
-    const reply = await station.ask<{ address?: string }>(peer, question, options).catch(() => undefined);
+    const reply = await endpoint.ask<{ address?: string }>(peer, question, options).catch(() => undefined);
     if (reply?.address) return reply.address;
   }
   const isUnique = (address: string): boolean => !remote.some(([, peer]) => peer.addresses.includes(address));
-  return station.provenAddress ?? own.addresses.find(isUnique) ?? own.addresses[0] ?? LOOPBACK;
+  return endpoint.provenAddress ?? own.addresses.find(isUnique) ?? own.addresses[0] ?? LOOPBACK;
 }
 
 /** The first of that rank's addresses at which it answers this one. */
 export async function probeAddresses(
-  { station, table }: Group,
-  { rank }: AddressQuestion,
+  { endpoint, table }: ControlPlane,
+  { member }: AddressQuestion,
 ): Promise<{ address?: string }> {
-  const peer = table.peers[rank] as PeerInfo;
+  const peer = table.peers[member] as PeerInfo;
   const probing = new AbortController();
   const answered = new Set<string>();
   const tries = peer.addresses.map(async (address) => {
-    await station.ask({ ...peer, addresses: [address] }, { type: "ping" }, { signal: probing.signal });
+    await endpoint.ask({ ...peer, addresses: [address] }, { type: "ping" }, { signal: probing.signal });
     answered.add(address);
   });
   await Promise.any(tries).catch(() => undefined);

@@ -3,12 +3,13 @@ import type { Seat } from "../identity/types.ts";
 import type { Store } from "../store/store.ts";
 import type { Environment, Flags } from "../util/parse.ts";
 import { Activity } from "./activity.ts";
-import type { Group } from "./group.ts";
-import type { Mail } from "./mail.ts";
+import { awaitFormed, nextCollective } from "./calls.ts";
+import { ControlPlane } from "./control-plane.ts";
+import type { Caller } from "./deadline.ts";
+import { procedure } from "./describe.ts";
 import { readSettings } from "./settings.ts";
 import { allgatherJson } from "./values.ts";
-import type { Caller } from "./vigil.ts";
-import { World } from "./world.ts";
+import type { World } from "./world.ts";
 
 export interface JoinRequest {
   /** The world's name in messages and in the store's keys. */
@@ -23,28 +24,17 @@ export interface JoinRequest {
   advice?: string;
 }
 
-export interface JoinedWorld {
-  /** Its `watchers` hear of lost ranks and of failures, and `fail` tells everyone of one. */
-  group: Group;
-  mail: Mail;
-  /** Each rank's item, in rank order. */
-  allgather<Item>(description: string, item: Item): Promise<Item[]>;
-  leave(): Promise<void>;
+export async function joinWorld({ name, seat, store, env, flags, caller, advice }: JoinRequest): Promise<World> {
+  const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
+  const plane = new ControlPlane({ name, activity: new Activity(), prepare: async () => plan });
+  await awaitFormed(plane.root, "joining", caller).catch(async (cause) => {
+    await plane.close();
+    throw cause;
+  });
+  return plane.root;
 }
 
-export async function joinWorld({ name, seat, store, env, flags, caller, advice }: JoinRequest): Promise<JoinedWorld> {
-  const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
-  const world = new World(name, new Activity(), async () => plan);
-  const { group, mail } = await world
-    .attend("joining", caller, {}, (formed) => formed)
-    .catch(async (cause) => {
-      await world.close();
-      throw cause;
-    });
-  return {
-    group,
-    mail,
-    allgather: (description, item) => world.nextCollective(description, {}, (call) => allgatherJson(call, item)),
-    leave: () => world.close(),
-  };
+/** Each rank's item, in rank order. Ranks that give different titles fail with a mismatch that shows them. */
+export function allgatherAs<Item>(world: World, title: string, item: Item): Promise<Item[]> {
+  return nextCollective(world, procedure(title), {}, (call) => allgatherJson(call, item));
 }

@@ -1,13 +1,18 @@
-/** Asking every rank what it is doing. It costs nothing until somebody waits long or asks for the status. */
-
+/** Asking ranks what they are doing. It costs nothing until somebody waits long or asks for the status. */
 import { type BlockedLink, blockedLinks, LARGEST_PROBED_WORLD, stillLinking } from "../membership/blocked-links.ts";
 import type { LinksQuestion, PeerInfo, Reply, WaitReason } from "../membership/protocol.ts";
 import { relay } from "../membership/relay.ts";
+import { within } from "../util/pacing.ts";
 import { formatSeconds, listOf, nameRanks } from "../util/wording.ts";
 import type { Doing } from "./activity.ts";
-import type { Group } from "./group.ts";
+import type { ControlPlane } from "./control-plane.ts";
+import type { World } from "./world.ts";
 
 const PATIENCE_SECONDS = 1;
+/** For a call that has timed out, and must end. */
+const URGENT_PATIENCE_SECONDS = 0.45;
+/** How long such a call leaves the asking to rank 0, which may itself be frozen. */
+const DELEGATION_MILLISECONDS = 200;
 const LIMIT_MILLISECONDS = 6000;
 
 export interface RankState {
@@ -19,8 +24,19 @@ export interface RankState {
   unreached?: "gone" | "silent";
 }
 
+interface About {
+  world: number;
+  isUrgent: boolean;
+}
+
+/** Questions go by members' numbers, so that one that has freed the world can still pass them on. */
+type Target = [rank: number, member: number];
+
 export type SurveyQuestion =
-  { type: "survey" | "blocked"; onward: number[] } | { type: "laggards"; call: number } | LinksQuestion;
+  | ({ type: "survey"; rank: number; onward: Target[] } & About)
+  | ({ type: "laggards"; call: number } & About)
+  | { type: "blocked"; onward: number[] }
+  | LinksQuestion;
 
 function describeState({ unreached, doing, last }: RankState): string {
   if (unreached) return unreached === "gone" ? "has died or left" : "does not answer";
@@ -28,120 +44,156 @@ function describeState({ unreached, doing, last }: RankState): string {
   return last ? `last called ${last.description}, ${formatSeconds(last.seconds)} ago` : "has called nothing yet";
 }
 
+/** Alike ranks are named together. */
+function describe(world: World, states: readonly RankState[]): WaitReason {
+  const kinds = Map.groupBy(
+    states,
+    (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`,
+  );
+  const parts = [...kinds.values()].map((alike) => {
+    const ranks = alike.map((state) => state.rank);
+    const hosts = new Set(ranks.map((rank) => world.peers[rank]?.host ?? ""));
+    return `${nameRanks(ranks)} on ${listOf([...hosts])} (${describeState(alike[0] as RankState)})`;
+  });
+  return { ranks: states.map((state) => state.rank), text: listOf(parts) };
+}
+
 export class Survey {
-  #underWay: Promise<RankState[]> | undefined;
-  #next: Promise<RankState[]> | undefined;
+  readonly #rounds = new Map<string, { underWay: Promise<RankState[]>; next?: Promise<RankState[]> }>();
   #probing: Promise<BlockedLink[]> | undefined;
 
-  constructor(
-    readonly group: Group,
-    readonly ownState: () => RankState,
-  ) {}
+  constructor(readonly plane: ControlPlane) {}
 
-  #ask<Answer = RankState[]>(rank: number, question: SurveyQuestion): Promise<Answer> {
-    const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(LIMIT_MILLISECONDS) };
-    return this.group.station.ask(this.group.table.peers[rank] as PeerInfo, question, options);
+  #ask<Answer = RankState[]>(member: number, question: SurveyQuestion): Promise<Answer> {
+    const patience = "isUrgent" in question && question.isUrgent ? URGENT_PATIENCE_SECONDS : PATIENCE_SECONDS;
+    const options = { patience, signal: AbortSignal.timeout(LIMIT_MILLISECONDS) };
+    return this.plane.endpoint.ask(this.plane.table.peers[member] as PeerInfo, question, options);
+  }
+
+  #ownState(rank: number, id: number): RankState {
+    const world = this.plane.worlds.get(id);
+    if (!world || world.hasLeft) return { rank, unreached: "gone" };
+    return { rank, calls: world.native?.calls ?? 0, ...this.plane.activity.report() };
   }
 
   /** The states of these ranks, in no order. */
-  async of(ranks: readonly number[]): Promise<RankState[]> {
-    const others = await relay<number, RankState>(
-      ranks.filter((rank) => rank !== this.group.rank),
-      (rank, onward) =>
-        this.#ask(rank, { type: "survey", onward }).catch(async (cause) => {
+  async #statesOf(targets: readonly Target[], about: About): Promise<RankState[]> {
+    const isOwn = ([, member]: Target): boolean => member === this.plane.membership.member;
+    const others = await relay<Target, RankState>(
+      targets.filter((target) => !isOwn(target)),
+      ([rank, member], onward) =>
+        this.#ask(member, { type: "survey", rank, onward, ...about }).catch(async (cause) => {
           if (!(cause instanceof DOMException)) throw cause;
-          return [{ rank, unreached: "silent" as const }, ...(await this.of(onward))];
+          return [{ rank, unreached: "silent" as const }, ...(await this.#statesOf(onward, about))];
         }),
-      (rank, { why }) => [{ rank, unreached: why === "refused" ? "gone" : "silent" }],
+      ([rank], { why }) => [{ rank, unreached: why === "refused" ? "gone" : "silent" }],
     );
-    return ranks.includes(this.group.rank) ? [this.ownState(), ...others] : others;
+    return [...targets.filter(isOwn).map(([rank]) => this.#ownState(rank, about.world)), ...others];
   }
 
   /** All who ask during one survey share the next, so no answer is older than its question. */
-  all(): Promise<RankState[]> {
-    if (this.#underWay) {
-      const again = (): Promise<RankState[]> => {
-        this.#next = undefined;
-        return this.all();
-      };
-      this.#next ??= this.#underWay.then(again, again);
-      return this.#next;
+  all(world: World, isUrgent = false): Promise<RankState[]> {
+    const key = `${world.id} ${isUrgent}`;
+    const round = this.#rounds.get(key);
+    if (round) {
+      const again = (): Promise<RankState[]> => this.all(world, isUrgent);
+      round.next ??= round.underWay.then(again, again);
+      // An urgent asker cannot sit out two surveys that each wait for a frozen rank.
+      return isUrgent ? firstOf(round.next, () => round.underWay) : round.next;
     }
-    this.#underWay = this.of([...this.group.table.peers.keys()])
+    const underWay = this.#statesOf([...world.members.entries()], { world: world.id, isUrgent })
       .then((states) => states.sort((a, b) => a.rank - b.rank))
-      .finally(() => {
-        this.#underWay = undefined;
-      });
-    return this.#underWay;
+      .finally(() => this.#rounds.delete(key));
+    this.#rounds.set(key, { underWay });
+    return underWay;
   }
 
-  async #laggards(call: number): Promise<RankState[]> {
-    return (await this.all()).filter((state) => (state.calls ?? -1) < call);
+  async #laggards(world: World, call: number, isUrgent: boolean): Promise<RankState[]> {
+    return (await this.all(world, isUrgent)).filter((state) => (state.calls ?? -1) < call);
   }
 
-  /** The links that this rank and those cannot make. */
-  async #blockedOf(ranks: readonly number[]): Promise<BlockedLink[]> {
-    const { station, table, rank: from } = this.group;
+  /** The links that this member and those cannot make. */
+  async #blockedOf(members: readonly number[]): Promise<BlockedLink[]> {
+    const { endpoint, table, membership } = this.plane;
     const others = relay<number, BlockedLink>(
-      ranks,
-      (rank, onward) => this.#ask(rank, { type: "blocked", onward }),
+      members,
+      (member, onward) => this.#ask(member, { type: "blocked", onward }),
       () => [],
     );
-    return (await Promise.all([blockedLinks(station, table.peers, from), others.catch(() => [])])).flat();
+    return (await Promise.all([blockedLinks(endpoint, table.peers, membership.member), others.catch(() => [])])).flat();
   }
 
   async #probeLinks(): Promise<Reply> {
-    const { table, rank } = this.group;
-    this.#probing ??= this.#blockedOf([...table.peers.keys()].filter((other) => other !== rank)).finally(() => {
-      this.#probing = undefined;
-    });
+    const { table, membership } = this.plane;
+    this.#probing ??= this.#blockedOf([...table.peers.keys()].filter((other) => other !== membership.member)).finally(
+      () => {
+        this.#probing = undefined;
+      },
+    );
     return { waitReason: stillLinking(await this.#probing, table.peers) };
   }
 
   /** Undefined unless some link is known to be blocked. Rank 0 can tell even while it still hands out the table. */
   async #blockedReason(): Promise<WaitReason | undefined> {
-    const { rank, size, station } = this.group;
-    if (size > LARGEST_PROBED_WORLD) return undefined;
-    const fromFirst = rank === 0 ? undefined : this.#ask<Reply>(0, { type: "links", instance: station.peer.instance });
+    const { root, endpoint } = this.plane;
+    if (root.size > LARGEST_PROBED_WORLD) return undefined;
+    const fromFirst =
+      root.rank === 0 ? undefined : this.#ask<Reply>(0, { type: "links", instance: endpoint.peer.instance });
     const { waitReason } = (await fromFirst?.catch(() => undefined)) ?? (await this.#probeLinks());
     return waitReason?.ranks.length ? waitReason : undefined;
   }
 
-  answer(question: SurveyQuestion): Promise<object> {
+  async answer(question: SurveyQuestion): Promise<object> {
     if (question.type === "links") return this.#probeLinks();
-    if (question.type === "laggards") return this.#laggards(question.call);
-    return question.type === "survey"
-      ? this.of([this.group.rank, ...question.onward])
-      : this.#blockedOf(question.onward);
+    if (question.type === "blocked") return this.#blockedOf(question.onward);
+    const { world: id, isUrgent } = question;
+    if (question.type === "survey") {
+      return this.#statesOf([[question.rank, this.plane.membership.member], ...question.onward], {
+        world: id,
+        isUrgent,
+      });
+    }
+    const world = this.plane.worlds.get(id);
+    if (!world) throw new Error("this rank has freed that world");
+    return this.#laggards(world, question.call, isUrgent);
+  }
+
+  async describeRank(world: World, rank: number, isUrgent: boolean): Promise<WaitReason> {
+    return describe(world, await this.#statesOf([[rank, world.members[rank] ?? 0]], { world: world.id, isUrgent }));
   }
 
   /** The ranks that have not begun a collective. All who wait want to know at about the same time, so rank 0 asks. */
-  async absentFrom(call: number): Promise<WaitReason> {
-    const fromFirst = this.group.rank === 0 ? undefined : this.#ask(0, { type: "laggards", call });
-    const states = (await fromFirst?.catch(() => undefined)) ?? (await this.#laggards(call));
+  async absentFrom(world: World, call: number, isUrgent: boolean): Promise<WaitReason> {
+    let own: Promise<RankState[]> | undefined;
+    const askAll = (): Promise<RankState[]> => {
+      own ??= this.#laggards(world, call, isUrgent);
+      return own;
+    };
+    const question: SurveyQuestion = { type: "laggards", call, world: world.id, isUrgent };
+    const asking = world.rank === 0 ? askAll() : this.#ask(world.members[0] ?? 0, question).catch(askAll);
+    const states = await (isUrgent && world.size <= LARGEST_PROBED_WORLD ? firstOf(asking, askAll) : asking);
     if (states.length === 0) return { ranks: [], text: "data that is still on its way; all ranks have arrived" };
     // One rank can be through with forming while others still dial.
-    const mayBeForming = states.every((state) => state.calls === 0 && state.doing);
-    return (mayBeForming && (await this.#blockedReason())) || this.describe(states);
+    const mayBeForming = world === this.plane.root && states.every((state) => state.calls === 0 && state.doing);
+    const blocked = mayBeForming ? this.#blockedReason() : undefined;
+    return (await blocked) ?? describe(world, states);
   }
 
   /** For a rank that has the table, so that all have arrived, but is not through with forming. */
-  async absentFromForming(): Promise<WaitReason> {
-    const waitReason = (await this.#blockedReason()) ?? (await this.absentFrom(0));
-    return waitReason.ranks.length > 0 ? waitReason : stillLinking();
+  async absentFromForming(isUrgent: boolean): Promise<WaitReason> {
+    const reason = (await this.#blockedReason()) ?? (await this.absentFrom(this.plane.root, 0, isUrgent));
+    return reason.ranks.length > 0 ? reason : stillLinking();
   }
+}
 
-  /** Alike ranks are named together. */
-  describe(states: readonly RankState[]): WaitReason {
-    const kinds = Map.groupBy(
-      states,
-      (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`,
-    );
-    const parts = [...kinds.values()].map((alike) => {
-      const ranks = alike.map((state) => state.rank);
-      const hosts = new Set(ranks.map((rank) => this.group.table.peers[rank]?.host ?? ""));
-      return `${nameRanks(ranks)} on ${listOf([...hosts])} (${describeState(alike[0] as RankState)})`;
-    });
-    return { ranks: states.map((state) => state.rank), text: listOf(parts) };
-  }
+/** The first, or if that takes more than a moment, whichever of the two comes sooner. */
+async function firstOf<Result>(first: Promise<Result>, second: () => Promise<Result>): Promise<Result> {
+  let hasCome = false;
+  await within(
+    DELEGATION_MILLISECONDS,
+    first.then(() => {
+      hasCome = true;
+    }),
+  );
+  return hasCome ? first : Promise.race([first, second()]);
 }

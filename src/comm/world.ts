@@ -1,114 +1,184 @@
-/** One world as a rank's calls see it: their order, their numbers and their waiting. */
-
-import type { WaitReason } from "../membership/protocol.ts";
-import type { EngineCall } from "../native/world.ts";
-import { MusterError, toMusterError } from "../util/errors.ts";
-import type { Group } from "./group.ts";
-import { type Formed, Membership } from "./membership.ts";
+/** One world as this rank has it: its members, its communicator, the order of its collectives, and what has failed. */
+import { nameRank, type PeerInfo } from "../membership/protocol.ts";
+import type { Loss, Origin, Scope } from "../membership/state.ts";
+import * as C from "../native/bindings.ts";
+import { type ClientCall, type CommPlan, NativeCommunicator } from "../native/communicator.ts";
+import type { Fault } from "../native/records.ts";
+import { type Arguments, NativeRequest } from "../native/request.ts";
+import { MusterError } from "../util/errors.ts";
+import type { ControlPlane } from "./control-plane.ts";
 import { Queue, type Turn } from "./queue.ts";
-import { type Caller, Vigil } from "./vigil.ts";
 
-/** What the body of a collective works with. */
-export interface Call {
-  readonly group: Group;
-  readonly rank: number;
-  readonly size: number;
-  /** Counted from 1, and known once the first step has been made. */
-  number(): number;
-  /** One call of the engine. All ranks must make the same ones. */
-  step(call: EngineCall): Promise<void> | undefined;
-  /** Waits for something of this rank's own, but not past the call's end. */
-  wait<Result>(promise: Promise<Result>): Promise<Result>;
+/** A collective's place among those of all the rank's processes. */
+export interface CollectiveTurn extends Turn {
+  /** Known once the world has formed. */
+  ticket?: number;
 }
 
-export interface Attendance {
-  /** Whom the call waits for, once the world has formed. */
-  waitReason?(formed: Formed): Promise<WaitReason>;
-  /** Its timeout, or its caller's going, does not fail the world. */
-  harmless?: boolean;
-  number?(): number;
+/** For a request that never pauses. Resolves to its fault, if it has one. */
+export async function runRequest(world: World, given: Arguments): Promise<Fault | undefined> {
+  const { native } = world;
+  if (!native || world.hasLeft) return undefined;
+  const request = NativeRequest.of(given);
+  const started = native.start(request);
+  const status = typeof started === "number" ? started : await started;
+  const fault = status === C.FAULTED ? request.fault : undefined;
+  request.release();
+  return fault;
 }
 
-export class World extends Membership {
-  readonly collectives = new Queue();
-  /** A send or recv holds its turn only until the mailbox knows of it. */
+export class World {
+  /** These four are known once it `isSeated`. */
+  id = C.ROOT_COMM;
+  rank = 0;
+  members: readonly number[] = [];
+  peers: readonly PeerInfo[] = [];
+  native: NativeCommunicator | undefined;
+  /** Whether this rank has made a call in it. */
+  isUsed = false;
+  /** Whether a collective, or a message that ended with a failure of all, has reported the failure on this rank. */
+  hasMetFailure = false;
+  /** The words for a fault that a driver has left in the page, once they have been asked for. */
+  explaining: Promise<MusterError> | undefined;
+  /** Called when a rank is lost or a failure is heard of. */
+  readonly watchers = new Set<() => void>();
+  /** A send or recv holds its turn only until the C library knows of it. */
   readonly messages = new Queue();
+  readonly #collectives = new Queue();
+  #withoutTickets: Set<CollectiveTurn> | undefined = new Set();
+  #leaving: Promise<void> | undefined;
+  #farewell: MusterError | undefined;
 
-  /** Runs a call that may wait, once the world has formed. */
-  async attend<Result>(
-    description: string,
-    caller: Caller,
-    { waitReason, harmless, number }: Attendance,
-    body: (formed: Formed, vigil: Vigil) => Promise<Result> | Result,
-  ): Promise<Result> {
-    if (this.failure) throw this.failure;
-    const end = this.activity.begin(this.name, description);
-    const vigil = new Vigil(caller, {
-      describe: () => (this.formed && number ? `call ${number()}, ${description},` : description),
-      isForming: () => !this.formed,
-      waitReason: () => (this.formed && waitReason?.(this.formed)) || this.waitReason(),
-      abandonment: () => this.abandonment(description),
-      giveUp: async (error) => (harmless ? error : this.fail(error)),
-    });
-    try {
-      return await body(this.formed ?? (await vigil.wait(this.form())), vigil);
-    } catch (cause) {
-      if (cause === this.heardFailure) this.failure ??= toMusterError(cause);
-      throw cause;
-    } finally {
-      vigil.end();
-      end();
-    }
+  constructor(
+    readonly name: string,
+    readonly plane: ControlPlane,
+  ) {}
+
+  get size(): number {
+    return this.members.length;
   }
 
-  abandonment(description: string): MusterError {
-    return this.blameSelf(`has left its call: the caller of ${description} was killed or disconnected`);
+  get isSeated(): boolean {
+    return this.members.length > 0;
   }
 
-  /**
-   * Runs a collective in its turn. Ranks agree if their descriptions do. An error of the body fails the world if
-   * anything has been sent, except a usage error, which the body must then raise on every rank alike.
-   */
-  collective<Result>(
-    turn: Turn,
-    description: string,
-    caller: Caller,
-    body: (call: Call) => Promise<Result>,
-  ): Promise<Result> {
-    let number = 0;
-    let hasTurn = false;
-    const attendance: Attendance = {
-      number: () => number || this.calls + 1,
-      waitReason: ({ survey }) => survey.absentFrom(number || this.calls + Number(hasTurn)),
+  get isFormed(): boolean {
+    return this.plane.isFormed && this.isSeated;
+  }
+
+  /** Whether `split` made it. */
+  get isSplit(): boolean {
+    return ![this.plane.root, this.plane.node, this.plane.leaders].includes(this);
+  }
+
+  get hasLeft(): boolean {
+    return this.#farewell !== undefined;
+  }
+
+  /** The first cause that any rank has announced. Calls from before it may still succeed. */
+  get failure(): MusterError | undefined {
+    const isKnown = this.isSeated || this === this.plane.root;
+    const failure = isKnown ? this.plane.membership.failureOf(this.id) : undefined;
+    return failure ? MusterError.from(failure) : this.#farewell;
+  }
+
+  seat({ id, rank, members }: Pick<CommPlan, "id" | "rank" | "members">): void {
+    const { peers } = this.plane.table;
+    Object.assign(this, { id, rank, members, peers: members.map((member) => peers[member]) });
+    this.plane.worlds.set(id, this);
+    this.plane.dispatch({ type: "joined", world: id, members });
+  }
+
+  open(plan: CommPlan): void {
+    this.native = new NativeCommunicator(this.plane.endpoint.native, plan);
+    this.seat(plan);
+    if (this.plane.isFormed) this.onFormed();
+  }
+
+  onFormed(): void {
+    for (const turn of this.#withoutTickets ?? []) turn.ticket = this.native?.takeTicket();
+    this.#withoutTickets = undefined;
+  }
+
+  onChanged(): void {
+    const { failure } = this;
+    if (failure && !this.hasLeft) this.plane.activity.noteFailure(this.name, failure.message);
+    if (failure || this.members.some((_, rank) => this.lossOf(rank))) for (const watcher of this.watchers) watcher();
+  }
+
+  /** The agent's own collectives also wait for each other here, so that one can hold its files from start to end. */
+  takeTurn(): CollectiveTurn {
+    const { ready, release } = this.#collectives.takeTurn();
+    let isReleased = false;
+    const turn: CollectiveTurn = {
+      ready,
+      ticket: this.#withoutTickets || this.hasLeft ? undefined : this.native?.takeTicket(),
+      release: () => {
+        if (isReleased) return;
+        isReleased = true;
+        this.#withoutTickets?.delete(turn);
+        const { ticket } = turn;
+        if (ticket !== undefined) void runRequest(this, { operation: C.OP_TURN, flags: C.FLAG_HAS_TICKET, ticket });
+        release();
+      },
     };
-    return this.attend(description, caller, attendance, async ({ group }, vigil) => {
-      if (turn.ready) await vigil.wait(turn.ready);
-      hasTurn = true;
-      if (this.failure) throw this.failure;
-      const step = (call: EngineCall): Promise<void> | undefined => {
-        number ||= ++this.calls;
-        const pending = group.run(call, description, number);
-        // An interruption fails the world, which ends the step; until then C has the buffers.
-        if (pending) void vigil.arm();
-        return pending;
-      };
-      try {
-        const { rank, size } = group;
-        return await body({ group, rank, size, number: () => number, step, wait: (promise) => vigil.wait(promise) });
-      } catch (cause) {
-        const error = toMusterError(cause);
-        if (number === 0 || error.kind === "usage") throw error;
-        const named = error.ranks.length > 0 || error === group.heardFailure;
-        throw group.fail(
-          named ? error : new MusterError(error.kind, `${group.name(group.rank)}: ${error.message}`, [group.rank]),
-        );
-      }
-    });
+    this.#withoutTickets?.add(turn);
+    return turn;
   }
 
-  /** For a caller that has nothing to prepare between taking its turn and making the call. */
-  nextCollective<Result>(description: string, caller: Caller, body: (call: Call) => Promise<Result>): Promise<Result> {
-    const turn = this.collectives.takeTurn();
-    return this.collective(turn, description, caller, body).finally(turn.release);
+  nameOf(rank: number): string {
+    return nameRank(rank, this.peers[rank]);
+  }
+
+  lossOf(rank: number): Loss | undefined {
+    return this.plane.membership.lossOf(this.id, this.members[rank] ?? -1);
+  }
+
+  clientActivity(): { doing?: ClientCall; last?: ClientCall } {
+    return this.native?.activity() ?? {};
+  }
+
+  #announce(error: MusterError, scope: Scope, origin: Origin): void {
+    if (this.hasLeft) return;
+    // An earlier cause may be waiting to be heard.
+    this.plane.endpoint.native.drain();
+    this.plane.dispatch({ type: "found", world: this.id, cause: { failure: error.toJSON(), scope }, origin });
+  }
+
+  /** For what has gone wrong in a collective. Tells every rank, and returns the first cause, which may be another. */
+  fail(error: MusterError, scope: Scope): MusterError {
+    this.#announce(error, scope, "collective");
+    return this.failure ?? error;
+  }
+
+  /** Ends the messages too, whatever has failed before. Returns the first cause of that. */
+  failAll(error: MusterError, scope: Scope = "all", origin: Origin = "other"): MusterError {
+    this.#announce(error, scope, origin);
+    const first = this.plane.membership.messageFailureOf(this.id);
+    return this.#farewell ?? (first ? MusterError.from(first) : error);
+  }
+
+  /** This rank's own reason to fail the world. */
+  blameSelf(reason: string): MusterError {
+    const { member, peer } = this.plane.own;
+    const rank = this.isSeated ? this.rank : member;
+    const who = rank === undefined ? "this rank" : nameRank(rank, peer);
+    return new MusterError("peer_lost", `${who} ${reason}`, rank === undefined ? [] : [rank]);
+  }
+
+  /** It waits for no other rank. Calls that still wait end with an error. */
+  leave(): Promise<void> {
+    this.#leaving ??= this.#leave();
+    return this.#leaving;
+  }
+
+  async #leave(): Promise<void> {
+    const { plane } = this;
+    this.#farewell = this.failure ?? this.blameSelf(plane.failure ? "has left" : `has left the world ${this.name}`);
+    for (const watcher of this.watchers) watcher();
+    await this.native?.free();
+    plane.worlds.delete(this.id);
+    plane.activity.forget(this);
+    plane.dispatch({ type: "left", world: this.id });
   }
 }

@@ -3,11 +3,14 @@
  * name, so that neither its failure nor its calls touch the job's agents.
  */
 import { Worlds } from "../agent/worlds.ts";
+import { awaitFormed, type Call, nextCollective } from "../comm/calls.ts";
+import { procedure } from "../comm/describe.ts";
 import { readSettings, type Settings } from "../comm/settings.ts";
-import { allgatherJson } from "../comm/values.ts";
-import type { Call, World } from "../comm/world.ts";
+import { allgatherJson, BARRIER_STEP } from "../comm/values.ts";
+import type { World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
-import type { Role, RoleWorld, WorldName } from "../identity/types.ts";
+import type { Role, RoleWorld, SplitName, WorldName } from "../identity/types.ts";
+import { isSplitName } from "../identity/world-names.ts";
 import { ownWorld, seatIn } from "../identity/worlds.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { chooseLocation } from "../store/choose-location.ts";
@@ -32,7 +35,7 @@ const CORRECT_IT = "correct or unset what the message names";
 export interface Examination {
   env: Environment;
   flags: Flags;
-  world: WorldName | undefined;
+  world: WorldName | SplitName | undefined;
   /** How long to wait for the other ranks; undefined for not meeting them. */
   seconds: number | undefined;
   /** Called once, except on the ranks that leave the telling to rank 0. */
@@ -74,8 +77,9 @@ async function examineNode(notes: Notes, { env, flags, world: named }: Examinati
   if (role) notes.add("limits", checkLimits(role, env));
   if (!role || role.undescribedPeers || (role.role !== "worker" && role.role !== "server")) return undefined;
 
-  // These two form through their role's world.
-  const world = named === undefined || named === "node" || named === "leaders" ? ownWorld(role) : named;
+  // These form through their role's world.
+  const world =
+    named === undefined || named === "node" || named === "leaders" || isSplitName(named) ? ownWorld(role) : named;
   const location = await notes.try("rendezvous", () => chooseLocation(role, world, env, flags));
   if (!location) return undefined;
   if (seatIn(role, world).size === 1 && !(location.kind === "http" && location.paddle)) {
@@ -118,19 +122,19 @@ async function compareNotes(
   tell: Examination["tell"],
 ): Promise<Finding[]> {
   const collective = <Result>(body: (call: Call) => Promise<Result>): Promise<Result> =>
-    world.nextCollective("doctor", { timeout: timeout + TRYING_SECONDS }, body);
-  const { group } = await world.attend("meeting the other ranks", { timeout }, {}, (formed) => formed);
+    nextCollective(world, procedure("doctor"), { timeout: timeout + TRYING_SECONDS }, body);
+  await awaitFormed(world, "meeting the other ranks", { timeout });
   // These stay out of the notes, which are told if the meeting fails: ranks then end, and can no longer be reached.
-  const unreached = (await checkReach(group)).map((verdict): Finding => ({ check: "peers", ...verdict }));
+  const unreached = (await checkReach(world)).map((verdict): Finding => ({ check: "peers", ...verdict }));
   const bad = [...notes.findings.filter(({ level }) => level !== "ok"), ...unreached];
   const findings = merge(notes.findings, await collective((call) => allgatherJson(call, bad)));
-  const hosts = countOf(new Set(group.table.peers.map(({ hostId }) => hostId)).size, "host");
-  const whom = triesAllPairs(group.size) ? "every other" : "those that it tried, near and far";
+  const hosts = countOf(new Set(world.peers.map(({ hostId }) => hostId)).size, "host");
+  const whom = triesAllPairs(world.size) ? "every other" : "those that it tried, near and far";
   const reach = findings.some(({ check }) => check === "peers") ? "" : `, and each reaches ${whom}`;
-  findings.unshift({ check: "peers", ...ok(`${countOf(group.size, "rank")} on ${hosts} met${reach}`) });
-  if (group.rank === 0) tell(inOrder(findings));
+  findings.unshift({ check: "peers", ...ok(`${countOf(world.size, "rank")} on ${hosts} met${reach}`) });
+  if (world.rank === 0) tell(inOrder(findings));
   // A launcher kills the others when one rank fails, so none ends before the report is out.
-  await collective(async (call) => call.step({ collective: "barrier" })).catch(() => {});
+  await collective((call) => call.step(BARRIER_STEP)).catch(() => {});
   return findings;
 }
 
@@ -151,7 +155,7 @@ export async function examine(examination: Examination): Promise<Finding[]> {
       return await compareNotes(worlds.get(world), notes, seconds, tell);
     } catch (cause) {
       notes.add("peers", [problemFrom(cause, fixFor(cause, settings))]);
-      if (worlds.get(world).hasTable) await Bun.sleep(LINGER_MILLISECONDS);
+      if (worlds.get(world).plane.hasTable) await Bun.sleep(LINGER_MILLISECONDS);
     } finally {
       await worlds.close();
     }

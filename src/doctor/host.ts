@@ -1,9 +1,9 @@
 /** What a rank needs of its host: addresses, a port, shared memory and room under its limits. */
 import { closeSync, statfsSync } from "node:fs";
 import { networkInterfaces } from "node:os";
+import { PeerEndpoint } from "../comm/endpoint.ts";
 import type { Settings } from "../comm/settings.ts";
 import { readDevice } from "../comm/settings.ts";
-import { PeerEndpoint } from "../comm/station.ts";
 import type { Role } from "../identity/types.ts";
 import { deviceAddresses } from "../native/device.ts";
 import { mapFile, openMemoryFile, reserve, unmapFile } from "../native/memory.ts";
@@ -70,9 +70,13 @@ function checkSharing(settings: Settings): Verdict {
     } finally {
       closeSync(descriptor);
     }
-    const station = new PeerEndpoint(2, { ...settings, ports: undefined, addresses: undefined }, true);
-    station.close();
-    if (!station.peer.sharesMemory) return warning("ranks on this host will use TCP: a local socket is refused", allow);
+    const endpoint = new PeerEndpoint(2, { ...settings, ports: undefined, addresses: undefined }, true, {
+      answer: async () => ({}),
+      onEvent() {},
+    });
+    endpoint.close();
+    if (!endpoint.peer.sharesMemory)
+      return warning("ranks on this host will use TCP: a local socket is refused", allow);
   } catch (cause) {
     return problemFrom(cause, allow);
   }

@@ -1,5 +1,5 @@
 /** Who can reach whom. A job needs links in both directions between any two ranks, though not in every call. */
-import type { Group } from "../comm/group.ts";
+import type { World } from "../comm/world.ts";
 import { nameRank, type PeerInfo } from "../membership/protocol.ts";
 import { problem, type Verdict } from "./finding.ts";
 
@@ -23,11 +23,11 @@ export function peersToTry(rank: number, size: number): number[] {
 }
 
 /** A problem for each rank that this one cannot reach, which may also be because that one has ended. */
-export async function checkReach({ station, table, rank, size }: Group): Promise<Verdict[]> {
+export async function checkReach({ plane, peers, rank, size }: World): Promise<Verdict[]> {
   const tries = peersToTry(rank, size).map((other) => {
-    const peer = table.peers[other] as PeerInfo;
+    const peer = peers[other] as PeerInfo;
     const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(2000 * PATIENCE_SECONDS) };
-    return station.ask(peer, { type: "ping" }, options).then(
+    return plane.endpoint.ask(peer, { type: "ping" }, options).then(
       () => [],
       (cause: Error) => [problem(`cannot reach ${nameRank(other, peer)} (${cause.message})`, OPEN_FIREWALL)],
     );

@@ -1,6 +1,7 @@
 /** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
 
 import { addressForPeers } from "../comm/address.ts";
+import { allgatherAs } from "../comm/join.ts";
 import { digest } from "../identity/values.ts";
 import { listeningAddress } from "../store/http/location-host.ts";
 import type { StoreServer } from "../store/http/server.ts";
@@ -37,7 +38,6 @@ export class LinkedGroup implements LauncherGroup {
   #meeting: Rendezvous | undefined;
   #store: StoreServer | undefined;
   #alarm: Alarm | undefined;
-  #generation = 0;
   #brokenAt: number | undefined;
 
   constructor(wish: RendezvousRequest) {
@@ -47,14 +47,13 @@ export class LinkedGroup implements LauncherGroup {
   async #join(): Promise<Joined> {
     this.#meeting = await meet(this.#wish, this.#leaving.signal);
     const { world } = this.#meeting;
-    const { group } = world;
-    group.watchers.add(() => {
+    world.watchers.add(() => {
       this.#brokenAt ??= performance.now();
       this.#alarm?.ringHere();
     });
     // Launchers that differ in their terms find out here.
-    await world.allgather(this.#terms(), null);
-    const address = this.#wish.placement.address ?? (await addressForPeers(group));
+    await allgatherAs(world, this.#terms(), null);
+    const address = this.#wish.placement.address ?? (await addressForPeers(world));
     return { ...this.#meeting, address };
   }
 
@@ -87,17 +86,19 @@ export class LinkedGroup implements LauncherGroup {
     const { request, placement } = this.#wish;
     this.#joining ??= this.#join();
     const { world, location, hosted, address } = await this.#joining.catch(rethrowInNodeTerms);
-    const { rank, station } = world.group;
-    this.#alarm = new Alarm(world, this.#generation++);
+    const { rank } = world;
+    void this.#alarm?.world.leave();
+    this.#alarm = await Alarm.set(world).catch(rethrowInNodeTerms);
 
     // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
     const given = request.rendezvous ?? (location.kind === "file" ? location.directory : undefined);
-    const provenHost = hosted && location.kind === "http" && !station.restrictedTo ? location.host : undefined;
+    const provenHost =
+      hosted && location.kind === "http" && !world.plane.endpoint.restrictedTo ? location.host : undefined;
     const store = rank === 0 && !given ? await this.#serveRanks(provenHost ?? address) : undefined;
 
     for (let round = 1; ; round++) {
       const item = { offer: makeOffer(rank, address), store, hosted };
-      const items = await world.allgather("the launchers' offers", item).catch(rethrowInNodeTerms);
+      const items = await allgatherAs(world, "the launchers' offers", item).catch(rethrowInNodeTerms);
       const offers: Offer[] = items.map(({ offer }) => offer);
       if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
       const master = items[0]?.hosted ? placement.master : undefined;
@@ -120,9 +121,9 @@ export class LinkedGroup implements LauncherGroup {
     const { world } = this.#meeting as Rendezvous;
     try {
       // Hosts' clocks differ, but all leave this first exchange together, so the faults' ages can be compared.
-      await world.allgather("the end of the job", null);
+      await allgatherAs(world, "the end of the job", null);
       const [fault, now] = [ownFault(), performance.now()];
-      const faults = await world.allgather("the job's failures", fault ? { ...fault, at: fault.at - now } : null);
+      const faults = await allgatherAs(world, "the job's failures", fault ? { ...fault, at: fault.at - now } : null);
       const reported = faults.filter((each) => each !== null);
       const first = firstCause(reported);
       return first && { ...first, final: reported.some(({ final }) => final) };
@@ -146,9 +147,9 @@ export class LinkedGroup implements LauncherGroup {
     this.#alarm = undefined;
     if (this.#joining) await within(LEAVING_MILLISECONDS, Promise.allSettled([this.#joining]));
     const world = this.#meeting?.world;
-    if (error && world && !world.group.heardFailure) {
-      world.group.fail(new MusterError(error.kind, `${world.group.name(world.group.rank)}: ${error.message}`));
+    if (error && world && !world.failure) {
+      world.failAll(new MusterError(error.kind, `${world.nameOf(world.rank)}: ${error.message}`));
     }
-    await Promise.all([world?.leave(), this.#store?.stop()]);
+    await Promise.all([world?.plane.close(), this.#store?.stop()]);
   }
 }

@@ -1,7 +1,8 @@
 /** Where a job's launchers meet, and how they come to form a world. */
 
-import { type JoinedWorld, joinWorld } from "../comm/join.ts";
-import { FORMING_SECONDS } from "../comm/vigil.ts";
+import { FORMING_SECONDS } from "../comm/deadline.ts";
+import { joinWorld } from "../comm/join.ts";
+import type { World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
 import { digest } from "../identity/values.ts";
 import { ownWorld } from "../identity/worlds.ts";
@@ -34,7 +35,7 @@ export interface RendezvousRequest {
 }
 
 export interface Rendezvous {
-  world: JoinedWorld;
+  world: World;
   location: StoreLocation;
   /** On the first launcher: whether the location's store was its own, which shows that the location's host is this one. */
   hosted: boolean;

@@ -9,6 +9,7 @@ import {
   ANY_RANK,
   type Formation,
   type FormationPlan,
+  formatEntry,
   leaderKey,
   type PeerInfo,
   PROTOCOL_VERSION,
@@ -16,6 +17,8 @@ import {
   type Question,
   type Reply,
   type Report,
+  readQuestion,
+  reportOf,
   type Table,
   type WaitReason,
 } from "./protocol.ts";
@@ -92,7 +95,7 @@ export class Leader implements Formation {
     const key = leaderKey(this.#plan.world);
     try {
       for (let beat = 0; ; beat++) {
-        const entry = JSON.stringify({ peer: this.#plan.rpc.peer, secret, beat });
+        const entry = formatEntry(this.#plan.rpc.peer, secret, beat);
         await store.put(key, entry, signal);
         // A world of one needs a store only to tell its host that it has formed.
         if (this.#plan.size === 1) return this.#checkGathered();
@@ -110,8 +113,8 @@ export class Leader implements Formation {
   }
 
   async #challenge(rival: PeerInfo, secret: string, signal: AbortSignal): Promise<void> {
-    const { rpc, size } = this.#plan;
-    const report: Report = { type: "report", version: PROTOCOL_VERSION, rank: 0, size, peer: rpc.peer };
+    const { rpc } = this.#plan;
+    const report = { ...reportOf(this.#plan), rank: 0 };
     const reply = await rpc.ask(rival, report, { secret, signal, patience: PROBE_SECONDS }).catch(() => undefined);
     if (reply?.failure) throw MusterError.from(reply.failure);
     // Two jobs with different tokens would otherwise write over each other as fast as they can.
@@ -197,7 +200,8 @@ export class Leader implements Formation {
     return gaps.slice(this.#unnumbered.length);
   }
 
-  async answer(question: Question): Promise<Reply> {
+  async answer(asked: Question): Promise<Reply> {
+    const question = readQuestion(asked);
     if (this.#state === "over" || !("peer" in question || "instance" in question)) return { over: true };
     const instance = question.type === "report" ? question.peer.instance : question.instance;
     if (question.type === "give-up") this.#reject(MusterError.from(question.failure));

@@ -25,6 +25,8 @@ export interface PeerInfo {
   sharesMemory: boolean;
   port: number;
   addresses: string[];
+  /** The CPUs that it may run on, as a mask in hex. */
+  cpus?: string;
 }
 
 /** Every version can read this much of every other's entry, so that ranks of two versions meet and say so. */
@@ -145,6 +147,11 @@ export function leaderKey(world: string): string {
   return `${world}/leader`;
 }
 
+/** Ranks of any version can read it. `beat` only makes it differ from the last. */
+export function formatEntry(peer: PeerInfo, secret: string, beat: number): string {
+  return JSON.stringify({ version: PROTOCOL_VERSION, peer, card: peer, secret, beat });
+}
+
 /** Anything else in the store is as good as nothing: entries are only hints. */
 export function parseEntry(text: string | undefined): Entry | undefined {
   try {
@@ -162,6 +169,11 @@ export function parseEntry(text: string | undefined): Entry | undefined {
 /** Rank 0 of any version can read it, and so fail the world for all if the versions differ. */
 export function reportOf({ rank, size, rpc: { peer } }: FormationPlan): Report {
   return { type: "report", version: PROTOCOL_VERSION, rank, size, peer, card: peer };
+}
+
+/** A question of any version, with a report's sender under today's name. */
+export function readQuestion(question: Question): Question {
+  return question.type === "report" && question.card ? { ...question, peer: question.card } : question;
 }
 
 export function nameRank(rank: number, peer: PeerInfo | undefined): string {

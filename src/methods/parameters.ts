@@ -1,10 +1,11 @@
 /** Every parameter that a method can take: its schema, and how it is written as a flag. */
 import type { GenericSchema, InferOutput } from "valibot";
-import { WORLD_NAMES } from "../identity/types.ts";
+import { type SplitName, WORLD_NAMES, type WorldName } from "../identity/types.ts";
+import { isSplitName, parseWorld, SPLIT_NAME } from "../identity/world-names.ts";
 import { badValue } from "../util/errors.ts";
 import { parseChoice, parseDuration, parseInteger, type Setting } from "../util/parse.ts";
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
-import type { Valibot } from "./validate.ts";
+import type { Valibot } from "./valibot.ts";
 
 interface Parameter<Output> {
   /** Only the agent builds it, so a command does not pay for loading valibot. */
@@ -112,10 +113,35 @@ const timeout: Parameter<number> = {
   },
 };
 
+const world: Parameter<WorldName | SplitName> = {
+  schema: (v) =>
+    v.pipe(
+      v.string(),
+      v.transform((text) => text.trim().toLowerCase()),
+      v.union([v.picklist(WORLD_NAMES), v.custom<SplitName>((text) => isSplitName(text as string))]),
+    ),
+  jsonSchema: { type: "string", anyOf: [{ enum: WORLD_NAMES }, { pattern: SPLIT_NAME.source }] },
+  expected: `one of ${WORLD_NAMES.join(", ")}, or a name that split gave`,
+  placeholder: "NAME",
+  help: "the world; by default this process's role",
+  fromFlag: parseWorld,
+};
+
+const sender = integer("RANK", "the rank that sends; for recv, also any");
+
+const from: Parameter<number | "any"> = {
+  ...sender,
+  schema: (v) => v.union([sender.schema(v), v.picklist(["any"])]),
+  jsonSchema: { anyOf: [sender.jsonSchema, { const: "any" }] },
+  expected: `${sender.expected}, or for recv "any"`,
+  fromFlag: (setting) => (setting.text.trim().toLowerCase() === "any" ? "any" : sender.fromFlag(setting)),
+};
+
 export const PARAMETERS = {
-  world: choice("NAME", "the world; by default this process's role", WORLD_NAMES),
+  world,
   timeout,
   value: json("this rank's value", (v) => v.unknown(), {}, "any JSON"),
+  id: json("the id of a request on this connection", (v) => v.unknown(), {}, "a request's id"),
   items: json("a list of values", (v) => v.array(v.unknown()), { type: "array" }, "an array"),
   name: text("NAME", "a name that all ranks must agree on"),
   message: text("MESSAGE", "what to tell the other ranks"),
@@ -126,7 +152,21 @@ export const PARAMETERS = {
   dtype: choice("TYPE", `the type of the elements: ${DTYPES.join(", ")}`, DTYPES),
   root: integer("RANK", "the rank that gives or gets the result (default 0)"),
   to: integer("RANK", "the rank that receives"),
-  from: integer("RANK", "the rank that sends"),
+  from,
+  color: json(
+    "ranks that give the same get a world together",
+    (v) => v.pipe(v.union([v.string(), v.number(), v.boolean()]), v.transform(String)),
+    { type: ["string", "number", "boolean", "null"] },
+    "a string or a number",
+  ),
+  key: {
+    schema: (v) => v.pipe(v.number(), v.safeInteger()),
+    jsonSchema: { type: "integer" },
+    expected: "an integer",
+    placeholder: "N",
+    help: "orders the new world's ranks, before their old order does (default 0)",
+    fromFlag: (setting) => parseInteger(setting, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER),
+  } satisfies Parameter<number>,
   tag: integer("N", "matches a send with its recv (default 0)", 2 ** 32 - 1),
   file: path("this rank's file, in place of values"),
   out: path("the file for the result"),

@@ -26,7 +26,7 @@ export const METHODS = {
     summary: "Wait until every rank has arrived",
     details: "Ranks that give different names fail with a mismatch.",
     example: "muster barrier data-ready",
-    parameters: ["name"],
+    parameters: [],
     leading: "name",
     operands: "[NAME]",
     result: "null",
@@ -120,14 +120,15 @@ export const METHODS = {
     order: "messages",
   },
   recv: {
-    summary: "Receive the next value from one rank",
-    details: "A recv that times out fails nothing else, and consumes nothing.",
+    summary: "Receive the next value from one rank, or from any",
+    details:
+      'A recv that times out fails nothing else, and consumes nothing. With any, --json gives {"from":…,"value":…}.',
     example: "state=$(muster recv 0 --tag 7)",
     parameters: ["from", "tag", ...ARRAY],
     required: ["from"],
     leading: "from",
-    operands: "RANK",
-    result: `the value, ${WITH_FILE}`,
+    operands: "RANK | any",
+    result: `the value, ${WITH_FILE}; from "any", an object with \`from\` and \`value\` or \`bytes\``,
     order: "messages",
   },
   sendrecv: {
@@ -144,6 +145,16 @@ export const METHODS = {
     example: "muster once --world node -- tar xf dataset.tar -C /scratch",
     parameters: ["root"],
     operands: "[--] COMMAND…",
+    order: "collectives",
+  },
+  split: {
+    summary: "Make a world of the ranks that give the same colour, and print its name",
+    details: "The new ranks are in the order of --key, and then of the old. muster leave --world NAME frees the world.",
+    example: 'row=$(muster split $(($(muster role rank) / 4)))\nmuster allreduce --world "$row" 1',
+    parameters: ["color", "key"],
+    leading: "color",
+    operands: "COLOR",
+    result: "the new world's name, or null for a null color",
     order: "collectives",
   },
   abort: {
@@ -197,11 +208,19 @@ export const METHODS = {
     result: "the socket's path",
   },
   leave: {
-    summary: "End this rank's agent",
-    details: "Ranks that leave and join again form their worlds afresh. Under muster run the socket stays.",
+    summary: "End this rank's agent, or free a world that split made",
+    details:
+      "Ranks that leave and join again form their worlds afresh. Under muster run the socket stays. Only --world, and\n" +
+      "not MUSTER_WORLD, names a world to free.",
     example: "muster leave",
     parameters: [],
     result: "null",
+  },
+  cancel: {
+    summary: "End a call of this connection, which then replies with its result or an error",
+    example: "",
+    parameters: ["id"],
+    result: "whether that call was still under way",
   },
   bench: {
     summary: "Time the engine's float32 all-reduce",
@@ -214,6 +233,12 @@ export const METHODS = {
 
 export type MethodName = keyof typeof METHODS;
 
+/** Those that are not common to all methods. Every collective takes a name. */
+export function ownParameters(name: MethodName): ParameterName[] {
+  const method: Method = METHODS[name];
+  return [...method.parameters, ...(method.order === "collectives" ? (["name"] as const) : [])];
+}
+
 export function parametersOf(name: MethodName): ParameterName[] {
-  return [...METHODS[name].parameters, "world", "timeout"];
+  return [...ownParameters(name), "world", "timeout"];
 }

@@ -1,40 +1,9 @@
-import {
-  array,
-  type GenericSchema,
-  integer,
-  maxValue,
-  minValue,
-  number,
-  picklist,
-  pipe,
-  regex,
-  safeParse,
-  string,
-  transform,
-  union,
-  unknown,
-} from "valibot";
+import { type GenericSchema, safeParse } from "valibot";
 import { quote, usageError } from "../util/errors.ts";
 import { didYouMean } from "../util/suggest.ts";
 import { isRawNumber } from "../values/json.ts";
 import { PARAMETERS, type ParameterName, type Params } from "./parameters.ts";
-
-/** The part of valibot that the schemas use, so that the rest is left out of the binary. */
-const VALIBOT = {
-  array,
-  integer,
-  maxValue,
-  minValue,
-  number,
-  picklist,
-  pipe,
-  regex,
-  string,
-  transform,
-  union,
-  unknown,
-};
-export type Valibot = typeof VALIBOT;
+import { VALIBOT } from "./valibot.ts";
 
 const schemas = new Map<ParameterName, GenericSchema>();
 

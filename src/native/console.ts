@@ -3,15 +3,15 @@ import type { Pointer } from "bun:ffi";
 import { ERRNO, SystemCallError } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
-const native = bind({
-  muster_console_create: { args: ["i32"], returns: "ptr" },
-  muster_console_set_draining: { args: ["ptr", "i32"] },
-  muster_console_end_error_line: { args: ["ptr"] },
-  muster_relay_start: { args: ["ptr", "ptr", "i32", "i32", "ptr"], returns: "ptr" },
-  muster_relay_open_line: { args: ["ptr", "i32"], returns: "i32" },
-  muster_relay_join: { args: ["ptr", "i32"], returns: "i32" },
-  muster_relay_destroy: { args: ["ptr", "ptr", "i32", "ptr"] },
-});
+const native = bind(
+  "muster_console_create",
+  "muster_console_set_draining",
+  "muster_console_end_error_line",
+  "muster_relay_start",
+  "muster_relay_open_line",
+  "muster_relay_join",
+  "muster_relay_destroy",
+);
 
 /** As in ffi/relay.c. */
 const TAIL_BYTES = 3000;

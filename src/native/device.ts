@@ -1,12 +1,13 @@
 import { withoutBrackets } from "../util/addresses.ts";
 import { badValue } from "../util/errors.ts";
 import type { Setting } from "../util/parse.ts";
+import { DEVICE_DEFAULT, DEVICE_HOSTNAME, DEVICE_INTERFACE } from "./bindings.ts";
 import { checked, ERRNO } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
-const DEVICE_KINDS = { default: 0, interface: 1, hostname: 2 } as const;
+const DEVICE_KINDS = { default: DEVICE_DEFAULT, interface: DEVICE_INTERFACE, hostname: DEVICE_HOSTNAME } as const;
 
-/** As in ffi/world.h. */
+/** As in ffi/control/control.h. */
 const MAX_ADDRESSES = 32;
 
 const EXPECTED = {
@@ -19,7 +20,7 @@ export interface DeviceChoice extends Setting {
 }
 
 function addressesOf(choice?: DeviceChoice, name = ""): string[] {
-  const native = bind({ muster_device_addresses: { args: ["i32", "ptr", "ptr", "i32"], returns: "i32" } });
+  const native = bind("muster_device_addresses");
   const text = Buffer.alloc(2048);
   const length = native.muster_device_addresses(
     DEVICE_KINDS[choice?.kind ?? "default"],

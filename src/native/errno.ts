@@ -6,6 +6,7 @@ export const ERRNO = {
   ENOENT: 2,
   ESRCH: 3,
   EAGAIN: 11,
+  ENOMEM: 12,
   EACCES: 13,
   EFAULT: 14,
   ENODEV: 19,
@@ -19,7 +20,7 @@ export const ERRNO = {
 } as const;
 
 export function errnoText(errno: number): string {
-  return String(bind({ muster_error_text: { args: ["i32"], returns: "cstring" } }).muster_error_text(errno));
+  return String(bind("muster_error_text").muster_error_text(errno));
 }
 
 export class SystemCallError extends MusterError {

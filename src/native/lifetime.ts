@@ -1,12 +1,7 @@
 import { bind, cString } from "./load.ts";
 import { listenForSignals } from "./signal-socket.ts";
 
-const native = bind({
-  muster_await_exit: { args: ["i32"], returns: "i32" },
-  muster_silence: { args: ["i32"], returns: "i32" },
-  muster_is_locked: { args: ["ptr"], returns: "i32" },
-  muster_hung_up: { args: ["i32"], returns: "i32" },
-});
+const native = bind("muster_await_exit", "muster_silence", "muster_is_locked", "muster_hung_up");
 
 /** Returns false where the kernel cannot tell (before Linux 5.3, or in a sandbox), or the process is gone already. */
 export function onExit(pid: number, callback: () => void): boolean {

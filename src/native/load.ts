@@ -1,13 +1,16 @@
 /** The only module that calls dlopen. */
-import { dlopen, type FFIFunction, type Library } from "bun:ffi";
+import { dlopen, type Library } from "bun:ffi";
 import { closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import embeddedLibrary from "../../build/libmuster.so" with { type: "file" };
 import { systemError } from "../util/errors.ts";
+import { FUNCTIONS } from "./bindings.ts";
 
 const SYS_MEMFD_CREATE = process.arch === "arm64" ? 279 : 319;
 const MFD_CLOEXEC = 1;
 
 let libraryPath: string | undefined;
+let libraryDescriptor: number | undefined;
+let build: string | undefined;
 
 /**
  * Left to itself, Bun unpacks an embedded library into the temporary directory, which may be full or `noexec`.
@@ -20,7 +23,8 @@ function copyToMemory(): string {
   const path = `/proc/self/fd/${descriptor}`;
   try {
     writeFileSync(descriptor, readFileSync(embeddedLibrary));
-    if (existsSync(path)) return path;
+    if (existsSync(path)) libraryDescriptor = descriptor;
+    if (libraryDescriptor !== undefined) return path;
   } catch {
     // As without /proc, Bun's own way may still work.
   }
@@ -29,15 +33,23 @@ function copyToMemory(): string {
 }
 
 /** Binds some of the C library's functions. Each binding costs start-up time, so a module asks only for its own. */
-export function bind<const Functions extends Record<string, FFIFunction>>(
-  functions: Functions,
-): Library<Functions>["symbols"] {
+export function bind<Name extends keyof typeof FUNCTIONS>(
+  ...names: Name[]
+): Library<Pick<typeof FUNCTIONS, Name>>["symbols"] {
+  const functions = Object.fromEntries(names.map((name) => [name, FUNCTIONS[name]])) as Pick<typeof FUNCTIONS, Name>;
   try {
     libraryPath ??= copyToMemory();
     return dlopen(libraryPath, functions).symbols;
   } catch (cause) {
     throw systemError("cannot load muster's C library", cause);
   }
+}
+
+/** The library for a client to load, and a name that no other build has. Undefined where there is no memfd. */
+export function libraryFile(): { descriptor: number; build: string } | undefined {
+  if (libraryDescriptor === undefined) return undefined;
+  build ??= Bun.hash(readFileSync(embeddedLibrary)).toString(16);
+  return { descriptor: libraryDescriptor, build };
 }
 
 export function cString(text: string): Buffer {

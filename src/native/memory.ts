@@ -1,18 +1,19 @@
 /** Bytes at a fixed address, which C may work on while JavaScript goes on. They can be more than any Buffer holds. */
 import { type Pointer, ptr, toArrayBuffer } from "bun:ffi";
 import { MusterError } from "../util/errors.ts";
-import { checked, SystemCallError } from "./errno.ts";
+import { LOCK_EXCLUSIVE, LOCK_SHARED, LOCK_TEST, UNLOCK } from "./bindings.ts";
+import { checked, ERRNO, SystemCallError } from "./errno.ts";
 import { bind } from "./load.ts";
 
-const native = bind({
-  muster_memory_file: { args: [], returns: "i32" },
-  muster_map: { args: ["i32", "u64", "i32", "ptr"], returns: "ptr" },
-  muster_unmap: { args: ["ptr", "u64"] },
-  muster_lock_range: { args: ["i32", "u64", "u64", "i32"], returns: "i32" },
-  muster_reserve: { args: ["i32", "u64"], returns: "i32" },
-  muster_resize: { args: ["ptr", "u64"], returns: "ptr" },
-  muster_copy: { args: ["ptr", "ptr", "u64"], returns: "i32" },
-});
+const native = bind(
+  "muster_memory_file",
+  "muster_map",
+  "muster_unmap",
+  "muster_lock_range",
+  "muster_reserve",
+  "muster_resize",
+  "muster_copy",
+);
 
 /** The collector does not know how large C's blocks are, so past this size they are freed by hand. */
 const COLLECTED_BYTES = 2 ** 18;
@@ -49,7 +50,14 @@ export class Span {
     return this.address as Pointer;
   }
 
+  #requireWithin(start: number, end: number): void {
+    if (start >= 0 && start <= end && end <= this.length) return;
+    const what = this.backing?.path ?? "a buffer";
+    throw new MusterError("system", `bytes ${start} to ${end} are not within the ${this.length} of ${what}`);
+  }
+
   slice(start: number, end = this.length): Span {
+    this.#requireWithin(start, end);
     const backing = this.backing && { ...this.backing, offset: this.backing.offset + start };
     return new Span(this.address + start, end - start, backing, this.holder?.subarray(start, end));
   }
@@ -66,6 +74,7 @@ export class Span {
 
   /** Copies `source` to the start of this span. */
   fill(source: Span): void {
+    this.#requireWithin(0, source.length);
     if (native.muster_copy(this.pointer, source.pointer, source.length) === 0) return;
     throw new MusterError("system", `${(this.backing ?? source.backing)?.path} ${BAD_PAGE}`);
   }
@@ -133,9 +142,16 @@ export function unmapFile(span: Span): void {
   if (span.length > 0) native.muster_unmap(span.pointer, span.length);
 }
 
-/** Returns 0, or a negative errno. No length means all of the file. */
-export function lockRange(descriptor: number, offset: number, length: number, take: boolean): number {
-  return native.muster_lock_range(descriptor, offset, length, Number(take));
+const LOCK_ACTIONS = { unlock: UNLOCK, exclusive: LOCK_EXCLUSIVE, shared: LOCK_SHARED, test: LOCK_TEST } as const;
+
+/** Returns false if another process's lock is in the way. No length means all of the file. */
+export function lockRange(
+  descriptor: number,
+  offset: number,
+  length: number,
+  action: keyof typeof LOCK_ACTIONS,
+): boolean {
+  return native.muster_lock_range(descriptor, offset, length, LOCK_ACTIONS[action]) !== -ERRNO.EAGAIN;
 }
 
 export function reserve(path: string, descriptor: number, length: number): void {

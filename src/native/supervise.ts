@@ -3,16 +3,16 @@ import type { Environment } from "../util/parse.ts";
 import { checked, ERRNO } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
-const native = bind({
-  muster_adopt_orphans: { returns: "i32" },
-  muster_spawn: { args: ["ptr", "ptr", "i32", "i32", "ptr", "i32"], returns: "i32" },
-  muster_ended_child: { returns: "i32" },
-  muster_reap: { args: ["i32"], returns: "i32" },
-  muster_shares_group: { args: ["i32"], returns: "i32" },
-  muster_signal_is_ignored: { args: ["i32"], returns: "i32" },
-  muster_pipe: { args: ["ptr"], returns: "i32" },
-  muster_try_port: { args: ["i32"], returns: "i32" },
-});
+const native = bind(
+  "muster_adopt_orphans",
+  "muster_spawn",
+  "muster_ended_child",
+  "muster_reap",
+  "muster_shares_group",
+  "muster_signal_is_ignored",
+  "muster_pipe",
+  "muster_try_port",
+);
 
 const SIGHUP = 1;
 const SIGNALLED = 256;

@@ -4,8 +4,8 @@
  * maker. If sharing goes unnoticed, several ranks write the same files, which is only slower.
  */
 import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
-import { broadcastJson } from "../comm/values.ts";
-import type { Call } from "../comm/world.ts";
+import type { Call } from "../comm/calls.ts";
+import { BARRIER_STEP, broadcastJson } from "../comm/values.ts";
 import { errorCode, MusterError } from "../util/errors.ts";
 import { scratchName } from "../util/scratch-files.ts";
 import { attempt, parentOf, raw, show, unlessMissing } from "./files.ts";
@@ -22,8 +22,8 @@ export interface Origin {
   nonce: string;
 }
 
-function hostIdOf({ group }: Call, rank: number): string | undefined {
-  return group.table.peers[rank]?.hostId;
+function hostIdOf({ world }: Call, rank: number): string | undefined {
+  return world.peers[rank]?.hostId;
 }
 
 export async function identify(call: Call, path: string): Promise<string | undefined> {
@@ -85,7 +85,7 @@ export async function electWriter(
   const marker = top === undefined ? undefined : raw(markerOf(top, origin));
   const refusal = marker && (await writeFile(marker, `${call.rank}`, { flag: "wx" }).catch(errorCode));
   try {
-    await call.step({ collective: "barrier" });
+    await call.step(BARRIER_STEP);
     // The root writes nothing into its source, but it can see there who has the same path.
     const seen = source && (await readFile(raw(markerOf(origin.path, origin)), "latin1").catch(() => undefined));
     const sharer = await broadcastJson(call, root, seen ?? "");

@@ -1,7 +1,7 @@
 /** Copies the root's file or directory to a path at every rank. */
 import { open, stat } from "node:fs/promises";
+import type { Call } from "../comm/calls.ts";
 import { broadcastJson } from "../comm/values.ts";
-import type { Call } from "../comm/world.ts";
 import type { Arena, Span } from "../native/memory.ts";
 import { MusterError } from "../util/errors.ts";
 import { randomHex } from "../util/random.ts";
@@ -65,7 +65,7 @@ export async function stage(call: Call, staging: Staging): Promise<number> {
   // Reading can go on for minutes between two steps, and must not outlast the call. Waiting arms its timeout.
   void call.wait(Promise.resolve()).catch(() => {});
   const check = (): void => {
-    if (call.group.heardFailure) throw call.group.heardFailure;
+    if (call.world.failure) throw call.world.failure;
   };
 
   const origin = await broadcastJson(call, root, source && (await announce(call, source, staging, check)));

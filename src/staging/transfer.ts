@@ -4,11 +4,10 @@
  * batch is on the network, the root reads the next and the others write the one before.
  */
 
-import { allreduceStep, broadcastStep } from "../comm/steps.ts";
-import { broadcastJson, broadcastValue } from "../comm/values.ts";
-import type { Call } from "../comm/world.ts";
+import type { Call } from "../comm/calls.ts";
+import { allreduceStep, BARRIER_STEP, broadcastJson, broadcastStep, broadcastValue } from "../comm/values.ts";
+import { MAX, UINT8 } from "../native/bindings.ts";
 import { type Arena, Span } from "../native/memory.ts";
-import { DTYPES, OPERATORS } from "../values/dtypes.ts";
 import { type Batch, batchBytes, CHECKSUM_BYTES, layOut, verify } from "./batches.ts";
 import { inParallel, together } from "./files.ts";
 import type { Holding, Receiver } from "./receiver.ts";
@@ -39,7 +38,7 @@ export class Transfer {
     readonly root: number,
     readonly party: Party,
   ) {
-    this.#capacity = batchBytes(new Set(call.group.table.peers.map((peer) => peer.hostId)).size);
+    this.#capacity = batchBytes(new Set(call.world.peers.map((peer) => peer.hostId)).size);
   }
 
   #advance(bytes: number): void {
@@ -51,7 +50,7 @@ export class Transfer {
   async #anywhere(files: readonly Entry[], test: (entry: Entry) => boolean): Promise<Entry[]> {
     if (files.length === 0) return [];
     const votes = Span.of(Uint8Array.from(files, (entry) => Number(test(entry))));
-    await this.call.step(allreduceStep(votes, DTYPES.indexOf("uint8"), OPERATORS.indexOf("max")));
+    await this.call.step(allreduceStep(votes, files.length, UINT8, MAX));
     return files.filter((_, index) => votes.bytes()[index]);
   }
 
@@ -128,11 +127,11 @@ export class Transfer {
         const page = await broadcastJson(call, root, (await pages?.next())?.value ?? []);
         if (page.length > 0) await this.#copy(page);
         // A directory's mode may shut out the ranks that share it, and an early return would expose a partial copy.
-        await call.step({ collective: "barrier" });
+        await call.step(BARRIER_STEP);
         await party.receiver?.settle?.(page.at(-1));
         if (page.length === 0) break;
       }
-      await call.step({ collective: "barrier" });
+      await call.step(BARRIER_STEP);
       return this.#done;
     } catch (cause) {
       await party.receiver?.discard?.();

@@ -15,24 +15,31 @@ export interface Failure {
   message: string;
   /** The ranks at fault, counted within the world. */
   ranks: number[];
+  /** A record for the program that reads the failure, which no user sees. */
+  data?: unknown;
 }
 
 export class MusterError extends Error {
   readonly kind: ErrorKind;
   readonly ranks: number[];
 
-  constructor(kind: ErrorKind, message: string, ranks: number[] = []) {
+  constructor(
+    kind: ErrorKind,
+    message: string,
+    ranks: number[] = [],
+    readonly data?: unknown,
+  ) {
     super(message);
     this.kind = kind;
     this.ranks = ranks;
   }
 
-  static from({ kind, message, ranks }: Failure): MusterError {
-    return new MusterError(kind, message, ranks);
+  static from({ kind, message, ranks, data }: Failure): MusterError {
+    return new MusterError(kind, message, ranks, data);
   }
 
   toJSON(): Failure {
-    return { kind: this.kind, message: this.message, ranks: this.ranks };
+    return { kind: this.kind, message: this.message, ranks: this.ranks, data: this.data };
   }
 }
 

@@ -11,6 +11,16 @@ export function hostName(): string {
   }
 }
 
+/** As a mask in hex. Undefined without /proc. */
+export function allowedCpus(): string | undefined {
+  try {
+    const mask = /^Cpus_allowed:\s*(\S+)/m.exec(readFileSync("/proc/self/status", "latin1"))?.[1];
+    return mask?.replaceAll(",", "").replace(/^0+/, "");
+  } catch {
+    return undefined;
+  }
+}
+
 /** Undefined without /proc. */
 function withinThisBoot(namespace: () => string | number): string | undefined {
   try {

@@ -39,7 +39,7 @@ function numberEncoding(op: Operator, asInteger?: (numeral: Numeral) => bigint):
   const folded = ({ all: "min", any: "max", mean: "sum" } as const)[op as string as "all"] ?? op;
   return {
     type: NUMBER_TYPE,
-    op: OPERATORS.indexOf(folded),
+    op: OPERATORS.indexOf(op),
     bytes: 32,
     write(view, offset, numeral) {
       const checked = asInteger?.(numeral);

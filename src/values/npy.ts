@@ -23,10 +23,54 @@ const CODES: Partial<Record<Dtype, string>> = {
   bool: "b1",
 };
 
+/** Elements that muster can move but not reduce. `descr` is as the header has it, in Python's spelling. */
+export interface ForeignType {
+  descr: string;
+  bytes: number;
+}
+
 export interface ArrayFormat {
-  dtype: Dtype;
+  dtype: Dtype | ForeignType;
   shape: number[];
   fortranOrder: boolean;
+}
+
+export function elementBytes(dtype: ArrayFormat["dtype"]): number {
+  return typeof dtype === "string" ? DTYPE_BYTES[dtype] : dtype.bytes;
+}
+
+export function typeName(dtype: ArrayFormat["dtype"]): string {
+  return typeof dtype === "string" ? dtype : dtype.descr;
+}
+
+/** A type's code, or a record's fields, each a name, a type and perhaps a shape. NaN for objects and the unknown. */
+function bytesOfType(type: unknown): number {
+  if (!Array.isArray(type)) {
+    const [, kind, count] = /^[<>|=]?([biufcSUVMm])(\d+)(\[\w+\])?$/.exec(String(type)) ?? [];
+    return Number(count) * (kind === "U" ? 4 : 1);
+  }
+  return type.reduce(
+    (sum: number, [, inner, shape = []]) => sum + bytesOfType(inner) * elementCount([shape].flat()),
+    0,
+  );
+}
+
+/** Undefined unless its elements have a fixed size. */
+export function readType(descr: string): ArrayFormat["dtype"] | undefined {
+  const code = /^['"]([<>|=]?)(\w+)['"]$/.exec(descr);
+  const dtype = (Object.keys(CODES) as Dtype[]).find((name) => CODES[name] === code?.[2]);
+  if (dtype && (code?.[1] !== ">" || DTYPE_BYTES[dtype] === 1)) return dtype;
+  const json = descr
+    .replace(/'((?:[^'\\]|\\.)*)'|"(?:[^"\\]|\\.)*"|[()]/g, (token, text) =>
+      token.length === 1 ? (token === "(" ? "[" : "]") : JSON.stringify(text ?? token.slice(1, -1)),
+    )
+    .replace(/,\s*\]/g, "]");
+  try {
+    const bytes = bytesOfType(JSON.parse(json));
+    return bytes > 0 ? { descr, bytes } : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 export function isNpyPath(path: string): boolean {
@@ -52,11 +96,10 @@ export function readNpyHeader(start: Buffer, path: string): ArrayFormat & { data
   if (dataOffset > start.length || !order || lengths === undefined)
     throw usageError(`${path} has a damaged .npy header`);
 
-  const code = /['"]descr['"]\s*:\s*['"]([^'"]*)['"]/.exec(text)?.[1] ?? "a record";
-  const dtype = (Object.keys(CODES) as Dtype[]).find((name) => CODES[name] === code.slice(1));
-  if (!dtype || (code.startsWith(">") && DTYPE_BYTES[dtype] > 1)) {
-    throw usageError(`${path} holds elements of type ${code}; expected little-endian ${Object.keys(CODES).join(", ")}`);
-  }
+  const descr = /['"]descr['"]\s*:\s*('[^']*'|"[^"]*"|\[.*\])/s.exec(text)?.[1] ?? "";
+  // Version 3 is in UTF-8, which a header of version 1 for the result could not hold.
+  const dtype = start[6] === 3 && /[^\0-\x7f]/.test(descr) ? undefined : readType(descr);
+  if (!dtype) throw usageError(`${path} holds elements of type ${descr.slice(0, 200)}; expected a type of fixed size`);
   const shape = (lengths.match(/\d+/g) ?? []).map(Number);
   return {
     dtype,
@@ -66,14 +109,15 @@ export function readNpyHeader(start: Buffer, path: string): ArrayFormat & { data
   };
 }
 
-export function checkNpyType(dtype: Dtype, path: string): void {
-  if (!CODES[dtype]) throw usageError(`${path} cannot hold ${dtype}, which the .npy format lacks; use another name`);
+export function checkNpyType(dtype: ArrayFormat["dtype"], path: string): void {
+  if (typeof dtype === "string" && !CODES[dtype])
+    throw usageError(`${path} cannot hold ${dtype}, which the .npy format lacks; use another name`);
 }
 
 export function writeNpyHeader({ dtype, shape, fortranOrder }: ArrayFormat): Buffer {
-  const descr = `${DTYPE_BYTES[dtype] === 1 ? "|" : "<"}${CODES[dtype]}`;
+  const descr = typeof dtype === "string" ? `'${DTYPE_BYTES[dtype] === 1 ? "|" : "<"}${CODES[dtype]}'` : dtype.descr;
   const lengths = shape.length === 1 ? `${shape[0]},` : shape.join(", ");
-  const text = `{'descr': '${descr}', 'fortran_order': ${fortranOrder ? "True" : "False"}, 'shape': (${lengths}), }`;
+  const text = `{'descr': ${descr}, 'fortran_order': ${fortranOrder ? "True" : "False"}, 'shape': (${lengths}), }`;
   const total = Math.ceil((10 + text.length + 1) / ALIGNMENT) * ALIGNMENT;
   const header = Buffer.from(`${MAGIC}\x01\0\0\0${text.padEnd(total - 11)}\n`, "latin1");
   header.writeUInt16LE(total - 10, 8);

@@ -13,6 +13,8 @@ export interface Operands {
   shape: Shape;
   /** The same on all ranks whose values match. A number and a list of one do. */
   outline: string;
+  /** It is one number, or one list of them. */
+  isFlat: boolean;
   /** Plain numbers from a command line, which print as such. */
   isPlain: boolean;
 }
@@ -47,12 +49,8 @@ export function fromJson(value: unknown, name: string): Operands {
     return [{ entries: keys.map((key) => [key, parts.get(key)?.[0] ?? 0]) }, `{${inner}}`];
   };
   const [shape, outline] = visit(value);
-  return {
-    numerals,
-    shape,
-    outline: /^(\[\d+\])?$/.test(outline) ? countOf(numerals.length, "number") : outline,
-    isPlain: false,
-  };
+  const isFlat = /^(\[\d+\])?$/.test(outline);
+  return { numerals, shape, outline: isFlat ? countOf(numerals.length, "number") : outline, isFlat, isPlain: false };
 }
 
 function readWords(text: string, name: string): Numeral[] {
@@ -91,7 +89,7 @@ export function fromText(texts: readonly string[], name: string): Operands {
   if (texts.some((each) => each.trim() === "")) throw badValue(name, "", "a number");
   const numerals = readWords(texts.join(" "), name);
   const shape = numerals.length === 1 ? 0 : [...numerals.keys()];
-  return { numerals, shape, outline: countOf(numerals.length, "number"), isPlain: true };
+  return { numerals, shape, outline: countOf(numerals.length, "number"), isFlat: true, isPlain: true };
 }
 
 export function render(shape: Shape, leaf: (index: number) => string): string {

@@ -145,7 +145,9 @@ test("abort fails waiting and later calls on every rank, until the ranks leave a
   );
   expect(status).toBe(0);
   for (const output of outputs)
-    expect(output).toMatch(/^(muster: rank 2 .*aborted.*: disk is full\nstatus 4\n){2}3\n$/);
+    expect(output).toMatch(
+      /^(muster: rank 2 .*aborted.*: disk is full( \(an earlier failure .*\))?\nstatus 4\n){2}3\n$/,
+    );
 });
 
 test("port gives one that can be listened on, within MUSTER_PORTS", async () => {

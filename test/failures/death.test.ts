@@ -89,7 +89,11 @@ describe.concurrent.each(TRANSPORTS)("over %s", (transport) => {
     await agents[1].call("send", { to: 0, value: "still here" });
     expect(await waiting).toBe("still here");
     await expectErrors([attempt(agents[0], "recv", { from: 2 })], "peer_lost", [2]);
-    await expectErrors([attempt(agents[1], "recv", { from: 0 })], "peer_lost", [2]);
+    await agents[0].call("send", { to: 1, value: "after the failure" });
+    expect(await agents[1].call("recv", { from: 0 })).toBe("after the failure");
+    await expectErrors([attempt(agents[1], "barrier")], "peer_lost", [2]);
+    await agents[1].call("send", { to: 0, value: "and after a collective's" });
+    expect(await agents[0].call("recv", { from: "any" })).toEqual({ from: 1, value: "and after a collective's" });
   });
 
   test("a caller that disconnects fails the world, which then repeats that cause", async () => {

@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { PeerEndpoint } from "../../src/comm/endpoint.ts";
 import { readSettings } from "../../src/comm/settings.ts";
-import { PeerEndpoint } from "../../src/comm/station.ts";
 import { leaderKey, PROTOCOL_VERSION, parseEntry } from "../../src/membership/protocol.ts";
 import { FileStore } from "../../src/store/file-store.ts";
 import { freePorts } from "../stores/support.ts";
@@ -76,12 +76,12 @@ test.concurrent("a rank with another protocol version fails, and so does rank 0"
   const leader = job.start(0, "muster barrier");
   const store = new FileStore(job.rendezvous, "default", false);
   const { peer, secret } = parseEntry(await store.watch(leaderKey("worker"), undefined, new AbortController().signal));
-  const station = new PeerEndpoint(2, readSettings({}, {}), true);
-  const report = { type: "report", version: PROTOCOL_VERSION + 1, rank: 1, size: 2, peer: station.peer };
-  // A station that offers no address looks like one of another host.
-  const { failure } = await station
+  const endpoint = new PeerEndpoint(2, readSettings({}, {}), true, { onEvent() {} });
+  const report = { type: "report", version: PROTOCOL_VERSION + 1, rank: 1, size: 2, peer: endpoint.peer };
+  // An endpoint that offers no address looks like one of another host.
+  const { failure } = await endpoint
     .ask({ ...peer, addresses: ["127.0.0.1"] }, report, { secret })
-    .finally(() => station.close());
+    .finally(() => endpoint.close());
   expect(failure).toMatchObject({ kind: "mismatch", ranks: [0, 1] });
   await expectExits([leader], 5, failure.message, `version ${PROTOCOL_VERSION}`, `version ${PROTOCOL_VERSION + 1}`);
 });

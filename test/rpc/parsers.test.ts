@@ -3,7 +3,7 @@ import { expect, test } from "bun:test";
 import * as fc from "fast-check";
 import { MusterError } from "../../src/util/errors.ts";
 import { parseDuration } from "../../src/util/parse.ts";
-import { DTYPES } from "../../src/values/dtypes.ts";
+import { DTYPES, isComplex } from "../../src/values/dtypes.ts";
 import { encodingFor } from "../../src/values/encodings.ts";
 import { parseJson } from "../../src/values/json.ts";
 import { readNpyHeader, writeNpyHeader } from "../../src/values/npy.ts";
@@ -38,16 +38,19 @@ test("a float64 reads back exactly, and never as an integer that it is not", () 
   });
 });
 
-test.each(DTYPES.filter((dtype) => dtype !== "bool"))("any element of %s reads back from its text", (dtype) => {
-  const { bytes, read, write } = encodingFor("sum", dtype, "value", false);
-  holds(fc.uint8Array({ minLength: bytes, maxLength: bytes }), (element) => {
-    const { text } = read(new DataView(element.buffer), 0, 1);
-    fc.pre(text !== "NaN");
-    const again = new Uint8Array(bytes);
-    write(new DataView(again.buffer), 0, readNumeral(text));
-    expect(again).toEqual(element);
-  });
-});
+test.each(DTYPES.filter((dtype) => dtype !== "bool" && !isComplex(dtype)))(
+  "any element of %s reads back from its text",
+  (dtype) => {
+    const { bytes, read, write } = encodingFor("sum", dtype, "value", false);
+    holds(fc.uint8Array({ minLength: bytes, maxLength: bytes }), (element) => {
+      const { text } = read(new DataView(element.buffer), 0, 1);
+      fc.pre(text !== "NaN");
+      const again = new Uint8Array(bytes);
+      write(new DataView(again.buffer), 0, readNumeral(text));
+      expect(again).toEqual(element);
+    });
+  },
+);
 
 test("any text is numbers or a usage error", () => {
   const units = [...'0159.,+-eE_ \r\n[]{}:"\\−\u00A0', "nan", "NaN", "-Infinity", "true", "null", "0x"];

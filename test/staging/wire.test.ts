@@ -1,6 +1,7 @@
 /** What crosses the wire, seen and tampered with between two ranks of this process. */
 import { expect, test } from "bun:test";
 import { readdirSync } from "node:fs";
+import { OP_ALLREDUCE, OP_BROADCAST } from "../../src/native/bindings.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { stage } from "../../src/staging/stage.ts";
 import { scratch } from "../support/muster.ts";
@@ -8,7 +9,7 @@ import { inodes, MIB, noise, picture, plant } from "./support.ts";
 
 /** Stages from rank 0 to rank 1 of another host. `onBroadcast` sees each of the bytes that rank 1 is about to get. */
 async function stageAcross(source, destination, onBroadcast = () => {}) {
-  const group = { table: { peers: [{ hostId: "a" }, { hostId: "b" }] } };
+  const world = { peers: [{ hostId: "a" }, { hostId: "b" }] };
   const failure = Promise.withResolvers();
   failure.promise.catch(() => {});
   let waiting = undefined as unknown;
@@ -17,18 +18,19 @@ async function stageAcross(source, destination, onBroadcast = () => {}) {
       waiting = { call, ...Promise.withResolvers() };
       return Promise.race([waiting.promise, failure.promise]);
     }
-    const [root, other] = (rank === 0 ? [call, waiting.call] : [waiting.call, call]).map(({ output }) =>
-      output?.bytes(),
-    );
-    if (call.collective === "reduce") for (const at of root.keys()) root[at] = Math.max(root[at], other[at]);
-    root?.copy(other);
-    if (call.collective === "broadcast") onBroadcast(other);
-    waiting.resolve();
+    const [root, other] = rank === 0 ? [call, waiting.call] : [waiting.call, call];
+    const given = root.input?.bytes();
+    const taken = (other.room?.(given.length) ?? other.output)?.bytes();
+    if (call.operation === OP_ALLREDUCE) for (const at of given.keys()) given[at] = Math.max(given[at], taken[at]);
+    given?.copy(taken);
+    if (call.operation === OP_BROADCAST) onBroadcast(taken);
+    waiting.resolve({ form: root.form });
     waiting = undefined;
+    return { form: root.form };
   };
   const arena = new Arena();
   const ranks = [{ source }, { destination }].map((paths, rank) => {
-    const call = { group, rank, size: 2, step: (each) => step(rank, each), wait: (promise) => promise };
+    const call = { world, rank, size: 2, step: (each) => step(rank, each), wait: (promise) => promise };
     return stage(call, { root: 0, arena, ...paths }).catch(failure.reject);
   });
   await Promise.all(ranks);

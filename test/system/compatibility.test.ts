@@ -202,8 +202,8 @@ describe.each(RELEASES.map((commit) => [commit.slice(0, 7), commit]))("the relea
       return start(["bash", "-c", '"$0" allreduce 1; exit', binary], { env });
     };
 
-    const ORDERS = ["old, new"];
-    const LONGER_ORDERS = ["old, new, old"];
+    const ORDERS = ["old, new", "new, old"];
+    const LONGER_ORDERS = ["old, new, old", "new, old, new"];
 
     describe.each([
       ["a directory", scratch],
@@ -229,13 +229,10 @@ describe.each(RELEASES.map((commit) => [commit.slice(0, 7), commit]))("the relea
       expectSumOrMismatch(await Promise.all(launchers), 2);
     });
 
-    test.each(["old, new", "new, old"])(
-      "an agent and a command that are %s work, or name the mismatch",
-      async (order) => {
-        const [launcher, command] = binaries(order);
-        expectSumOrMismatch([await start([launcher, "run", command, "allreduce", "1"], { env: PATIENCE }).done], 1);
-      },
-    );
+    test.each(ORDERS)("an agent and a command that are %s work, or name the mismatch", async (order) => {
+      const [launcher, command] = binaries(order);
+      expectSumOrMismatch([await start([launcher, "run", command, "allreduce", "1"], { env: PATIENCE }).done], 1);
+    });
 
     test("the entry of its dead rank 0 does not fail a job of today's", async () => {
       const place = scratch();

@@ -1,11 +1,11 @@
 /** Times the engine alone: each batch runs inside the C library, with every check that a real call has. */
 import { closeSync } from "node:fs";
-import { allgatherJson, evenOffsets } from "../../comm/values.ts";
-import type { Call } from "../../comm/world.ts";
+import type { Call, Step } from "../../comm/calls.ts";
+import { procedure } from "../../comm/describe.ts";
+import { allgatherJson, allreduceStep, BARRIER_STEP, broadcastStep } from "../../comm/values.ts";
+import * as C from "../../native/bindings.ts";
 import { type Arena, mapFile, openMemoryFile, reserve, Span, unmapFile } from "../../native/memory.ts";
-import type { EngineCall } from "../../native/world.ts";
 import { MusterError } from "../../util/errors.ts";
-import { DTYPES } from "../../values/dtypes.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 
 const DEFAULT_SIZES = [0, 8, 2 ** 10, 2 ** 16, 2 ** 20, 2 ** 24];
@@ -54,20 +54,22 @@ function check(data: Span, scale: number): void {
 }
 
 interface Workload {
-  step: EngineCall;
+  step: Step;
   /** Runs it once on data that shows a wrong result, and leaves data that any number of runs keeps finite. */
   verify(): Promise<void>;
 }
 
 function workload(request: Request, call: Call, bytes: number, arena: Arena): Workload {
   const { collective = "allreduce", buffers } = request.params;
-  if (bytes === 0) return { step: { collective: "barrier" }, verify: async () => {} };
+  if (bytes === 0) return { step: BARRIER_STEP, verify: async () => {} };
   const whole = allocate(collective === "allgather" ? bytes * call.size : bytes, buffers === "shared", arena);
   const blockOf = (rank: number): Span =>
     collective === "allgather" ? whole.slice(rank * bytes, (rank + 1) * bytes) : whole;
-  const step: EngineCall = { collective: "broadcast", input: blockOf(call.rank), output: whole, bytes: whole.length };
-  if (collective === "allgather") Object.assign(step, { collective, offsets: evenOffsets(call.size, bytes) });
-  if (collective === "allreduce") Object.assign(step, { collective, type: DTYPES.indexOf("float32") });
+  const step: Step = {
+    allreduce: allreduceStep(whole, bytes / 4, C.FLOAT32, C.SUM),
+    broadcast: broadcastStep(whole, 0),
+    allgather: { operation: C.OP_ALLGATHER, input: blockOf(call.rank), output: whole, flags: C.FLAG_EXACT },
+  }[collective];
   const scaleOf = (rank: number): number => 1 + (rank % 3);
   const scales = Array.from({ length: call.size }, (_, rank) => scaleOf(rank));
   return {
@@ -84,9 +86,10 @@ function workload(request: Request, call: Call, bytes: number, arena: Arena): Wo
 }
 
 /** The slowest rank's mean, in seconds. */
-async function timeBatch(call: Call, step: EngineCall, repeats: number): Promise<number> {
-  await call.step({ ...step, repeats });
-  return Math.max(...(await allgatherJson(call, call.group.station.native.lastSeconds()))) / repeats;
+async function timeBatch(call: Call, step: Step, repeats: number): Promise<number> {
+  // A title would be copied with every call, which no user's call has to pay for.
+  const { nanoseconds } = await call.step({ ...step, detail: "", repeats });
+  return Math.max(...(await allgatherJson(call, nanoseconds / 1e9))) / repeats;
 }
 
 async function measure(call: Call, { step, verify }: Workload): Promise<number> {
@@ -101,7 +104,7 @@ async function measure(call: Call, { step, verify }: Workload): Promise<number> 
 
 export function bench(request: Request): Promise<Outcome> {
   const { sizes = DEFAULT_SIZES, collective = "allreduce" } = request.params;
-  return request.collective(`bench of ${collective} on ${sizes} bytes`, async (call) => {
+  return request.collective(procedure(`bench of ${collective} on ${sizes} bytes`), async (call) => {
     const rows: { bytes: number; microseconds: number }[] = [];
     for (const bytes of sizes) {
       const arena = request.arena.inner();

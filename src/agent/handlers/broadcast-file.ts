@@ -1,11 +1,12 @@
 /**
- * The root decides how a file is broadcast, and says so in the first step. An array that it has mapped goes out from
- * those same pages in one more step. Anything else is staged.
+ * If every rank has named a file, the root decides how it is broadcast, and says so. An array that it has mapped goes out
+ * from those same pages, and anything else is staged. If some rank has not, the file's bytes are a value like any other.
  */
 import { fchmodSync, mkdirSync, type Stats, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { broadcastStep } from "../../comm/steps.ts";
-import type { Call } from "../../comm/world.ts";
+import type { Call } from "../../comm/calls.ts";
+import { broadcastStep } from "../../comm/values.ts";
+import * as C from "../../native/bindings.ts";
 import { Span } from "../../native/memory.ts";
 import { MusterError, quote, systemError, toMusterError, usageError } from "../../util/errors.ts";
 import { DTYPES, type Dtype } from "../../values/dtypes.ts";
@@ -13,9 +14,10 @@ import { openArray } from "../arrays.ts";
 import { fileError } from "../mapped-files.ts";
 import { OutputFile } from "../output-file.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+import { typeNumber } from "./transfer.ts";
 
-/** The first step's numbers, in order. `bytes` is STAGED for no array; `mode` is 0 for a file with no name; `dtype` is -1 if none was given. */
-type Opening = [bytes: number, mode: number, device: number, inode: number, offset: number, dtype: number];
+/** What the root says, in order. `bytes` is STAGED for no array; `mode` is 0 for a file with no name; `dtype` is -1 if none was given. */
+type Announcement = [bytes: number, mode: number, device: number, inode: number, offset: number, dtype: number];
 const STAGED = -1;
 
 interface Target {
@@ -38,14 +40,35 @@ function look(request: Request, parameter: "file" | "out", mustExist: boolean): 
   throw usageError(`${name} is ${quote(path)}; expected a regular file or a directory`);
 }
 
-function openSource(request: Request): { array?: Span; opening: Opening } {
+interface Source {
+  /** Set if it is not to be staged. */
+  array?: Span;
+  /** For ranks that have named no file. A directory has none. */
+  bytes?: Span;
+  announcement: Announcement;
+}
+
+/** Staging reads files that cannot be mapped, as those of /proc, and says what is wrong with one that cannot be read. */
+function mapIfPossible(request: Request): Span | undefined {
+  try {
+    return request.agent.files.map(request.spell("file"), request.params.file ?? "", false, request.arena);
+  } catch {
+    return undefined;
+  }
+}
+
+function openSource(request: Request): Source {
   const found = look(request, "file", true) as Stats;
   const dtype = DTYPES.indexOf(request.params.dtype as Dtype);
-  if (!request.hasRange && (request.client.isShell || found.isDirectory()))
-    return { opening: [STAGED, 0, 0, 0, 0, dtype] };
+  if (!request.hasRange && (!request.dialect.mapsFiles || found.isDirectory()))
+    return { bytes: found.isFile() ? mapIfPossible(request) : undefined, announcement: [STAGED, 0, 0, 0, 0, dtype] };
   const array = openArray(request, { elements: false }).data;
   const mode = found.nlink > 0 ? found.mode & 0o777 : 0;
-  return { array, opening: [array.length, mode, found.dev, found.ino, request.params.offset ?? 0, dtype] };
+  return {
+    array,
+    bytes: array,
+    announcement: [array.length, mode, found.dev, found.ino, request.params.offset ?? 0, dtype],
+  };
 }
 
 function openTarget(request: Request, isRoot: boolean): Target | undefined {
@@ -54,7 +77,7 @@ function openTarget(request: Request, isRoot: boolean): Target | undefined {
   const found = look(request, parameter, false);
   const isMapped =
     (parameter === "file" && request.hasRange) ||
-    (found?.isFile() && (found.nlink === 0 || (!request.client.isShell && found.size > 0)));
+    (found?.isFile() && (found.nlink === 0 || (request.dialect.mapsFiles && found.size > 0)));
   const inPlace = isMapped ? new OutputFile(request, parameter) : undefined;
   return { parameter, path: request.params[parameter] ?? "", found, inPlace };
 }
@@ -70,7 +93,7 @@ function makeParents(path: string): void {
 /** Only the root's description goes round, so each other rank holds its own against it. */
 function requireAgreement(call: Call, root: number, theirs: string | undefined, own: string | undefined): void {
   if (theirs === undefined || own === undefined || theirs === own) return;
-  const sides = `${call.group.name(root)} called broadcast of ${theirs}, but ${call.group.name(call.rank)} of ${own}`;
+  const sides = `${call.world.nameOf(root)} called broadcast of ${theirs}, but ${call.world.nameOf(call.rank)} of ${own}`;
   throw new MusterError("mismatch", `mismatch in call ${call.number()}: ${sides}`, [root, call.rank]);
 }
 
@@ -85,11 +108,26 @@ function requireSameSize(call: Call, root: number, bytes: number, file: OutputFi
 }
 
 /** The room for an array, and the file to commit once it is there. */
-function roomFor(request: Request, target: Target, opening: Opening, isRootsHost: boolean): [Span, OutputFile?] {
-  const [bytes, mode, device, inode, offset] = opening;
+function roomFor(
+  request: Request,
+  target: Target,
+  announcement: Announcement,
+  isRootsHost: boolean,
+): [Span, OutputFile?] {
+  const [bytes, mode, device, inode, offset] = announcement;
   const { parameter, path, found, inPlace } = target;
-  if (inPlace) return [inPlace.room(bytes), inPlace];
-  if (isRootsHost && found?.dev === device && found.ino === inode) {
+  const isRootsFile = isRootsHost && found?.dev === device && found.ino === inode;
+  if (inPlace) {
+    const room = inPlace.room(bytes);
+    const distance = Math.abs((room.backing?.offset ?? 0) - offset);
+    if (isRootsFile && distance > 0 && distance < bytes) {
+      throw usageError(
+        `${request.spell(parameter)} is ${quote(path)}, where the result would overwrite what the root has yet to read`,
+      );
+    }
+    return [room, inPlace];
+  }
+  if (isRootsFile) {
     // Replacing the root's file would cut its client off from it. The same bytes may as well land where they are.
     return [request.agent.files.map(request.spell(parameter), path, true, request.arena).slice(offset, offset + bytes)];
   }
@@ -104,17 +142,17 @@ async function moveArray(
   request: Request,
   call: Call,
   root: number,
-  opening: Opening,
+  announcement: Announcement,
   array: Span | undefined,
   target: Target | undefined,
 ): Promise<number> {
-  const [bytes] = opening;
-  const { peers } = call.group.table;
+  const [bytes] = announcement;
+  const { peers } = call.world;
   const isRootsHost = peers[root]?.hostId === peers[call.rank]?.hostId;
   requireSameSize(call, root, bytes, target?.inPlace);
-  const [room, file] = target ? roomFor(request, target, opening, isRootsHost) : [];
+  const [room, file] = target ? roomFor(request, target, announcement, isRootsHost) : [];
   const data = array ?? room;
-  if (bytes > 0) await call.step({ collective: "broadcast", root, input: data, output: data, bytes });
+  if (bytes > 0) await call.step(broadcastStep(data as Span, root));
   if (array && file) room?.fill(array);
   file?.commit();
   return bytes;
@@ -143,27 +181,48 @@ async function moveTree(request: Request, call: Call, root: number, target: Targ
   return bytes;
 }
 
+async function moveFiles(
+  request: Request,
+  call: Call,
+  root: number,
+  source: Source | undefined,
+  target: Target | undefined,
+): Promise<number> {
+  const numbers = Float64Array.from(source?.announcement ?? ([0, 0, 0, 0, 0, 0] satisfies Announcement));
+  await call.step(broadcastStep(Span.of(new Uint8Array(numbers.buffer)), root));
+  const announcement = [...numbers] as Announcement;
+  requireAgreement(call, root, DTYPES[announcement[5]], request.params.dtype);
+  if (announcement[0] === STAGED) return moveTree(request, call, root, target);
+  return moveArray(request, call, root, announcement, source?.array, target);
+}
+
 export function broadcastFile(request: Request, isRoot: boolean, root: number): Promise<Outcome> {
   const source = isRoot ? openSource(request) : undefined;
   const target = openTarget(request, isRoot);
-  return request.collective(`broadcast of a file from root ${root}`, async (call) => {
-    const numbers = Float64Array.from(source?.opening ?? ([0, 0, 0, 0, 0, 0] satisfies Opening));
-    const frame = Span.of(new Uint8Array(numbers.buffer));
-    await call.step(broadcastStep(frame, root));
-    const opening = [...numbers] as Opening;
-    requireAgreement(call, root, DTYPES[opening[5]], request.params.dtype);
+  const known = isRoot ? undefined : target?.inPlace?.fixedBytes;
+  const traits = C.TRAIT_FILE | (known === undefined ? 0 : C.TRAIT_SIZED);
+  const descriptor = { operation: C.OP_BROADCAST, root, traits, count: known, dtype: typeNumber(request.params.dtype) };
+  return request.collective(descriptor, async (call) => {
+    let file: OutputFile | undefined;
+    const room = (bytes: number): Span => {
+      if (target && !target.found) makeParents(target.path);
+      file = target?.inPlace ?? new OutputFile(request, target?.parameter ?? "out");
+      return file.room(bytes);
+    };
+    const input = source && { input: source.bytes, inputBytes: source.bytes?.length ?? -1 };
+    const first = await call.step({ ...input, form: request.params.dtype ? C.FORM_BINARY : C.FORM_RAW, room });
     try {
-      const moved =
-        opening[0] === STAGED
-          ? moveTree(request, call, root, target)
-          : moveArray(request, call, root, opening, source?.array, target);
-      return jsonOutcome({ bytes: await moved }, "");
+      if (first.flags & C.FLAG_ALL_FILES) {
+        const steps = call.titled(`broadcast of a file from root ${root}`);
+        return jsonOutcome({ bytes: await moveFiles(request, steps, root, source, target) }, "");
+      }
+      if (source?.bytes && target) room(first.bytes).fill(source.bytes);
+      file?.commit();
+      return jsonOutcome({ bytes: first.bytes }, "");
     } catch (cause) {
       // The other ranks are under way, and would never hear of a usage error.
       const error = toMusterError(cause);
-      throw error.kind === "usage" && error !== call.group.heardFailure
-        ? new MusterError("system", error.message)
-        : error;
+      throw error.kind === "usage" && !call.world.failure ? new MusterError("system", error.message) : error;
     }
   });
 }

@@ -1,5 +1,6 @@
 /** The collectives that move values without looking into them. */
-
+import { procedure } from "../../comm/describe.ts";
+import { SPLIT, split as splitWorld } from "../../comm/split.ts";
 import {
   alltoallValues,
   broadcastJson,
@@ -9,19 +10,28 @@ import {
   type Value,
 } from "../../comm/values.ts";
 import type { Seat } from "../../identity/types.ts";
+import * as C from "../../native/bindings.ts";
+import type { Span } from "../../native/memory.ts";
+import type { Descriptor } from "../../native/records.ts";
+import type { NativeRequest } from "../../native/request.ts";
 import { MusterError } from "../../util/errors.ts";
-import type { ArrayFormat } from "../../values/npy.ts";
+import { DTYPES } from "../../values/dtypes.ts";
+import { type ArrayFormat, readType } from "../../values/npy.ts";
 import { equalSlices, type FileArray, openArray, rowFormat } from "../arrays.ts";
+import { withFiles } from "../file-locks.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { broadcastFile } from "./broadcast-file.ts";
-import { asMismatch, checkSources, openSink, ownValue, requireOut, rowOfOne } from "./transfer.ts";
+import { checkSources, openSink, ownValue, requireOut, typeNumber } from "./transfer.ts";
 
 export async function barrier(request: Request): Promise<Outcome> {
-  const { name } = request.params;
-  await request.collective(name ? `barrier ${JSON.stringify(name)}` : "barrier", async (call) =>
-    call.step({ collective: "barrier" }),
-  );
+  await request.collective({ operation: C.OP_BARRIER }, (call) => call.step({}));
   return undefined;
+}
+
+export async function split(request: Request): Promise<Outcome> {
+  const { color = null, key } = request.params;
+  const part = await request.collective(SPLIT, (call) => splitWorld(call, color, key));
+  return part && jsonOutcome(part.name, `${part.name}\n`);
 }
 
 export async function broadcast(request: Request): Promise<Outcome> {
@@ -33,7 +43,7 @@ export async function broadcast(request: Request): Promise<Outcome> {
   }
   const sink = openSink(request, false);
   const own = seat.rank === root ? await ownValue(request) : undefined;
-  return request.collective(`broadcast from root ${root}`, async (call) => {
+  return request.collective({ operation: C.OP_BROADCAST, root }, async (call) => {
     const value = await broadcastValue(call, root, own, sink.destination);
     if (own && request.params.out !== undefined) sink.destination(own.data.length).fill(own.data);
     return sink.finish({ value });
@@ -43,7 +53,9 @@ export async function broadcast(request: Request): Promise<Outcome> {
 /** The root's command runs inside the call, so that its death is not mistaken for lateness. */
 export async function once(request: Request): Promise<Outcome> {
   const root = request.rankIn(await request.seat(), "root");
-  const status = await request.collective(`once on root ${root}`, async (call) => {
+  const status = await request.collective(procedure(`once on root ${root}`), async (call) => {
+    // The rank's other processes may have started collectives that must be through before the command runs.
+    await call.step({ operation: C.OP_TURN });
     const own = call.rank === root ? await call.wait(Promise.resolve(request.inputs.one())) : undefined;
     return broadcastJson(call, root, Number(own?.data.bytes().toString()));
   });
@@ -51,9 +63,17 @@ export async function once(request: Request): Promise<Outcome> {
 }
 
 /** Ranks whose arrays have different types or rows would otherwise be joined into nonsense. */
-function describeRows(request: Request, row: ArrayFormat | undefined): string {
-  const dtype = row?.dtype ?? request.params.dtype;
-  return dtype ? ` of ${row?.shape.length ? `rows of ${row.shape.join("x")} ` : ""}${dtype}` : "";
+function describeRows(request: Request, row: ArrayFormat | undefined): Omit<Descriptor, "operation"> {
+  if (!row) return { dtype: typeNumber(request.params.dtype) };
+  const foreign = typeof row.dtype === "string" ? "" : ` ${row.dtype.descr}`;
+  return { dtype: typeNumber(row.dtype), detail: `[${row.shape}]${foreign}`, traits: C.TRAIT_NEEDS_ROWS };
+}
+
+/** The rows that a scatter's root has given. */
+function rowsGiven(request: NativeRequest): ArrayFormat | undefined {
+  const [, shape = "", foreign] = /^\[([\d,]*)\] ?(.*)$/s.exec(request.descriptor.detail ?? "") ?? [];
+  const dtype = foreign ? readType(foreign) : DTYPES[request.result.dtype];
+  return dtype && { dtype, shape: shape ? shape.split(",").map(Number) : [], fortranOrder: false };
 }
 
 function openInput(request: Request): FileArray | undefined {
@@ -71,20 +91,24 @@ export async function gather(request: Request): Promise<Outcome> {
   const sink = receives ? openSink(request, false) : undefined;
   sink?.setRows(row);
   const own: Value = array ? { form: "raw", data: array.data } : await request.inputs.one();
-  const description = `${request.method}${describeRows(request, row)}${root === undefined ? "" : ` to root ${root}`}`;
-  return request.collective(description, async (call) => {
-    const values = await gatherValues(call, own, sink?.destination ?? (() => own.data), root);
+  const use = { reads: own.data, [root === undefined ? "writesAlike" : "writes"]: sink?.shared };
+  const operation = root === undefined ? C.OP_ALLGATHER : C.OP_GATHER;
+  return request.collective({ operation, root, ...describeRows(request, row) }, async (call) => {
+    const values = await withFiles(request, use, () =>
+      gatherValues(call, own, sink?.destination ?? (() => own.data), root),
+    );
     return values && sink?.finish({ values });
   });
 }
 
-async function valuesForRanks(request: Request, { size }: Seat): Promise<{ values: Value[]; row?: ArrayFormat }> {
+async function valuesForRanks(
+  request: Request,
+  { size }: Seat,
+): Promise<{ values: Value[]; row?: ArrayFormat; reads?: Span }> {
   const array = openInput(request);
-  if (array) {
-    const row = rowFormat(request, array);
-    return { values: equalSlices(request, array, size).map((data) => ({ form: "raw", data })), row };
-  }
-  return { values: await request.inputs.many(size) };
+  if (!array) return { values: await request.inputs.many(size) };
+  const row = rowFormat(request, array);
+  return { values: equalSlices(request, array, size).map((data) => ({ form: "raw", data })), row, reads: array.data };
 }
 
 export async function scatter(request: Request): Promise<Outcome> {
@@ -92,26 +116,33 @@ export async function scatter(request: Request): Promise<Outcome> {
   const root = request.rankIn(seat, "root");
   if (seat.rank === root) requireOut(request);
   else checkSources(request, { needsInput: false });
-  const sink = openSink(request, seat.rank !== root && !request.client.isShell);
-  const { values, row } = seat.rank === root ? await valuesForRanks(request, seat) : { values: [], row: undefined };
+  const sink = openSink(request, seat.rank !== root && request.dialect.mapsFiles);
+  const { values = [], row, reads } = seat.rank === root ? await valuesForRanks(request, seat) : {};
   const { dtype } = request.params;
   if (seat.rank === root) sink.setRows(row);
-  return request.collective(`scatter from root ${root}`, async (call) => {
-    const given = (await broadcastJson(call, root, row ?? rowOfOne(dtype) ?? null)) ?? undefined;
-    if (given && dtype && given.dtype !== dtype) {
-      throw new MusterError("mismatch", `called scatter of ${dtype}, but root ${root} gives ${given.dtype}`);
+  const room = (bytes: number, native: NativeRequest): Span => {
+    const given = seat.rank === root ? row : rowsGiven(native);
+    if (dtype && typeof given?.dtype === "object") {
+      throw new MusterError("mismatch", `called scatter of ${dtype}, but root ${root} gives ${given.dtype.descr}`);
     }
-    asMismatch(() => sink.setRows(given));
-    return sink.finish({ value: await scatterValues(call, root, values, sink.destination, request.arena) });
-  });
+    sink.setRows(given);
+    return sink.destination(bytes);
+  };
+  return request.collective({ operation: C.OP_SCATTER, root, ...describeRows(request, row) }, (call) =>
+    withFiles(request, { reads, writes: sink.shared }, async () =>
+      sink.finish({ value: await scatterValues(call, root, values, room, request.arena) }),
+    ),
+  );
 }
 
 export async function alltoall(request: Request): Promise<Outcome> {
   requireOut(request);
-  const { values, row } = await valuesForRanks(request, await request.seat());
+  const { values, row, reads } = await valuesForRanks(request, await request.seat());
   const sink = openSink(request, false);
   sink.setRows(row);
-  return request.collective(`alltoall${describeRows(request, row)}`, async (call) =>
-    sink.finish({ values: await alltoallValues(call, values, sink.destination, request.arena) }),
+  return request.collective({ operation: C.OP_ALLTOALL, ...describeRows(request, row) }, (call) =>
+    withFiles(request, { reads, writes: sink.shared }, async () =>
+      sink.finish({ values: await alltoallValues(call, values, sink.destination, request.arena) }),
+    ),
   );
 }

@@ -1,62 +1,59 @@
-/** send, recv and sendrecv. They are no collectives: they wait for one rank, and hold up nothing. */
-import type { Formed } from "../../comm/membership.ts";
-import type { WaitReason } from "../../membership/protocol.ts";
+/** send, recv and sendrecv. */
+import { awaitFormed } from "../../comm/calls.ts";
+import { type Envelope, receive, send as sendValue } from "../../comm/messages.ts";
+import type { Value } from "../../comm/values.ts";
+import { ANY_RANK } from "../../native/bindings.ts";
+import type { Span } from "../../native/memory.ts";
+import { lockFiles, unlockFiles, withFiles } from "../file-locks.ts";
+import { requireJsonRoom } from "../json-values.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
-import { checkSources, openSink, ownValue } from "./transfer.ts";
+import { checkSources, openSink, ownValue, typeNumber } from "./transfer.ts";
 
-/** A large letter goes into its file in pieces, between which the agent answers other calls. */
-const COPY_BYTES = 2 ** 24;
-
-function describe(action: string, rank: number, tag: number): string {
-  return `${action} rank ${rank}${tag ? ` with tag ${tag}` : ""}`;
-}
-
-function waitReasonOf(rank: number): (formed: Formed) => Promise<WaitReason> {
-  return async ({ survey }) => survey.describe(await survey.of([rank]));
+/** A type says something only of a file's elements. */
+function envelope({ params }: Request, rank: number): Envelope {
+  const hasElements = (params.file ?? params.out) !== undefined;
+  return { rank, tag: params.tag ?? 0, dtype: typeNumber(hasElements ? params.dtype : undefined) };
 }
 
 async function sendTo(request: Request, rank: number): Promise<Outcome> {
-  const { tag = 0 } = request.params;
   const value = await ownValue(request);
-  const turn = request.takeTurn();
-  await request.world.attend(
-    describe("send to", rank, tag),
-    request.caller,
-    { waitReason: waitReasonOf(rank) },
-    async ({ group, mail }, vigil) => {
-      if (turn.ready) await vigil.wait(turn.ready);
-      if (group.heardFailure) throw group.heardFailure;
-      const sent = mail.send(rank, tag, value);
-      request.releaseTurn();
-      // An interruption fails the world, which ends the send; until then C has the data.
-      void vigil.arm();
-      await sent;
-    },
+  const { world, caller } = request;
+  await withFiles(request, { reads: value.data }, () =>
+    sendValue(world, request.takeTurn(), envelope(request, rank), value, caller),
   );
   return undefined;
 }
 
 async function receiveFrom(request: Request, rank: number): Promise<Outcome> {
-  const { tag = 0, file, out } = request.params;
+  const { file, out } = request.params;
   checkSources(request, { needsInput: false });
   const sink = openSink(request, true);
-  const attendance = { waitReason: waitReasonOf(rank), harmless: true };
-  const turn = request.takeTurn();
-  return request.world.attend(describe("recv from", rank, tag), request.caller, attendance, async ({ mail }, vigil) => {
-    if (turn.ready) await vigil.wait(turn.ready);
-    const receipt = mail.receive(rank, tag);
-    request.releaseTurn();
-    request.arena.defer(() => receipt.settle(request.delivered));
-    const value = await vigil.wait(receipt.value);
-    if (file === undefined && out === undefined) return { value };
-    const { data } = value;
-    const room = sink.destination(data.length);
-    for (let start = 0; start < data.length; start += COPY_BYTES) {
-      if (start > 0) await new Promise(setImmediate);
-      room.slice(start).fill(data.slice(start, Math.min(start + COPY_BYTES, data.length)));
-    }
-    return sink.finish(undefined);
-  });
+  const isInline = file === undefined && out === undefined;
+  let room: Span | undefined;
+  const destination = (bytes: number): Span => {
+    if (isInline && request.client.takesJson) requireJsonRoom(bytes);
+    unlockFiles({ writes: room });
+    room = sink.destination(bytes);
+    // The sender may be reading these very bytes, which must then wait until it has read them all.
+    return lockFiles({ writes: room }) ? request.arena.allocate(bytes) : room;
+  };
+  const accept = (value: Value, source: number): Outcome => {
+    const from = rank === ANY_RANK ? source : undefined;
+    if (value.data !== room) room?.fill(value.data);
+    return sink.finish({ value, from }, { from });
+  };
+  try {
+    return await receive(
+      request.world,
+      request.takeTurn(),
+      envelope(request, rank),
+      destination,
+      accept,
+      request.caller,
+    );
+  } finally {
+    unlockFiles({ writes: room });
+  }
 }
 
 export async function send(request: Request): Promise<Outcome> {
@@ -64,13 +61,14 @@ export async function send(request: Request): Promise<Outcome> {
 }
 
 export async function recv(request: Request): Promise<Outcome> {
-  return receiveFrom(request, request.rankIn(await request.seat(), "from"));
+  const seat = await request.seat();
+  return receiveFrom(request, request.params.from === "any" ? ANY_RANK : request.rankIn(seat, "from"));
 }
 
 /** From a rank to itself. Its file is what it sends, and so already holds what it would receive. */
 async function keep(request: Request): Promise<Outcome> {
   const value = await ownValue(request);
-  await request.world.attend("sendrecv", request.caller, {}, () => undefined);
+  await awaitFormed(request.world, "sendrecv", request.caller);
   const { file, out } = request.params;
   if (out === undefined) return file === undefined ? { value } : jsonOutcome({ bytes: value.data.length }, "");
   const sink = openSink(request, false);
@@ -85,5 +83,6 @@ export async function sendrecv(request: Request): Promise<Outcome> {
   if (seat.rank === from) return sendTo(request, to);
   if (seat.rank === to) return receiveFrom(request, from);
   // The other two cannot reach each other until every rank has joined.
-  return request.world.attend("sendrecv", request.caller, {}, () => undefined);
+  await awaitFormed(request.world, "sendrecv", request.caller);
+  return undefined;
 }

@@ -1,39 +1,41 @@
 /** allreduce, reduce and reduce_scatter, on inline numbers and on files. */
 
-import { allreduceStep } from "../../comm/steps.ts";
+import { describeCall, procedure } from "../../comm/describe.ts";
+import { allreduceStep } from "../../comm/values.ts";
 import { shareOf } from "../../identity/shard.ts";
 import type { Seat } from "../../identity/types.ts";
+import * as C from "../../native/bindings.ts";
 import { Span } from "../../native/memory.ts";
-import { usageError } from "../../util/errors.ts";
+import type { Descriptor } from "../../native/records.ts";
+import { quote, usageError } from "../../util/errors.ts";
 import { checkOperator, DTYPE_BYTES, DTYPES, OPERATORS } from "../../values/dtypes.ts";
 import { encodingFor, type Result } from "../../values/encodings.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
-import { exclusively, openArray, rowFormat } from "../arrays.ts";
+import { openArray, rowFormat } from "../arrays.ts";
+import { withFiles } from "../file-locks.ts";
 import { agreeOnOutline, isLong } from "../outlines.ts";
 import { OutputFile } from "../output-file.ts";
 import type { Outcome, Request } from "../request.ts";
-import { inPlaceRoutine } from "../routines.ts";
 import { checkSources } from "./transfer.ts";
 
-function describe(request: Request, root: number, what: string): string {
-  const { method, params } = request;
-  const name = method === "reduce_scatter" ? "reduce-scatter" : method;
-  return `${name} ${params.op ?? "sum"}${method === "reduce" ? ` to root ${root}` : ""} of ${what}`;
+const OPERATIONS = { allreduce: C.OP_ALLREDUCE, reduce: C.OP_REDUCE, reduce_scatter: C.OP_REDUCE_SCATTER } as const;
+
+function describe({ method, params }: Request, root: number, dtype: number, count: number): Descriptor {
+  return { operation: OPERATIONS[method as "reduce"], op: OPERATORS.indexOf(params.op ?? "sum"), root, dtype, count };
 }
 
-/** JSON has no word for what is not finite. Over the socket a float keeps its point, for languages that tell by it. */
-function toJson({ text, isFloat }: Result, isShell: boolean): string {
+/** JSON has no word for what is not finite. */
+function toJson({ text, isFloat }: Result, marksFloats: boolean): string {
   if (!isFloat) return text;
   if (/[NI]/.test(text)) return `"${text}"`;
-  return isShell || /[.e]/.test(text) ? text : `${text}.0`;
+  return !marksFloats || /[.e]/.test(text) ? text : `${text}.0`;
 }
 
-/** Every rank computes the whole result, so an overflow is an error on all of them alike. */
 async function reduceInline(request: Request, seat: Seat, root: number): Promise<Outcome> {
   const { op = "sum", dtype } = request.params;
-  const { isShell } = request.client;
-  const { numerals, shape, outline, isPlain } = await request.inputs.numbers();
+  const { marksFloats, value } = request.dialect;
+  const { numerals, shape, outline, isFlat, isPlain } = await request.inputs.numbers();
   let kept: Shape = shape;
   if (request.method === "reduce_scatter") {
     if (typeof shape === "object" && !Array.isArray(shape))
@@ -42,19 +44,35 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
     kept = items.slice(...shareOf(items.length, seat));
   }
   const asBooleans = !isPlain || numerals.every((numeral) => numeral.isBoolean);
-  const encoding = encodingFor(op, dtype, isShell ? "a value" : "value", asBooleans);
+  const encoding = encodingFor(op, dtype, value.given, asBooleans);
   const data = Span.of(Buffer.allocUnsafe(numerals.length * encoding.bytes));
   const view = new DataView(data.bytes().buffer, data.bytes().byteOffset, data.length);
   for (const [index, numeral] of numerals.entries()) encoding.write(view, index * encoding.bytes, numeral);
 
-  const worded = (what: string): string => describe(request, root, dtype ? `${what} as ${dtype}` : what);
-  await request.collective(worded(isLong(outline) ? "a large JSON value" : outline), async (call) => {
-    if (isLong(outline)) await agreeOnOutline(call, outline, worded);
-    await call.step(allreduceStep(data, encoding.type, encoding.op));
-  });
+  // Numbers of no given type are reduced whole on every rank, so that an overflow is an error on all of them alike.
+  const isUntyped = encoding.type === C.NUMBER;
+  const keepsAll = request.method !== "allreduce" && (isUntyped || !isFlat);
+  const detailOf = (what: string): string => (dtype && isUntyped ? `${what} as ${dtype}` : what);
+  const descriptor: Descriptor = {
+    ...describe(request, root, encoding.type, numerals.length),
+    traits: C.TRAIT_INLINE | (keepsAll ? C.TRAIT_KEEPS_ALL : 0),
+    detail: isFlat && !(dtype && isUntyped) ? undefined : detailOf(outline),
+  };
+  if (isLong(outline)) {
+    const worded = (what: string): string => describeCall({ ...descriptor, detail: detailOf(what) });
+    await request.collective(procedure(worded("a large JSON value")), async (call) => {
+      await agreeOnOutline(call, outline, worded);
+      await call.step(allreduceStep(data, numerals.length, encoding.type, encoding.op));
+    });
+  } else {
+    const [first, last] =
+      request.method === "reduce_scatter" && !keepsAll ? shareOf(numerals.length, seat) : [0, numerals.length];
+    const output = data.slice(first * encoding.bytes, last * encoding.bytes);
+    await request.collective(descriptor, (call) => call.step({ input: data, output }));
+  }
   const results = numerals.map((_, index) => encoding.read(view, index * encoding.bytes, seat.size));
   if (request.method === "reduce" && seat.rank !== root) return undefined;
-  const json = render(kept, (index) => toJson(results[index] as Result, isShell));
+  const json = render(kept, (index) => toJson(results[index] as Result, marksFloats));
   if (!isPlain) return { json, plain: `${json}\n` };
   const line = ([kept].flat() as number[]).map((index) => results[index]?.text).join(" ");
   return { json, plain: line && `${line}\n` };
@@ -67,45 +85,38 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
   const { data, dtype } = array;
   if (!dtype)
     throw usageError(`${request.spell("dtype")} is needed for a file that is not .npy: one of ${DTYPES.join(", ")}`);
+  if (typeof dtype !== "string") {
+    const holds = `${quote(request.params.file ?? "")} holds elements of type ${dtype.descr}`;
+    throw usageError(`${holds}; expected little-endian ${DTYPES.filter((name) => name !== "bfloat16").join(", ")}`);
+  }
   checkOperator(op, dtype, (name) => request.spell(name));
   const count = data.length / DTYPE_BYTES[dtype];
   let format: ArrayFormat = array.format ?? { dtype, shape: [count], fortranOrder: false };
-  const dimensions =
-    format.shape.length > 1 ? format.shape.join("x") + (format.fortranOrder ? " Fortran-order" : "") : count;
+  const detail =
+    format.shape.length > 1 ? format.shape.join("x") + (format.fortranOrder ? " Fortran-order" : "") : undefined;
   let [start, end] = [0, keeps ? data.length : 0];
-  const offsets = [0];
+  let inputSizes: number[] | undefined;
   if (request.method === "reduce_scatter") {
     const rows = format.shape[0] ?? 1;
     const [first, last] = shareOf(rows, seat);
     const rowBytes = rows === 0 ? 0 : data.length / rows;
-    for (let rank = 0; rank < seat.size; rank++) offsets.push(shareOf(rows, { ...seat, rank })[1] * rowBytes);
+    inputSizes = Array.from({ length: seat.size }, (_, rank) => {
+      const [from, to] = shareOf(rows, { rank, size: seat.size });
+      return (to - from) * rowBytes;
+    });
     [start, end] = [first * rowBytes, last * rowBytes];
     format = { ...format, shape: [last - first, ...(rowFormat(request, array)?.shape ?? [])] };
   }
 
   const file = keeps && out !== undefined ? new OutputFile(request, "out").expect(format) : undefined;
   const output = file ? file.room(end - start, format) : data.slice(start, end);
-  const step = {
-    collective: request.method as "allreduce" | "reduce" | "reduce_scatter",
-    root,
-    type: DTYPES.indexOf(dtype),
-    op: OPERATORS.indexOf(op),
-    input: data,
-    output,
-    bytes: data.length,
-    offsets,
-  } as const;
-  const description = describe(request, root, `${dimensions} ${dtype} elements`);
-  await request.collective(description, (call) =>
-    exclusively(request, file ? Span.empty : output, () => call.step(step)),
+  await request.collective({ ...describe(request, root, DTYPES.indexOf(dtype), count), detail }, (call) =>
+    withFiles(request, { reads: data, writes: output }, () => call.step({ input: data, output, inputSizes })),
   );
   if (!keeps) return undefined;
   const place = request.method === "reduce_scatter" ? { offset: file ? 0 : (output.backing?.offset ?? 0) } : {};
   if (file) return file.commit(place);
-  const json = JSON.stringify({ bytes: output.length, ...place });
-  if (array.whole)
-    request.client.remember?.({ run: inPlaceRoutine(request, array.whole, description, step), result: json });
-  return { json, plain: "" };
+  return { json: JSON.stringify({ bytes: output.length, ...place }), plain: "" };
 }
 
 export async function reduce(request: Request): Promise<Outcome> {

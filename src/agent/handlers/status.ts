@@ -1,21 +1,22 @@
 import type { World } from "../../comm/world.ts";
-import { WORLD_NAMES, type WorldName } from "../../identity/types.ts";
+import type { WorldName } from "../../identity/types.ts";
 import { lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
 import { hostName } from "../../util/machine.ts";
 import { readSetting } from "../../util/parse.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 
-async function lookAt({ agent, params }: Request, world: World): Promise<WorldStatus> {
-  const { formed } = world;
+async function lookAt({ params, worlds }: Request, world: World): Promise<WorldStatus> {
+  const { plane, isFormed } = world;
   const asksPeers = params.timeout !== 0;
-  const cause = (world.failure ?? formed?.group.heardFailure)?.message;
-  const state = cause ? "failed" : formed ? "formed" : world.isStarted ? "forming" : "unused";
-  const waitReason = asksPeers && state === "forming" ? await world.waitReason() : undefined;
-  const states = asksPeers && formed ? await formed.survey.all() : [];
-  const ranks = states.map((each) => ({ ...each, host: formed?.group.table.peers[each.rank]?.host ?? "" }));
+  const cause = (plane.failure ?? world.failure)?.message;
+  const isForming = plane.isStarted && !plane.isFormed && (world.isUsed || world === plane.root);
+  const state = cause ? "failed" : isFormed ? "formed" : isForming ? "forming" : "unused";
+  const waitReason = asksPeers && state === "forming" ? await plane.waitReason() : undefined;
+  const states = asksPeers && isFormed ? await plane.survey.all(world) : [];
+  const ranks = states.map((each) => ({ ...each, host: world.peers[each.rank]?.host ?? "" }));
   return {
     world: world.name,
-    size: agent.worlds.knownSeat(world.name as WorldName)?.size,
+    size: world.isSeated ? world.size : worlds.knownSeat(world.name as WorldName)?.size,
     state,
     cause,
     missing: waitReason?.ranks,
@@ -27,14 +28,23 @@ async function lookAt({ agent, params }: Request, world: World): Promise<WorldSt
 
 /** Looks on without taking part: it starts no world, and waits for no rank's script. */
 export async function status(request: Request): Promise<Outcome> {
-  const { agent, params, world } = request;
-  const others = (params.world ? [] : WORLD_NAMES)
-    .flatMap((name) => agent.worlds.started(name) ?? [])
-    .filter((other) => other !== world && other.isStarted);
-  const [first, otherWorlds] = await Promise.all([
-    lookAt(request, world),
-    Promise.all(others.map((other) => lookAt(request, other))),
-  ]);
+  const { agent, params, world, worlds } = request;
+  const others = params.world ? [] : worlds.all().filter((other) => other !== world);
+  const lookAtAll = (chosen: World[]): Promise<WorldStatus[]> =>
+    Promise.all(chosen.map((each) => lookAt(request, each)));
+  const isInUse = (other: World): boolean =>
+    other === other.plane.root ? other.plane.isStarted : other.isUsed || other.failure !== undefined;
+  const [first, otherWorlds] = await Promise.all([lookAt(request, world), lookAtAll(others.filter(isInUse))]);
+  // Other ranks may be waiting for this one in a world that it has not touched yet.
+  const theirs = new Set(first.ranks.map(({ doing }) => doing?.world));
+  otherWorlds.push(
+    ...(await lookAtAll(
+      others.filter(
+        (other) =>
+          other.isFormed && theirs.has(other.name) && !otherWorlds.some(({ world: name }) => name === other.name),
+      ),
+    )),
+  );
   const { job, role, rank } = agent.role;
   const rendezvous = readSetting(agent.flags, "rendezvous", agent.env, "MUSTER_RENDEZVOUS")?.text;
   const report: Status = { job, rendezvous, seenFrom: { role, rank, host: hostName() }, ...first, otherWorlds };

@@ -1,8 +1,10 @@
 /** What the calls that carry opaque values share: where a value comes from, and where a result goes. */
 
 import type { Destination, Value } from "../../comm/values.ts";
+import { UNTYPED } from "../../native/bindings.ts";
+import type { Span } from "../../native/memory.ts";
 import { MusterError, usageError } from "../../util/errors.ts";
-import type { Dtype } from "../../values/dtypes.ts";
+import { DTYPES, type Dtype } from "../../values/dtypes.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { openArray } from "../arrays.ts";
 import { OutputFile, stackOf } from "../output-file.ts";
@@ -10,7 +12,7 @@ import type { Outcome, Request } from "../request.ts";
 
 export function checkSources(request: Request, { needsInput }: { needsInput: boolean }): void {
   const { params, inputs, method } = request;
-  const [file, value] = [request.spell("file"), request.client.isShell ? "a VALUE" : "a value"];
+  const [file, value] = [request.spell("file"), request.dialect.value.wanted];
   if (params.file !== undefined && inputs.given)
     throw usageError(`${method} takes ${value} or a ${file}, but not both`);
   if (params.file !== undefined) return;
@@ -23,11 +25,13 @@ export function checkSources(request: Request, { needsInput }: { needsInput: boo
 export function ownValue(request: Request): Promise<Value> | Value {
   checkSources(request, { needsInput: true });
   if (request.params.file === undefined) return request.inputs.one();
-  return { form: "raw", data: openArray(request, { elements: false }).data };
+  const { data, dtype } = openArray(request, { elements: false });
+  // Elements of a type are never text, whatever they look like.
+  return { form: dtype ? "binary" : "raw", data };
 }
 
 /** For a fault that shows only once a call is under way. A usage error would leave this rank out of step. */
-export function asMismatch<Result>(work: () => Result): Result {
+function asMismatch<Result>(work: () => Result): Result {
   try {
     return work();
   } catch (cause) {
@@ -36,15 +40,22 @@ export function asMismatch<Result>(work: () => Result): Result {
 }
 
 /** The rows of a flat array. */
-export function rowOfOne(dtype: Dtype | undefined): ArrayFormat | undefined {
+function rowOfOne(dtype: Dtype | undefined): ArrayFormat | undefined {
   return dtype && { dtype, shape: [], fortranOrder: false };
+}
+
+/** The C library's number for a type that it knows. */
+export function typeNumber(dtype: ArrayFormat["dtype"] | undefined): number {
+  return typeof dtype === "string" ? DTYPES.indexOf(dtype) : UNTYPED;
 }
 
 export interface Sink {
   destination: Destination;
   /** Says what the rows of a .npy result are. */
   setRows(row: ArrayFormat | undefined): void;
-  finish(inline: Outcome): Outcome;
+  /** The file that is filled in place, if there is one. */
+  shared?: Span;
+  finish(inline: Outcome, extra?: object): Outcome;
 }
 
 /** The result goes to `out`; or, for a rank that gives nothing and so `receivesInFile`, to `file`; or to the caller. */
@@ -62,12 +73,13 @@ export function openSink(request: Request, receivesInFile: boolean): Sink {
       output.expect(row);
       formatFor = stackOf(row);
     },
-    finish: () => output.commit(),
+    shared: output.shared,
+    finish: (_, extra) => output.commit(extra),
   };
 }
 
 /** Large arrays never pass through JSON. */
 export function requireOut(request: Request): void {
-  if (request.params.file === undefined || request.params.out !== undefined || request.client.isShell) return;
+  if (request.params.file === undefined || request.params.out !== undefined || !request.dialect.mapsFiles) return;
   throw usageError(`${request.method} of a file needs an out, the file for the result`);
 }

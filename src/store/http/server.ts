@@ -11,10 +11,7 @@ const IDLE_SECONDS = 8;
 const RESERVED_DESCRIPTORS = 48;
 const USUAL_DESCRIPTORS = 1024;
 
-const native = bind({
-  muster_port_widen_queue: { args: ["i32"], returns: "void" },
-  muster_port_reset_on_close: { args: ["i32"], returns: "void" },
-});
+const native = bind("muster_port_widen_queue", "muster_port_reset_on_close");
 
 export interface StoreServer {
   table: Table;

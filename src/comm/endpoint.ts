@@ -1,10 +1,10 @@
 import { type AskOptions, type PeerInfo, type PeerRpc, Unreached } from "../membership/protocol.ts";
+import { type ControlEvent, NativeControl } from "../native/control.ts";
 import { deviceAddresses } from "../native/device.ts";
 import { ERRNO, errnoText, SystemCallError } from "../native/errno.ts";
-import { NativeWorld } from "../native/world.ts";
 import { formatEndpoint, isLoopback, LOOPBACK } from "../util/addresses.ts";
 import { LIMITS } from "../util/limits.ts";
-import { hostName, networkStack } from "../util/machine.ts";
+import { allowedCpus, hostName, networkStack } from "../util/machine.ts";
 import { randomHex } from "../util/random.ts";
 import type { Settings } from "./settings.ts";
 
@@ -21,23 +21,30 @@ function whyUnreached(errno: number): Unreached["why"] {
   return errno === ERRNO.ECONNREFUSED || errno === ERRNO.ESRCH ? "refused" : "unreachable";
 }
 
+export interface EndpointListener {
+  /** Another rank's question. */
+  answer(question: never): Promise<object>;
+  onEvent(event: Exclude<ControlEvent, { type: "question" | "answer" }>): void;
+}
+
+/** Where this rank listens, how it reaches others, and the questions that it puts to them. */
 export class PeerEndpoint implements PeerRpc {
-  readonly native: NativeWorld;
+  readonly native: NativeControl;
   readonly peer: PeerInfo;
-  /** Answers other ranks' questions. */
-  responder: (question: never) => Promise<object> = async () => ({});
+  readonly #listener: EndpointListener;
   readonly #settings: Settings;
   readonly #ownAddresses: string[];
   readonly #asked = new Map<number, (errno: number, text: string) => void>();
   #key: Uint8Array = new Uint8Array(32);
 
   /** With `oneHost`, nothing listens beyond loopback. */
-  constructor(size: number, settings: Settings, oneHost: boolean) {
+  constructor(size: number, settings: Settings, oneHost: boolean, listener: EndpointListener) {
+    this.#listener = listener;
     const instance = randomHex(16);
     this.#settings = settings;
-    this.native = new NativeWorld(size, instance, settings.liveness, LIMITS.mailboxBytes);
-    this.native.on.answer = (id, errno, text) => this.#asked.get(id)?.(errno, text);
-    this.native.on.question = (id, text) => void this.#respond(id, text);
+    this.native = new NativeControl(size, instance, settings.liveness, LIMITS.mailboxBytes, (event) =>
+      this.#onEvent(event),
+    );
     try {
       const offered = oneHost ? [] : deviceAddresses();
       this.#ownAddresses = offered;
@@ -52,11 +59,19 @@ export class PeerEndpoint implements PeerRpc {
         port: size > 1 ? this.#listen(oneHost) : 0,
         sharesMemory: size > 1 && settings.sharesMemory && this.native.listenLocally(),
         addresses: settings.addresses ?? offered,
+        cpus: allowedCpus(),
       };
     } catch (cause) {
       this.native.close();
       throw cause;
     }
+  }
+
+  #onEvent(event: ControlEvent): void {
+    if (event.type === "question") void this.#respond(event.id, event.text);
+    else if (event.type === "answer") this.#asked.get(event.id)?.(event.errno, event.text);
+    else this.#listener.onEvent(event);
+    if (event.type === "overflow") for (const settle of this.#asked.values()) settle(ERRNO.ENOMEM, "");
   }
 
   /** The addresses that the user allowed, if not all. */
@@ -143,7 +158,7 @@ export class PeerEndpoint implements PeerRpc {
 
   async #respond(id: number, text: string): Promise<void> {
     try {
-      this.native.answer(id, JSON.stringify(await this.responder(JSON.parse(text) as never)));
+      this.native.answer(id, JSON.stringify(await this.#listener.answer(JSON.parse(text) as never)));
     } catch {
       this.native.withdraw(id);
     }
