@@ -49,10 +49,8 @@ void add_fold_exchange(planner *planner, int32_t to, spot source, uint64_t send_
   if (!planner->agreement && send_bytes == 0) to = NOBODY;
   if (!planner->agreement && bytes == 0) from = NOBODY;
   if (to == NOBODY && from == NOBODY) return;
-  /* The transports fold what they receive into the target. */
-  add_copy(planner, target, operand, bytes);
   *add_step(planner) =
-      (step){STEP_EXCHANGE, combiner, planner->agreement, to, from, source, target, target, send_bytes, bytes};
+      (step){STEP_EXCHANGE, combiner, planner->agreement, to, from, source, target, operand, send_bytes, bytes};
 }
 
 void add_exchange(planner *planner, int32_t to, spot source, uint64_t send_bytes, int32_t from, spot target,

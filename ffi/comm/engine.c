@@ -139,6 +139,6 @@ step_result engine_advance(engine *engine) {
   atomic_store_explicit(&page->completed, atomic_load_explicit(&page->entered, memory_order_relaxed),
                         memory_order_relaxed);
   page->host_barriers = engine->host_barriers;
-  page->gathered_pieces = engine->call.collective == MUSTER_OP_ALLGATHER ? page->gathered_pieces + engine->piece : 0;
+  page->gathered_pieces = earlier_pieces_after(&engine->call, engine->piece);
   return STEP_DONE;
 }

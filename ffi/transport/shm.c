@@ -99,7 +99,7 @@ step_result shm_receive(engine *engine, const step *step) {
     if (step->combiner == COPYING) {
       memcpy(target, chunk->data, bytes);
     } else {
-      kernel_for(engine, step->combiner)(target, target, chunk->data, bytes);
+      kernel_for(engine, step->combiner)(target, locate(engine, step->operand) + *received, chunk->data, bytes);
     }
     engine->chunks_received[writer]++;
     atomic_store(&chunk->ticket, 0);

@@ -59,8 +59,9 @@ static void fold_staged(engine *engine, const step *step, uint64_t done, uint64_
   step_progress *progress = &engine->progress;
   uint64_t held = progress->staged + fresh;
   uint64_t rest = step->combiner == MERGING ? 0 : held % type_bytes(engine->type);
-  char *target = locate(engine, step->target) + done - progress->staged;
-  kernel_for(engine, step->combiner)(target, target, engine->staging, held - rest);
+  uint64_t start = done - progress->staged;
+  kernel_for(engine, step->combiner)(locate(engine, step->target) + start, locate(engine, step->operand) + start,
+                                     engine->staging, held - rest);
   memmove(engine->staging, engine->staging + held - rest, rest);
   progress->staged = (uint32_t)rest;
 }

@@ -176,7 +176,7 @@ static void check_traffic(int32_t size, placement placement, const muster_tuning
   traffic scattered = traffic_of(size, MUSTER_OP_REDUCE_SCATTER, bytes);
   uint64_t half = (hosts - 1) * bytes;
   CHECK(all.between_hosts == 2 * half, "an all-reduce sends %lu bytes", all.between_hosts);
-  CHECK(hosts > 1 || all.copied == 0, "an all-reduce copies %lu bytes within a rank", all.copied);
+  CHECK(all.copied == 0, "an all-reduce copies %lu bytes within a rank", all.copied);
   bool is_exact = by_ring || hosts <= 2;
   uint64_t doublings = 63 - (uint64_t)__builtin_clzll(hosts);
   uint64_t last_hop = hosts == (uint64_t)1 << doublings ? 0 : bytes;
