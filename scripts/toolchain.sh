@@ -31,7 +31,12 @@ compile_library() {
   "${@:2}" @ffi/compile_flags.txt -Iffi -O3 -shared -s -o "$1" ffi/*/*.c
 }
 
-# compile_binary OUTPUT [FLAG...] embeds the build/libmuster.so of the current directory.
+# compile_loader OUTPUT COMPILER... makes what `muster client library` writes.
+compile_loader() {
+  "${@:2}" -std=c99 -DMUSTER_LIBRARY_ -O2 -fPIC -fvisibility=hidden -shared -s -o "$1" -x c ffi/include/muster.h -ldl
+}
+
+# compile_binary OUTPUT [FLAG...] embeds the two libraries in build/ of the current directory.
 # Without the two autoload flags, a .env or bunfig.toml in a job's directory could change a rank. Trimming drops the
 # parts of Bun and the locales that muster never uses, which is nearly half of the file.
 compile_binary() {

@@ -319,6 +319,17 @@ int32_t client_explain(client *client, const muster_fault *fault, answer *answer
   return client_ask(client, &question, NULL, 0, is_prompt ? PROMPT_ANSWER_NS : ANSWER_NS, answer);
 }
 
+/* No question has the number 0, so the answer is dropped. */
+void client_report_failure(client *client) {
+  const comm_page *page = client->comm->page;
+  if (atomic_load(&page->fault_state) != 2 || atomic_exchange(&client->has_reported_failure, true)) return;
+  struct {
+    packet_head head;
+    muster_question question;
+  } report = {{.type = PACKET_QUESTION}, {.topic = MUSTER_ASK_WORDS, .fault = page->fault}};
+  send_with_files(client->channel, &report, sizeof report, NULL, 0);
+}
+
 bool client_describe_wait(client *client, const request *request, int64_t waited, answer *answer) {
   muster_question question = {.topic = MUSTER_ASK_WORDS};
   question.fault = (muster_fault){.kind = MUSTER_FAULT_WAITING, .rank = NOBODY, .given = (uint64_t)waited};

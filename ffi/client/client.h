@@ -34,6 +34,7 @@ typedef struct client {
   int64_t timeout; /* the agent's default, in nanoseconds, or negative for none */
   int channel;
   bool has_ended; /* the channel */
+  _Atomic bool has_reported_failure;
   int32_t questions_asked;
   LIST_HEAD(, question) questions;
 } client;
@@ -55,6 +56,9 @@ int32_t client_ask(client *client, const muster_question *question, const char *
  * cancellation.
  */
 int32_t client_explain(client *client, const muster_fault *fault, answer *answer);
+/* Has the agent tell the other ranks, if a request has failed the world and may not be explained soon. It never waits.
+ */
+void client_report_failure(client *client);
 /* Says whom a request waits for, after so many nanoseconds. Returns false if the agent does not answer. */
 bool client_describe_wait(client *client, const request *request, int64_t waited, answer *answer);
 

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TYPES_H
 #define MUSTER_TYPES_H
 
+#define MUSTER_DECLARATIONS_ONLY
 #include "include/muster.h"
 
 #include <stdint.h>

@@ -49,10 +49,16 @@ async function dispatch(words: string[]): Promise<number> {
   return command.run({ ...line, env: process.env });
 }
 
+/** ffi/include/muster.h sets this, since a program that ignores SIGCHLD cannot learn an exit status. */
+const printsStatus = process.env.MUSTER_PRINT_STATUS !== undefined;
+if (printsStatus) delete process.env.MUSTER_PRINT_STATUS;
+
 function report(cause: unknown): number {
   const error = toMusterError(cause);
+  const { status } = ERROR_KINDS[error.kind];
   warn(error.message);
-  return ERROR_KINDS[error.kind].status;
+  if (printsStatus) print(`${status}\n`);
+  return status;
 }
 
 process.exit(await dispatch(process.argv.slice(2)).catch(report));

@@ -1,0 +1,215 @@
+/* The C interface's worlds: their handles, and how they are opened, split, inherited and closed. */
+#include "client/api.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Handles are aligned as other languages expect of a pointer. A session that has had them all is not used again. */
+enum { HANDLE_STEP = 8, USES = MUSTER_WORLD_ALIGNMENT_ / HANDLE_STEP };
+
+/* How much longer than a call's timeout the agent has to say that it timed out. */
+#define ANSWER_MARGIN_NS (900 * MILLISECOND)
+/* Longer timeouts, of a century or more, are none. */
+#define LONGEST_SECONDS 3e9
+
+static struct {
+  pthread_mutex_t lock;
+  session *all;
+  session *free;
+} sessions = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void before_fork(void) {
+  pthread_mutex_lock(&sessions.lock);
+}
+
+static void after_fork_in_parent(void) {
+  pthread_mutex_unlock(&sessions.lock);
+}
+
+/* Another thread may have been changing a table of requests, so the child forgets them without freeing them. */
+static void after_fork_in_child(void) {
+  for (session *each = sessions.all; each; each = each->next) {
+    pthread_mutex_init(&each->lock, NULL);
+    each->users = 0;
+    each->is_inherited = true;
+    each->frees_world = false;
+    each->requests = (request_table){0};
+  }
+  pthread_mutex_unlock(&sessions.lock);
+}
+
+static void watch_forks(void) {
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static session *take_session(void) {
+  static pthread_once_t watching = PTHREAD_ONCE_INIT;
+  pthread_once(&watching, watch_forks);
+  pthread_mutex_lock(&sessions.lock);
+  session *taken = sessions.free;
+  if (taken) {
+    sessions.free = taken->next_free;
+  } else if (posix_memalign((void **)&taken, MUSTER_WORLD_ALIGNMENT_, sizeof *taken) == 0) {
+    *taken = (session){.engine = &API, .lock = PTHREAD_MUTEX_INITIALIZER, .next = sessions.all};
+    sessions.all = taken;
+  }
+  pthread_mutex_unlock(&sessions.lock);
+  return taken;
+}
+
+static void give_back(session *session) {
+  if (++session->uses == USES) return;
+  pthread_mutex_lock(&sessions.lock);
+  session->next_free = sessions.free;
+  sessions.free = session;
+  pthread_mutex_unlock(&sessions.lock);
+}
+
+static session *session_of(const muster_world *world) {
+  return (session *)((uintptr_t)world & ~(uintptr_t)(MUSTER_WORLD_ALIGNMENT_ - 1));
+}
+
+static int open_world(const char *socket, const char *name, muster_world **world) {
+  answer refusal;
+  client *client = client_connect(socket, name, &refusal);
+  if (!client) return api_fail(refusal.status, "%s", refusal.text);
+  char *own_name = strdup(client->world);
+  session *session = own_name ? take_session() : NULL;
+  if (!session) {
+    free(own_name);
+    client_close(client);
+    return api_fail(STATUS_SYSTEM, "there is no memory for another world");
+  }
+  session->is_inherited = session->has_name = session->frees_world = false;
+  session->timeout = client->timeout;
+  session->client = client;
+  session->rank = client->comm->rank;
+  session->size = client->comm->size;
+  session->world = own_name;
+  *world = (muster_world *)((uintptr_t)session + (uintptr_t)session->uses * HANDLE_STEP);
+  atomic_store(&session->handle, *world);
+  return 0;
+}
+
+int api_connect(const char *socket, const char *name, muster_world **world) {
+  const char *chosen = name ? name : getenv("MUSTER_WORLD");
+  if (chosen && !*chosen)
+    return api_fail(STATUS_USAGE, "%s is empty; expected a world", name ? "name" : "MUSTER_WORLD");
+  return open_world(socket, chosen ? chosen : "", world);
+}
+
+/* It has a frame of its own, so that other calls do not need the stack for an answer. */
+__attribute__((noinline)) static int attach_child(session *session) {
+  answer refusal;
+  pthread_mutex_lock(&session->lock);
+  client *inherited = session->client;
+  client *own = session->is_inherited ? client_connect(inherited->path, session->world, &refusal) : inherited;
+  if (own && own != inherited) {
+    session->client = own;
+    session->is_inherited = false;
+    client_close(inherited);
+  }
+  pthread_mutex_unlock(&session->lock);
+  return own ? 0 : api_fail(refusal.status, "%s", refusal.text);
+}
+
+int session_leave(session *session, int status) {
+  atomic_fetch_sub(&session->users, 1);
+  return status;
+}
+
+static int hold(session *session, const muster_world *world) {
+  atomic_fetch_add(&session->users, 1);
+  if (atomic_load(&session->handle) == world) return 0;
+  return session_leave(session, api_fail(STATUS_USAGE, "the world has been closed"));
+}
+
+int session_enter(const muster_world *world, session **entered) {
+  session *session = *entered = session_of(world);
+  int status = hold(session, world);
+  if (status || !session->is_inherited) return status;
+  status = attach_child(session);
+  return status ? session_leave(session, status) : 0;
+}
+
+static int ask(session *session, muster_question question, const char *text, answer *answer) {
+  question.timeout = session->timeout;
+  int64_t patience = question.timeout < 0 ? -1 : question.timeout + ANSWER_MARGIN_NS;
+  int status = client_ask(session->client, &question, text, strlen(text), patience, answer);
+  return status ? api_fail(status, "%s", answer->text) : 0;
+}
+
+int api_split(muster_world *world, int color, int key, muster_world **part) {
+  session *whole;
+  answer answer;
+  char color_text[16] = "";
+  if (!part) return api_fail(STATUS_USAGE, "part is NULL");
+  *part = NULL;
+  int status = session_enter(world, &whole);
+  if (status) return status;
+  if (color >= 0) (void)snprintf(color_text, sizeof color_text, "%d", color);
+  status = ask(whole, (muster_question){.topic = MUSTER_ASK_SPLIT, .key = key}, color_text, &answer);
+  if (!status && color >= 0) status = open_world(whole->client->path, answer.text, part);
+  if (*part) {
+    session_of(*part)->frees_world = true;
+    session_of(*part)->timeout = atomic_load(&whole->timeout);
+  }
+  return session_leave(whole, status);
+}
+
+int api_abort(muster_world *world, const char *message) {
+  session *session;
+  answer answer;
+  int status = session_enter(world, &session);
+  if (status) return status;
+  status = ask(session, (muster_question){.topic = MUSTER_ASK_ABORT}, message ? message : "", &answer);
+  return session_leave(session, status);
+}
+
+void api_close(muster_world *world) {
+  session *session = session_of(world);
+  const muster_world *expected = world;
+  if (!atomic_compare_exchange_strong(&session->handle, &expected, NULL)) return;
+  /* Threads that wait in this world see that it is closed, and cancel their calls. */
+  while (atomic_load(&session->users)) nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+  if (!session->is_inherited) session_end_requests(session);
+  if (session->frees_world) {
+    /* An agent that is slower than this still finds the question on the channel. */
+    answer answer;
+    client_ask(session->client, &(muster_question){.topic = MUSTER_ASK_FREE}, NULL, 0, ANSWER_MARGIN_NS, &answer);
+  }
+  client_close(session->client);
+  free(session->world);
+  give_back(session);
+}
+
+int api_describe(const muster_world *world, int *rank, int *size, const char **name) {
+  session *session = session_of(world);
+  int status = hold(session, world);
+  if (status) return status;
+  if (rank) *rank = session->rank;
+  if (size) *size = session->size;
+  if (name) *name = session->world;
+  return session_leave(session, 0);
+}
+
+int api_set_timeout(muster_world *world, double seconds) {
+  session *session = session_of(world);
+  if (isnan(seconds)) return api_fail(STATUS_USAGE, "seconds is NaN; expected a time, or a negative number for none");
+  int status = hold(session, world);
+  if (status) return status;
+  session->timeout = seconds < 0 || seconds > LONGEST_SECONDS ? -1 : (int64_t)(seconds * SECOND + 0.5);
+  return session_leave(session, 0);
+}
+
+int api_set_collective_name(muster_world *world, const char *name) {
+  session *session = session_of(world);
+  int status = hold(session, world);
+  if (status) return status;
+  pthread_mutex_lock(&session->lock);
+  if (name) muster_call_set_text(&session->named, name, strlen(name), NULL, 0);
+  session->has_name = name && *name;
+  pthread_mutex_unlock(&session->lock);
+  return session_leave(session, 0);
+}

@@ -1,0 +1,180 @@
+/* Most of these fail a world of their own, and then go on in the job's, of at least two ranks. */
+#include "c-checks.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static muster_world *new_world(void) {
+  muster_world *world;
+  OK(muster_split(job, 0, 0, &world));
+  return world;
+}
+
+/* No rank frees the world before all have seen it fail. */
+static void end_world(muster_world *world) {
+  check_usable(job);
+  muster_close(world);
+}
+
+static void mismatches(void) {
+  char data[64] = "";
+  muster_world *world = new_world();
+  OK(muster_set_collective_name(world, rank == 0 ? "load" : "save"));
+  FAILS(muster_barrier(world), MUSTER_MISMATCH, "load");
+  end_world(world);
+
+  world = new_world();
+  FAILS(muster_allreduce(world, data, data, 1, rank == 0 ? MUSTER_INT32 : MUSTER_FLOAT32, MUSTER_SUM), MUSTER_MISMATCH,
+        "float32");
+  end_world(world);
+
+  world = new_world();
+  FAILS(muster_broadcast(world, data, rank == 1 ? 17 : 19, 0), MUSTER_MISMATCH, "17");
+  end_world(world);
+
+  world = new_world();
+  FAILS(muster_allgather(world, data, data, rank == 1 ? 2 : 3), MUSTER_MISMATCH, "");
+  end_world(world);
+
+  /* The same total, cut in two ways. */
+  size_t counts[8] = {rank == 0 ? 1 : 3, rank == 0 ? 3 : 1};
+  world = new_world();
+  FAILS(muster_reduce_scatterv(world, data, data + 32, counts, MUSTER_INT8, MUSTER_SUM), MUSTER_MISMATCH, "");
+  end_world(world);
+}
+
+static void aborts(void) {
+  muster_world *world = new_world();
+  OK(muster_barrier(job));
+  if (rank == 1) OK(muster_abort(world, "out of disk"));
+  FAILS(muster_recv(world, NULL, 0, 1, 0, NULL), MUSTER_PEER_LOST, "out of disk");
+  end_world(world);
+}
+
+/* Rank 1 only waits for a message, so it learns of the failure from rank 0's agent, or never. */
+static void unwatched_timeout(void) {
+  muster_world *world = new_world();
+  muster_request request = 0;
+  OK(muster_barrier(job));
+  if (rank == 0) {
+    OK(muster_set_timeout(world, 0.05));
+    OK(muster_ibarrier(world, &request));
+  } else {
+    FAILS(muster_recv(world, NULL, 0, 0, 0, NULL), MUSTER_TIMEOUT, "timed out");
+  }
+  OK(muster_barrier(job));
+  if (rank == 0) FAILS(muster_wait(world, request, NULL), MUSTER_TIMEOUT, "timed out");
+  end_world(world);
+}
+
+static void closed_inside_collective(void) {
+  muster_world *world = new_world();
+  muster_world *second;
+  muster_request request;
+  if (rank == 0) {
+    OK(muster_connect(muster_world_name(world), &second));
+    OK(muster_ibarrier(second, &request));
+    muster_close(second);
+  } else {
+    FAILS(muster_recv(world, NULL, 0, 0, 0, NULL), MUSTER_PEER_LOST, "rank 0");
+  }
+  end_world(world);
+}
+
+typedef enum { IN_COLLECTIVE, IN_SEND, IN_RECV, BETWEEN_CALLS } moment;
+
+static void kill_caller(muster_world *world, moment moment) {
+  pid_t child = fork();
+  if (child == 0) {
+    size_t bytes = 65 * MIB;
+    muster_request request;
+    if (moment == IN_COLLECTIVE) OK(muster_ibarrier(world, &request));
+    if (moment == IN_SEND) OK(muster_isend(world, zeros(bytes), bytes, 1, 1, &request));
+    if (moment == IN_RECV) OK(muster_irecv(world, zeros(bytes), bytes, 1, 1, &request));
+    if (moment == BETWEEN_CALLS) check_usable(world);
+    usleep(20000);
+    (void)raise(SIGKILL);
+  }
+  int status;
+  CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+}
+
+static void killed_callers(void) {
+  for (moment moment = IN_COLLECTIVE; moment <= IN_SEND; moment++) {
+    muster_world *world = new_world();
+    if (rank == 0) kill_caller(world, moment);
+    if (rank != 0) FAILS(muster_recv(world, NULL, 0, 0, 0, NULL), MUSTER_PEER_LOST, "rank 0");
+    OK(muster_barrier(job));
+    FAILS(muster_barrier(world), MUSTER_PEER_LOST, moment == IN_SEND ? "send" : "");
+    end_world(world);
+  }
+
+  int value = 0;
+  if (rank == 0) kill_caller(job, IN_RECV);
+  OK(muster_barrier(job));
+  if (rank == 1) OK(muster_send(job, &(int){42}, sizeof(int), 0, 1));
+  if (rank == 0) OK(muster_recv(job, &value, sizeof value, 1, 1, NULL));
+  CHECK(rank != 0 || value == 42);
+  if (rank == 0) kill_caller(job, BETWEEN_CALLS);
+  if (rank != 0) check_usable(job);
+  check_usable(job);
+}
+
+/* A recv that is killed while its message streams in leaves that message whole. */
+static void killed_while_receiving(void) {
+  size_t bytes = 65 * MIB;
+  if (rank == 1) {
+    unsigned char *data = patterned(bytes, 4);
+    OK(muster_send(job, data, bytes, 0, 2));
+    free(data);
+  } else if (rank == 0) {
+    unsigned char *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int status;
+    CHECK(data != MAP_FAILED);
+    pid_t child = fork();
+    if (child == 0) {
+      CHECK(prctl(PR_SET_DUMPABLE, 0) == 0 && mprotect(data + 8 * MIB, MIB, PROT_NONE) == 0);
+      _exit(muster_recv(job, data, bytes, 1, 2, NULL));
+    }
+    CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+    OK(muster_recv(job, data, bytes, 1, 2, NULL));
+    CHECK(has_pattern(data, bytes, 4));
+  }
+  check_usable(job);
+}
+
+/* That these calls return at all is the check, since only this process wakes the agent. */
+static void stopped_agent(void) {
+  muster_world *world = new_world();
+  check_usable(world);
+  if (rank == 0) {
+    int agent = agent_pid();
+    OK(muster_set_timeout(world, 0.05));
+    CHECK(kill(agent, SIGSTOP) == 0);
+    int status = muster_barrier(world);
+    CHECK(kill(agent, SIGCONT) == 0);
+    FAILS(status, MUSTER_TIMEOUT, "does not answer");
+  } else {
+    FAILS(muster_recv(world, NULL, 0, 0, 0, NULL), MUSTER_TIMEOUT, "timed out");
+  }
+  end_world(world);
+}
+
+static void left(void) {
+  CHECK(run_shell("muster leave") == 0);
+  FAILS(muster_barrier(job), MUSTER_PEER_LOST, "");
+  FAILS(muster_send(job, NULL, 0, rank, 0), MUSTER_PEER_LOST, "");
+}
+
+const check FAILURE_CHECKS[] = {{"mismatches", mismatches},
+                                {"aborts", aborts},
+                                {"unwatched_timeout", unwatched_timeout},
+                                {"closed_inside_collective", closed_inside_collective},
+                                {"killed_callers", killed_callers},
+                                {"killed_while_receiving", killed_while_receiving},
+                                {"stopped_agent", stopped_agent},
+                                {"left", left},
+                                {NULL, NULL}};

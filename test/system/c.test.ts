@@ -1,0 +1,114 @@
+/** The C interface at its limits, under real launchers, between hosts, and from other languages. */
+import { beforeAll, describe, expect, test } from "bun:test";
+import { join } from "node:path";
+import { CALLS, compileChecks, FAILURES, headerDirectory, outputOf, passed, STRICT } from "../clients/c-support.ts";
+import { linesOfJob } from "../clients/support.ts";
+import { MUSTER, ROOT, scratch } from "../support/muster.ts";
+import { createNetwork } from "./support/hosts.ts";
+import { HOST_LOCAL, succeed } from "./support/job.ts";
+import { installed } from "./support/programs.ts";
+import { startSlurm } from "./support/slurm.ts";
+
+const sorted = (outputs) => outputs.join("").trim().split("\n").sort();
+
+let checks = "";
+beforeAll(async () => {
+  checks = await compileChecks();
+});
+
+describe.each([
+  ["shared memory", {}],
+  ["TCP", { MUSTER_TRANSPORT: "tcp" }],
+])("over %s", (_, env) => {
+  test.each(["mailbox_limit", "many_tags", "killed_while_receiving", "stopped_agent", "thousand_worlds"])(
+    "%s",
+    async (name) => {
+      expect(await linesOfJob(["-n", "2"], [checks, name], { env })).toEqual(passed(2));
+    },
+  );
+
+  test("64 worlds fit in 1,024 descriptors", async () => {
+    const limited = ["bash", "-c", 'ulimit -n 1024 && exec "$@"', "-", MUSTER, "run", "-n", "4"];
+    expect(sorted([await outputOf([...limited, checks, "live_worlds"], { env })])).toEqual(passed(4));
+  });
+});
+
+test("the library does all that the header does", async () => {
+  const linked = await compileChecks({ usesLibrary: true });
+  expect(await linesOfJob(["-n", "2"], [linked, ...CALLS, ...FAILURES])).toEqual(passed(2));
+});
+
+test("under srun, on two nodes", async () => {
+  await using network = await createNetwork(["login", "node-1", "node-2"]);
+  const [login, ...nodes] = network.hosts;
+  const env = { ...HOST_LOCAL, ...(await startSlurm(login, nodes)) };
+  expect(sorted(await succeed(login.start(["srun", "-N2", "-n3", checks, ...CALLS], { env })))).toEqual(passed(3));
+});
+
+test.each([
+  ["Open MPI", () => [installed("openmpi", "bin/mpirun"), "--allow-run-as-root", "--oversubscribe"]],
+  ["MPICH", () => [installed("mpich", "bin/mpiexec")]],
+])("under %s, beside a shell rank", async (_, mpirun) => {
+  await using network = await createNetwork(["alpha"]);
+  const shell = "muster allreduce --dtype int32 3";
+  const argv = [...mpirun(), "-n", "2", checks, "sum", ":", "-n", "1", "bash", "-c", shell];
+  expect(sorted(await succeed(network.hosts[0].start(argv)))).toEqual([...passed(2), "6"]);
+});
+
+test("on two hosts, with two ranks each", async () => {
+  await using network = await createNetwork(["alpha", "beta"]);
+  const env = { MUSTER_SIZE: "4", MUSTER_RENDEZVOUS: scratch() };
+  const argv = [checks, ...CALLS, ...FAILURES, "mailbox_limit"];
+  const ranks = [0, 1, 2, 3].map((rank) =>
+    network.hosts[rank % 2].start(argv, { env: { ...env, MUSTER_RANK: `${rank}` } }),
+  );
+  expect(sorted(await succeed(...ranks))).toEqual(passed(4));
+});
+
+describe("the examples", () => {
+  const example = (name) => join(ROOT, "examples/native", name);
+  const everyRank = (text) => [0, 1, 2].map((rank) => `rank ${rank} of 3: ${text}`);
+
+  /** With the caller's variables, by which compilers find their own files. */
+  async function linesOfExample(compiler, settings) {
+    const cwd = await headerDirectory();
+    await outputOf(compiler, { cwd, env: { ...process.env, CGO_CFLAGS: `-I${cwd}`, ...settings } });
+    return linesOfJob(["-n", "3"], ["./example"], { cwd, env: { LD_LIBRARY_PATH: cwd } });
+  }
+
+  const flags = [...STRICT, "-O2", "-I.", "-o", "example", "-ldl", "-lpthread"];
+
+  test.each(["cc", "clang"])("C, with %s", async (compiler) => {
+    const lines = await linesOfExample([compiler, "-std=c99", example("pi.c"), ...flags]);
+    expect(lines).toEqual(everyRank(`pi is ${Math.PI.toFixed(9)}`));
+  });
+
+  test.each([
+    ["c++", "c++11"],
+    ["clang++", "c++20"],
+  ])("C++, with %s as %s", async (compiler, standard) => {
+    let cells = Array.from({ length: 120 }, (_, cell) => (cell === 0 ? 1000 : 0));
+    for (let step = 0; step < 2000; step++)
+      cells = cells.map((heat, cell, all) => (all.at(cell - 1) + 2 * heat + all[(cell + 1) % 120]) / 4);
+    const lines = await linesOfExample([compiler, `-std=${standard}`, example("heat.cc"), ...flags]);
+    expect(lines).toEqual([`${cells[0].toFixed(6)} at the source, ${cells[60].toFixed(6)} opposite`]);
+  });
+
+  test("Go", async () => {
+    const settings = { GOCACHE: join(installed("runtimes", "."), "go-cache"), CGO_ENABLED: "1" };
+    const lines = await linesOfExample(["go", "build", "-o", "example", example("histogram.go")], settings);
+    expect(lines).toEqual(everyRank("[100000 200000 0 0 200000 100000 200000 0 0 200000]"));
+  });
+
+  test("Rust", async () => {
+    const lines = await linesOfExample([
+      "rustc",
+      "--edition=2021",
+      "-Dwarnings",
+      "-L.",
+      "-oexample",
+      example("ring.rs"),
+    ]);
+    expect(lines).toEqual(["visited 0 1 2"]);
+  });
+});
