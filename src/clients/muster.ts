@@ -65,10 +65,24 @@ const ERRORS = {
 };
 
 export type TypedArray =
-  Int8Array | Uint8Array | Int32Array | Uint32Array | BigInt64Array | BigUint64Array | Float32Array | Float64Array;
+  | Int8Array
+  | Uint8Array
+  | Int16Array
+  | Uint16Array
+  | Int32Array
+  | Uint32Array
+  | BigInt64Array
+  | BigUint64Array
+  | Float32Array
+  | Float64Array;
 
 export interface Options {
-  world?: "worker" | "server" | "all" | "node" | "leaders";
+  /** worker, server, all, node, leaders, or the `world` of a client that `split` gave. */
+  world?: string;
+  /** Ranks that give a collective different names fail with a mismatch. */
+  name?: string;
+  /** Ends a recv, which then has consumed nothing. If it has already, it resolves as usual. */
+  signal?: AbortSignal;
   /** Seconds, or a text such as "5m" or "none". */
   timeout?: number | string;
   op?: "sum" | "min" | "max" | "product" | "mean" | "all" | "any" | "band" | "bor" | "bxor";
@@ -91,9 +105,25 @@ type Params = Record<string, unknown>;
 
 /** Waits until the world, by default that of this process's role, has formed, and returns a client of it. */
 export async function connect({ world, timeout, path }: With<"world"> & { path?: string } = {}): Promise<Client> {
-  const link = await Link.open(path ?? (await findAgent({ world, timeout })));
-  await link.call("join", { world, timeout });
-  return new Client(link, world, (await link.call("role", { world })) as { rank: number; size: number });
+  // An empty name is the agent's to refuse.
+  const named = world ?? process.env.MUSTER_WORLD;
+  return openClient(path ?? (await findAgent({ world: named, timeout })), named, timeout, false);
+}
+
+async function openClient(
+  path: string,
+  world: string | undefined,
+  timeout: Options["timeout"],
+  ownsWorld: boolean,
+): Promise<Client> {
+  const link = await Link.open(path);
+  try {
+    await link.call("join", { world, timeout });
+    return new Client(link, world, (await link.call("role", { world })) as { rank: number; size: number }, ownsWorld);
+  } catch (cause) {
+    link.close();
+    throw cause;
+  }
 }
 
 /** Only muster can tell whether $MUSTER_SOCKET is still ours: the children of a nested launcher all inherit one. */
@@ -133,13 +163,16 @@ export type { Client };
 class Client {
   readonly rank: number;
   readonly size: number;
+  /** Undefined for the world of this process's role. */
+  readonly world: string | undefined;
   readonly #link: Link;
-  readonly #world: string | undefined;
+  readonly #ownsWorld: boolean;
   readonly #files = new StagingFiles();
 
-  constructor(link: Link, world: string | undefined, seat: { rank: number; size: number }) {
+  constructor(link: Link, world: string | undefined, seat: { rank: number; size: number }, ownsWorld: boolean) {
     this.#link = link;
-    this.#world = world;
+    this.#ownsWorld = ownsWorld;
+    this.world = world;
     this.rank = seat.rank;
     this.size = seat.size;
   }
@@ -150,25 +183,25 @@ class Client {
   }
 
   /** Combines every rank's numbers. */
-  allreduce<Value>(value: Value, options: With<"op" | "dtype"> = {}): Promise<Reduced<Value>> {
+  allreduce<Value>(value: Value, options: With<"op" | "dtype" | "name"> = {}): Promise<Reduced<Value>> {
     return this.#reduce("allreduce", value, options);
   }
 
   /** Like `allreduce`, but ranks other than `root` get null. */
-  reduce<Value>(value: Value, options: With<"op" | "dtype" | "root"> = {}): Promise<Reduced<Value> | null> {
+  reduce<Value>(value: Value, options: With<"op" | "dtype" | "root" | "name"> = {}): Promise<Reduced<Value> | null> {
     return this.#reduce("reduce", value, options);
   }
 
   /** Like `allreduce`, but gives only this rank's slice. */
   reduceScatter<Values extends TypedArray | unknown[]>(
     values: Values,
-    options: With<"op" | "dtype"> = {},
+    options: With<"op" | "dtype" | "name"> = {},
   ): Promise<Values> {
     return this.#reduce("reduce_scatter", values, options);
   }
 
   /** Gives the value of `root`. If that is a typed array, every rank passes one of its size, to be filled. */
-  async broadcast<Value>(value?: Value, options: With<"root"> = {}): Promise<Value> {
+  async broadcast<Value>(value?: Value, options: With<"root" | "name"> = {}): Promise<Value> {
     const isRoot = this.#isRoot(options);
     if (!isTypedArray(value)) return this.#move("broadcast", isRoot ? value : null, options);
     const result = await this.#callWithArray<TypedArray>("broadcast", value, options);
@@ -177,31 +210,34 @@ class Client {
   }
 
   /** Gives every rank's value, in rank order. Typed arrays go end to end into `out`. */
-  allgather<Out extends TypedArray>(value: Out, options: With & { out: Out }): Promise<Out>;
-  allgather<Value>(value: Value, options?: With): Promise<Value[]>;
-  allgather(value: unknown, options: With<"out"> = {}): Promise<unknown> {
+  allgather<Out extends TypedArray>(value: Out, options: With<"name"> & { out: Out }): Promise<Out>;
+  allgather<Value>(value: Value, options?: With<"name">): Promise<Value[]>;
+  allgather(value: unknown, options: With<"out" | "name"> = {}): Promise<unknown> {
     return this.#move("allgather", value, options);
   }
 
   /** Like `allgather`, but ranks other than `root` get null. */
-  gather<Out extends TypedArray>(value: Out, options: With<"root"> & { out: Out | undefined }): Promise<Out | null>;
-  gather<Value>(value: Value, options?: With<"root">): Promise<Value[] | null>;
-  gather(value: unknown, options: With<"root" | "out"> = {}): Promise<unknown> {
+  gather<Out extends TypedArray>(
+    value: Out,
+    options: With<"root" | "name"> & { out: Out | undefined },
+  ): Promise<Out | null>;
+  gather<Value>(value: Value, options?: With<"root" | "name">): Promise<Value[] | null>;
+  gather(value: unknown, options: With<"root" | "out" | "name"> = {}): Promise<unknown> {
     return this.#move("gather", value, this.#isRoot(options) ? options : { ...options, out: undefined });
   }
 
   /** Rank i gets item i of the root's list, or in `out` slice i of its typed array. */
-  scatter<Out extends TypedArray>(values: Out | undefined, options: With<"root"> & { out: Out }): Promise<Out>;
-  scatter<Value>(values?: readonly Value[], options?: With<"root">): Promise<Value>;
-  scatter(values?: unknown, { out, ...options }: With<"root" | "out"> = {}): Promise<unknown> {
+  scatter<Out extends TypedArray>(values: Out | undefined, options: With<"root" | "name"> & { out: Out }): Promise<Out>;
+  scatter<Value>(values?: readonly Value[], options?: With<"root" | "name">): Promise<Value>;
+  scatter(values?: unknown, { out, ...options }: With<"root" | "out" | "name"> = {}): Promise<unknown> {
     if (this.#isRoot(options)) return this.#move("scatter", values, { ...options, out });
     return out ? this.#callWithArray("scatter", out, options) : this.call("scatter", options);
   }
 
   /** Rank i gets item i of every rank's list, or in `out` slice i of every rank's typed array. */
-  alltoall<Out extends TypedArray>(values: Out, options: With & { out: Out }): Promise<Out>;
-  alltoall<Value>(values: readonly Value[], options?: With): Promise<Value[]>;
-  alltoall(values: unknown, options: With<"out"> = {}): Promise<unknown> {
+  alltoall<Out extends TypedArray>(values: Out, options: With<"name"> & { out: Out }): Promise<Out>;
+  alltoall<Value>(values: readonly Value[], options?: With<"name">): Promise<Value[]>;
+  alltoall(values: unknown, options: With<"out" | "name"> = {}): Promise<unknown> {
     return this.#move("alltoall", values, options);
   }
 
@@ -211,11 +247,35 @@ class Client {
   }
 
   /** Gives the next value that `rank` sent with this tag. A typed array goes into `out`. */
-  recv<Out extends TypedArray>(rank: number, options: With<"tag"> & { out: Out }): Promise<Out>;
-  recv<Value = unknown>(rank: number, options?: With<"tag">): Promise<Value>;
-  recv(rank: number, { out, ...options }: With<"tag" | "out"> = {}): Promise<unknown> {
+  recv<Out extends TypedArray>(rank: number, options: With<"tag" | "signal"> & { out: Out }): Promise<Out>;
+  recv<Value = unknown>(rank: number, options?: With<"tag" | "signal">): Promise<Value>;
+  recv(rank: number, { out, ...options }: With<"tag" | "signal" | "out"> = {}): Promise<unknown> {
     const params = { from: rank, ...options };
     return out ? this.#callWithArray("recv", out, params) : this.call("recv", params);
+  }
+
+  /** Like `recv`, but from whichever rank has sent something with this tag first. */
+  recvAny<Out extends TypedArray>(
+    options: With<"tag" | "signal"> & { out: Out },
+  ): Promise<{ from: number; value: Out }>;
+  recvAny<Value = unknown>(options?: With<"tag" | "signal">): Promise<{ from: number; value: Value }>;
+  async recvAny({ out, ...options }: With<"tag" | "signal" | "out"> = {}): Promise<unknown> {
+    const params = { from: "any", ...options };
+    if (!out) return this.call("recv", params);
+    const { value, reply } = await this.#exchangeArray("recv", out, params);
+    return { from: reply?.from, value };
+  }
+
+  /**
+   * Gives a client of a new world of the ranks that give the same colour, in the order of their keys and then of their
+   * ranks; or null, for the colour null. Closing that client frees the world.
+   */
+  split(color: string | number | boolean, options?: With<"name"> & { key?: number }): Promise<Client>;
+  split(color: string | number | boolean | null, options?: With<"name"> & { key?: number }): Promise<Client | null>;
+  async split(color: unknown, options: With<"name"> & { key?: number } = {}): Promise<Client | null> {
+    if (color === undefined) throw new UsageError("color is undefined; pass null for no world");
+    const world = await this.call<string | null>("split", { color, ...options });
+    return world === null ? null : openClient(this.#link.path, world, options.timeout, true);
   }
 
   /** Gives this rank's share of the items. */
@@ -232,18 +292,18 @@ class Client {
 
   /** Calls any JSON-RPC method, such as `role`, `status`, `address`, `port` or `leave`. */
   async call<Result = unknown>(method: string, params: object = {}): Promise<Result> {
-    const all: Params = { world: this.#world, ...params };
+    const { signal, ...all }: Params = { world: this.world, ...params };
     for (const name of ["file", "out"]) {
       const path = all[name];
       // The agent has another working directory.
       if (typeof path === "string" && !isAbsolute(path)) all[name] = `${process.cwd()}/${path}`;
     }
-    return (await this.#link.call(method, all)) as Result;
+    return (await this.#link.call(method, all, signal as AbortSignal | undefined)) as Result;
   }
 
-  /** Hangs up, which abandons the calls that still wait. The rank stays in the job. */
+  /** Hangs up, which abandons the calls that still wait. The rank stays in the job, but leaves a world from `split`. */
   close(): void {
-    this.#link.close();
+    this.#link.close(this.#ownsWorld ? { method: "leave", params: { world: this.world } } : undefined);
     this.#files.close();
   }
 
@@ -263,8 +323,16 @@ class Client {
     return this.call(method, { value, ...options });
   }
 
+  async #callWithArray<Result>(method: string, array: TypedArray, options: Options): Promise<Result> {
+    return (await this.#exchangeArray(method, array, options)).value as Result;
+  }
+
   /** Names a copy of `array` as the call's file. Gives the part of it, or of `out`, that has the result. */
-  async #callWithArray<Result>(method: string, array: TypedArray, { out, ...options }: Options): Promise<Result> {
+  async #exchangeArray(
+    method: string,
+    array: TypedArray,
+    { out, ...options }: Options,
+  ): Promise<{ value: TypedArray | null; reply: ArrayReply | null }> {
     const dtype = dtypeOf(array);
     const other = out ? dtypeOf(out) : (options.dtype ?? dtype);
     if (other !== dtype)
@@ -276,16 +344,23 @@ class Client {
     };
     try {
       const params = { ...options, dtype, count: array.length, file: stage(array), out: out && stage(out) };
-      const result = await this.call<{ bytes: number; offset?: number } | null>(method, params);
-      return (result && collect(out ?? array, staged[0] as number, result.offset ?? 0, result.bytes)) as Result;
+      const reply = await this.call<ArrayReply | null>(method, params);
+      return { value: reply && collect(out ?? array, staged[0] as number, reply.offset ?? 0, reply.bytes), reply };
     } finally {
       this.#files.release(staged);
     }
   }
 }
 
+interface ArrayReply {
+  bytes: number;
+  offset?: number;
+  from?: number;
+}
+
 /** The connection to the agent, on which replies come in any order. */
 class Link {
+  readonly path: string;
   readonly #socket: Socket;
   readonly #waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   #ending: MusterError | undefined;
@@ -309,15 +384,30 @@ class Link {
   }
 
   constructor(socket: Socket, path: string) {
+    this.path = path;
     const lost = (): void => this.#end(new PeerLostError(`this rank's agent, at ${path}, has ended`));
     this.#socket = socket.setEncoding("utf8").on("error", lost).on("close", lost);
     socket.on("data", (text: string) => this.#receive(text));
   }
 
-  call(method: string, params: Params): Promise<unknown> {
+  async call(method: string, params: Params, signal?: AbortSignal): Promise<unknown> {
+    signal?.throwIfAborted();
+    const id = ++this.#lastId;
+    // Only the call's own reply can say whether it had finished.
+    const cancel = (): void => void this.call("cancel", { id }).catch(() => {});
+    signal?.addEventListener("abort", cancel);
+    try {
+      return await this.#request(id, method, params);
+    } catch (cause) {
+      throw signal?.aborted ? signal.reason : cause;
+    } finally {
+      signal?.removeEventListener("abort", cancel);
+    }
+  }
+
+  #request(id: number, method: string, params: Params): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.#ending) throw this.#ending;
-      const id = ++this.#lastId;
       const line = requestLine(id, method, params);
       // The agent would refuse it with a reply that has no id.
       if (Buffer.byteLength(line) > LONGEST_LINE_BYTES) {
@@ -328,7 +418,9 @@ class Link {
     });
   }
 
-  close(): void {
+  /** `last` is a request to send first, which needs no reply. */
+  close(last?: object): void {
+    if (last && !this.#ending) this.#socket.write(`${JSON.stringify({ jsonrpc: "2.0", ...last })}\n`);
     this.#end(new UsageError("the client is closed"));
   }
 

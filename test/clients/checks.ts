@@ -172,5 +172,35 @@ async function failures() {
   );
 }
 
-for (const check of [numbers, values, unchanged, refused, arrays, failures]) await check();
+async function worlds() {
+  const part = await job.split(rank === 1 ? null : "even", { key: -rank, name: "halves" });
+  if (part) {
+    equal([part.rank, part.size], [rank === 2 ? 0 : 1, 2]);
+    equal(await part.allgather(rank, { name: "who" }), [2, 0]);
+    equal([...(await part.allreduce(Int16Array.of(-3, 1 << rank), { op: "bor" }))], [-3, 5]);
+    equal(await part.shard([1, 2, 3, 4]), rank === 2 ? [1, 2] : [3, 4]);
+    await part.barrier();
+    part.close();
+    // The request to free it went on another connection.
+    while (await job.call("role", { world: part.world }).catch(() => undefined)) await job.call("port");
+  }
+  equal(part === null, rank === 1);
+}
+
+async function fromAny() {
+  const giveUp = new AbortController();
+  const cancelled = job.recv(previous, { tag: 40, signal: giveUp.signal });
+  giveUp.abort(new Error("no more"));
+  await rejects(cancelled, /no more/);
+  await job.barrier();
+  await job.send(next, { rank }, { tag: 40 });
+  await job.send(next, Float32Array.of(rank), { tag: 41 });
+  await job.send(next, Uint8Array.of(65), { tag: 42 });
+  equal(await job.recvAny({ tag: 40 }), { from: previous, value: { rank: previous } });
+  await rejects(job.recvAny({ tag: 41, out: new Float64Array(1) }), MismatchError);
+  equal(await job.recvAny({ tag: 41, out: new Float32Array(1) }), { from: previous, value: Float32Array.of(previous) });
+  equal(await job.recv(previous, { tag: 42 }), Buffer.from("A"));
+}
+
+for (const check of [numbers, values, unchanged, refused, arrays, worlds, fromAny, failures]) await check();
 console.log(`${rank} passed`);
