@@ -1,5 +1,5 @@
 /** The agent's two sockets. */
-import { closeSync, constants, lstatSync, openSync, rmSync, statSync } from "node:fs";
+import { closeSync, constants, existsSync, lstatSync, mkdirSync, openSync, rmSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Socket } from "bun";
 import { hasHungUp } from "../native/lifetime.ts";
@@ -10,6 +10,7 @@ import { removeQuietly } from "../util/scratch-files.ts";
 import type { Agent } from "./agent.ts";
 import { ASK_CHANNEL, ASK_LIBRARY, Attachment } from "./attach.ts";
 import { Connection } from "./connection.ts";
+import { answerRecalls } from "./recall.ts";
 import { RpcLines } from "./rpc-lines.ts";
 import { FRAME } from "./shell-protocol.ts";
 import { ShellSession } from "./shell-session.ts";
@@ -114,8 +115,7 @@ function listenForHttp(agent: Agent, unix: string): void {
   });
 }
 
-/** Returns the function that takes the sockets' names away again. */
-export function listen(agent: Agent): () => void {
+function makeSockets(agent: Agent): void {
   const path = agent.socketPath;
   const mask = process.umask(0o177);
   try {
@@ -129,7 +129,20 @@ export function listen(agent: Agent): () => void {
   } finally {
     process.umask(mask);
   }
+}
+
+/** Returns the function that takes the sockets' names away again. */
+export function listen(agent: Agent): () => void {
+  const path = agent.socketPath;
   let isListed = true;
+  makeSockets(agent);
+  answerRecalls(path, () => {
+    if (!isListed || existsSync(path)) return;
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    // The lock may be this agent's own still, or gone with the rest.
+    removeQuietly(`${path}.lock`);
+    if (claimPath(path)) makeSockets(agent);
+  });
   return () => {
     if (isListed) for (const suffix of ["", ".http", ".lock"]) removeQuietly(path + suffix);
     isListed = false;

@@ -1,6 +1,7 @@
 /** How a command comes by its rank's agent: it is told, finds one that an earlier command started, or starts one. */
 import { existsSync, rmSync } from "node:fs";
 import { agentKey, findOwner, socketName } from "../agent/owner.ts";
+import { recall } from "../agent/recall.ts";
 import { identityOf } from "../agent/shell-protocol.ts";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import { resolveRole } from "../identity/role.ts";
@@ -79,6 +80,7 @@ async function reachNamed(
   flags: Flags,
   intent: Intent,
 ): Promise<AgentLink | undefined> {
+  if (!existsSync(path)) await recall(path);
   refusePlanted(path);
   let link = await openExisting(path);
   if (!link && intent === "leave") return undefined;
@@ -102,8 +104,9 @@ export async function findAgent(env: Environment, flags: Flags, intent: Intent):
   const directory = runtimeDirectory(env);
   const key = agentKey(role, env, flags);
   const given = readOwner(flags);
-  for (const candidate of lineage(given?.pid)) {
-    const path = `${directory}/${socketName(candidate, key)}`;
+  const paths = [...lineage(given?.pid)].map((candidate) => `${directory}/${socketName(candidate, key)}`);
+  if (!paths.some((path) => existsSync(path))) await Promise.all(paths.map(recall));
+  for (const path of paths) {
     if (!existsSync(path)) continue;
     const link = await openExisting(path);
     if (link) return link;
