@@ -7,6 +7,10 @@ import { errorCode, quote, systemError, systemReason, usageError } from "../util
 const KEEP_FILES_MILLISECONDS = 5000;
 
 const KEPT_FILES = 32;
+/** A mapping may be all that keeps a file that its owner has dropped. Past this, only the latest few stay. */
+const KEPT_BYTES = 128 * 2 ** 20;
+/** A call's input and its output, however large. */
+const ALWAYS_KEPT = 2;
 
 interface Mapping {
   span: Span;
@@ -46,16 +50,6 @@ export class MappedFiles {
     return this.#use(mapping, arena);
   }
 
-  /** Whether `map` would give this very span again. If so, it lasts until the arena is released. */
-  stillMaps(path: string, whole: Span, arena: Arena): boolean {
-    try {
-      const mapping = this.#kept.get(identity(statSync(path, { bigint: true })));
-      return mapping?.span === whole && this.#use(mapping, arena) === whole;
-    } catch {
-      return false;
-    }
-  }
-
   #use(mapping: Mapping, arena: Arena): Span {
     mapping.users++;
     mapping.wasUsed = true;
@@ -81,7 +75,6 @@ export class MappedFiles {
       return kept;
     }
     this.#forget(key);
-    if (this.#kept.size >= KEPT_FILES) this.#forget(this.#kept.keys().next().value ?? "");
 
     const descriptor = openSync(path, (writable ? constants.O_RDWR : constants.O_RDONLY) | constants.O_NONBLOCK);
     try {
@@ -90,10 +83,20 @@ export class MappedFiles {
       const mapping = { span, descriptor, writable, users: 0, wasUsed: true, isKept: true };
       this.#forget(identity(opened));
       this.#kept.set(identity(opened), mapping);
+      this.#trim();
       return mapping;
     } catch (cause) {
       closeSync(descriptor);
       throw cause;
+    }
+  }
+
+  #trim(): void {
+    let bytes = [...this.#kept.values()].reduce((sum, { span }) => sum + span.length, 0);
+    for (const [key, { span }] of this.#kept) {
+      if (this.#kept.size <= (bytes > KEPT_BYTES ? ALWAYS_KEPT : KEPT_FILES)) return;
+      bytes -= span.length;
+      this.#forget(key);
     }
   }
 
