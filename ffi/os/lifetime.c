@@ -16,15 +16,15 @@
 typedef struct {
   int process;
   int socket;
-} vigil;
+} exit_watch;
 
-static void *keep_vigil(void *argument) {
-  vigil *vigil = argument;
-  struct pollfd process = {.fd = vigil->process, .events = POLLIN};
+static void *await_process(void *argument) {
+  exit_watch *watch = argument;
+  struct pollfd process = {.fd = watch->process, .events = POLLIN};
   while (poll(&process, 1, -1) < 0 && errno == EINTR) continue;
-  close(vigil->process);
-  close(vigil->socket);
-  free(vigil);
+  close(watch->process);
+  close(watch->socket);
+  free(watch);
   return NULL;
 }
 
@@ -32,24 +32,24 @@ int32_t muster_await_exit(int32_t pid) {
   int sockets[2] = {-1, -1};
   int error = ENOMEM;
   pthread_t thread;
-  vigil *vigil = malloc(sizeof *vigil);
-  if (!vigil) return -error;
-  vigil->process = (int)syscall(SYS_pidfd_open, pid, 0);
-  if (vigil->process < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets) < 0) {
+  exit_watch *watch = malloc(sizeof *watch);
+  if (!watch) return -error;
+  watch->process = (int)syscall(SYS_pidfd_open, pid, 0);
+  if (watch->process < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets) < 0) {
     error = errno;
     goto fail;
   }
-  vigil->socket = sockets[1];
-  error = start_thread(&thread, keep_vigil, vigil);
+  watch->socket = sockets[1];
+  error = start_thread(&thread, await_process, watch);
   if (error) goto fail;
   pthread_detach(thread);
   return sockets[0];
 
 fail:
-  close_quietly(vigil->process);
+  close_quietly(watch->process);
   close_quietly(sockets[0]);
   close_quietly(sockets[1]);
-  free(vigil);
+  free(watch);
   return -error;
 }
 

@@ -20,6 +20,8 @@ export interface Command {
   run(invocation: Invocation): Promise<number> | number;
 }
 
+export type CommandTable = Readonly<Record<string, () => Promise<Command>>>;
+
 export const CALL_FLAGS: readonly FlagSpec[] = [
   { name: "world", value: "NAME", help: "worker, server, all, node, leaders or one from split (MUSTER_WORLD)" },
   { name: "timeout", value: "TIME", help: "seconds, 90s, 5m or none (MUSTER_TIMEOUT)" },

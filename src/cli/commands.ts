@@ -1,12 +1,12 @@
 import type { MethodName } from "../methods/table.ts";
-import type { Command } from "./command.ts";
+import type { Command, CommandTable } from "./command.ts";
 
 function method(name: MethodName): () => Promise<Command> {
   return async () => (await import("./method-command.ts")).methodCommand(name);
 }
 
 /** Every command, in the order of the help. Each loads on use, because start-up is most of a shell call's cost. */
-export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
+export const COMMANDS: CommandTable = {
   run: async () => (await import("./run.ts")).runCommand,
   role: async () => (await import("./role.ts")).roleCommand,
   shard: async () => (await import("./shard.ts")).shardCommand,
@@ -36,5 +36,5 @@ export const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   client: async () => (await import("./client.ts")).clientCommand,
   store: async () => (await import("./store.ts")).storeCommand,
   cluster: async () => (await import("./cluster.ts")).clusterCommand,
-  completion: async () => (await import("./completion.ts")).completionCommand,
+  completion: async () => (await import("./completion.ts")).completionCommand(COMMANDS),
 };

@@ -2,8 +2,7 @@ import { SOURCE_NAMES, WORLD_NAMES } from "../identity/types.ts";
 import { PARAMETERS } from "../methods/parameters.ts";
 import { usageError } from "../util/errors.ts";
 import { parseChoice } from "../util/parse.ts";
-import { type Command, flagsOf, type Invocation } from "./command.ts";
-import { COMMANDS } from "./commands.ts";
+import { type Command, type CommandTable, flagsOf, type Invocation } from "./command.ts";
 import { type CommandWords, type FlagWords, SCRIPTS } from "./completion-scripts.ts";
 import type { FlagSpec } from "./flags.ts";
 import { print } from "./output.ts";
@@ -31,20 +30,20 @@ function commandWords(name: string, command: Command): CommandWords {
   return { name, summary, takes, flags: flagsOf(command).map(flagWords) };
 }
 
-async function run({ operands }: Invocation): Promise<number> {
+async function run({ operands }: Invocation, commands: CommandTable): Promise<number> {
   const [text] = operands;
   if (text === undefined || operands.length > 1) throw usageError(`completion takes one shell: ${SHELLS.join(", ")}`);
   const script = SCRIPTS[parseChoice({ name: "the shell", text: text.replace(/^.*\//, "") }, SHELLS)];
   print(
-    script(await Promise.all(Object.entries(COMMANDS).map(async ([name, load]) => commandWords(name, await load())))),
+    script(await Promise.all(Object.entries(commands).map(async ([name, load]) => commandWords(name, await load())))),
   );
   return 0;
 }
 
-export const completionCommand: Command = {
+export const completionCommand = (commands: CommandTable): Command => ({
   summary: "Print a shell's completion script",
   operands: SHELLS.join(" | "),
   details: "Put the example's line for your shell in ~/.bashrc, in ~/.zshrc after compinit, or in fish's config.fish.",
   example: 'eval "$(muster completion bash)"\neval "$(muster completion zsh)"\nmuster completion fish | source',
-  run,
-};
+  run: (invocation) => run(invocation, commands),
+});

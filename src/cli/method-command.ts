@@ -62,7 +62,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   }
   const lacking = method.required?.find((parameter) => params[parameter] === undefined);
   if (lacking) throw usageError(`${name} needs ${lacking === leading ? "a RANK" : `--${lacking}`}: ${method.example}`);
-  if (name === "split" && params.color === undefined) throw usageError(`split needs a COLOR: ${method.example}`);
+  if (name === "split" && params.color === undefined) throw usageError("split needs a COLOR: muster split even");
   if (values[0] !== undefined && !method.operands?.includes("VALUE")) {
     throw usageError(`${name} has no use for ${quote(values[0])}; it takes ${method.operands}`);
   }

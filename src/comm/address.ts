@@ -3,8 +3,7 @@
 import type { PeerInfo } from "../membership/protocol.ts";
 import { LOOPBACK } from "../util/addresses.ts";
 import { within } from "../util/pacing.ts";
-import type { ControlPlane } from "./control-plane.ts";
-import type { World } from "./world.ts";
+import type { Plane, World } from "./world.ts";
 
 /** Once one address has answered, how long those that the rank prefers to it still have. */
 const GRACE_MILLISECONDS = 200;
@@ -34,7 +33,7 @@ export async function addressForPeers(world: World): Promise<string> {
 
 /** The first of that rank's addresses at which it answers this one. */
 export async function probeAddresses(
-  { endpoint, table }: ControlPlane,
+  { endpoint, table }: Plane,
   { member }: AddressQuestion,
 ): Promise<{ address?: string }> {
   const peer = table.peers[member] as PeerInfo;

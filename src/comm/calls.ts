@@ -129,7 +129,7 @@ async function runStep(world: World, given: Arguments & Step, deadline: CallDead
       request.setOutput(output);
       status = native.resume(request);
     }
-    if (status === C.FAULTED) throw await explain(world, request.fault, pathsOf(given.input, output));
+    if (status === C.FAULTED) throw await explain(world, request.fault, { paths: pathsOf(given.input, output) });
     return request.result;
   } finally {
     native.cancel(request);

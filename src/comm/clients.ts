@@ -5,11 +5,10 @@ import type { ControlEvent } from "../native/control.ts";
 import { isMessage, readDescriptor, readFault, readNumber } from "../native/records.ts";
 import { ERROR_KINDS, toMusterError } from "../util/errors.ts";
 import { abortWorld } from "./abort.ts";
-import type { ControlPlane } from "./control-plane.ts";
 import { noteOfWait, reasonInTime } from "./deadline.ts";
 import { explain, interruption, nameWaiting, waitReasonOf } from "./faults.ts";
 import { nextSplit } from "./split.ts";
-import type { World } from "./world.ts";
+import type { Plane, World } from "./world.ts";
 
 type ClientEvent = Extract<ControlEvent, { type: "client-question" | "client-gone" }>;
 
@@ -35,7 +34,7 @@ async function answer({ world, gone }: Client, payload: Buffer): Promise<string>
       return "";
     default: {
       const fault = readFault(payload, at.fault);
-      if (fault.kind !== C.FAULT_WAITING) throw await explain(world, fault);
+      if (fault.kind !== C.FAULT_WAITING) throw await explain(world, fault, { wasMet: world.hasMetFailure });
       const reason = await reasonInTime(
         waitReasonOf(world, fault.call, fault.number || (world.native?.calls ?? 0), true),
       );
@@ -47,7 +46,7 @@ async function answer({ world, gone }: Client, payload: Buffer): Promise<string>
 export class Clients {
   readonly #clients = new Map<number, Client>();
 
-  constructor(readonly plane: ControlPlane) {}
+  constructor(readonly plane: Plane) {}
 
   /** Returns the channel for a new client of a world that has formed. The caller must close it. */
   add(world: World): number {

@@ -15,7 +15,7 @@ import { explain, lossError } from "./faults.ts";
 import { type Entrant, Layout } from "./layout.ts";
 import type { Settings } from "./settings.ts";
 import { Survey, type SurveyQuestion } from "./survey.ts";
-import { runRequest, World } from "./world.ts";
+import { type Plane, runRequest, World } from "./world.ts";
 
 export interface WorldPlan extends Omit<FormationPlan, "world" | "terms" | "rpc"> {
   settings: Settings;
@@ -28,7 +28,7 @@ export interface PlaneOptions {
   activity: Activity;
   /** Called on first use. It may wait for `first` to form. */
   prepare(): Promise<WorldPlan>;
-  first?: ControlPlane;
+  first?: Plane;
   /** Whether it has the worlds `node` and `leaders`. */
   splitsByHost?: boolean;
 }
@@ -47,15 +47,15 @@ function readCause(text: string): Failure {
   return text ? JSON.parse(text) : { kind: "system", message: "a rank has run out of memory", ranks: [] };
 }
 
-export class ControlPlane {
+export class ControlPlane implements Plane {
   readonly root: World;
   readonly node: World;
   readonly leaders: World;
   /** Those that are open, by their ids. */
   readonly worlds = new Map<number, World>();
   readonly membership = new Membership();
-  readonly clients = new Clients(this);
-  readonly survey = new Survey(this);
+  readonly clients: Clients = new Clients(this);
+  readonly survey: Survey = new Survey(this);
   readonly activity: Activity;
   /** True once every rank has its links. */
   isFormed = false;

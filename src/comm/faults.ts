@@ -160,7 +160,7 @@ export async function recvTimeoutError(world: World, call: Descriptor, timeout: 
   return rank !== C.ANY_RANK && world.lossOf(rank) ? lostMessageError(world, call, rank) : timeout;
 }
 
-async function earlierFailure(world: World, call: Descriptor): Promise<MusterError> {
+async function earlierFailure(world: World, call: Descriptor, wasMet: boolean): Promise<MusterError> {
   const { membership } = world.plane;
   const known = (): MusterError | undefined => {
     const failure = isMessage(call) ? membership.messageFailureOf(world.id) : membership.causeOf(world.id)?.failure;
@@ -169,7 +169,6 @@ async function earlierFailure(world: World, call: Descriptor): Promise<MusterErr
   // Another of this rank's processes has failed the world, and its word of that may still be on its way.
   const recorded = known() ? undefined : world.native?.fault;
   const found = recorded && (await explain(world, recorded));
-  const wasMet = !recorded && world.hasMetFailure;
   const error =
     known() ?? found ?? world.failure ?? failIn(world, call, interruption(world, { operation: C.OP_TURN }), "member");
   return meet(world, call, wasMet ? repeated(world, error) : error);
@@ -210,11 +209,22 @@ async function wordAndAnnounce(world: World, fault: Fault, paths: readonly strin
   }
 }
 
-/** The error that a call ends with. `paths` are of the files that it works on. */
-export async function explain(world: World, fault: Fault, paths: readonly string[] = []): Promise<MusterError> {
+interface Circumstances {
+  /** Of the files that the call works on. */
+  paths?: readonly string[];
+  /** The world's failure had been reported on this rank before the call. */
+  wasMet?: boolean;
+}
+
+/** The error that a call ends with. */
+export async function explain(
+  world: World,
+  fault: Fault,
+  { paths = [], wasMet = false }: Circumstances = {},
+): Promise<MusterError> {
   world.plane.endpoint.native.drain();
   if (world.hasLeft) return world.failure as MusterError;
-  if (fault.kind === C.FAULT_FAILED) return earlierFailure(world, fault.call);
+  if (fault.kind === C.FAULT_FAILED) return earlierFailure(world, fault.call, wasMet);
   // The same fault may come from its driver, from the page and from the end of that driver.
   if (!Bun.deepEquals(fault, world.native?.fault)) return wordAndAnnounce(world, fault, paths);
   world.explaining ??= wordAndAnnounce(world, fault, paths);

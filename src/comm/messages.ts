@@ -17,6 +17,10 @@ export interface Envelope {
   dtype?: number;
 }
 
+function hasMetMessageFailure(world: World): boolean {
+  return world.hasMetFailure && world.plane.membership.messageFailureOf(world.id) !== undefined;
+}
+
 function describe(operation: number, { rank, tag, dtype }: Envelope): Descriptor {
   return { operation, root: rank, count: tag, dtype };
 }
@@ -30,6 +34,7 @@ export function send(
   caller: Caller,
 ): Promise<void> {
   const call = describe(C.OP_SEND, envelope);
+  const wasMet = hasMetMessageFailure(world);
   return whenFormed(world, call, caller, {}, async (deadline) => {
     if (turn.ready) await deadline.wait(turn.ready);
     if (world.hasLeft) throw world.failure;
@@ -39,7 +44,7 @@ export function send(
       turn.release();
       // An interruption fails the world, which ends the send.
       if (typeof status !== "number") void deadline.arm();
-      if ((await status) === C.FAULTED) throw await explain(world, request.fault, pathsOf(data));
+      if ((await status) === C.FAULTED) throw await explain(world, request.fault, { paths: pathsOf(data), wasMet });
     } finally {
       request.release();
     }
@@ -56,6 +61,7 @@ export function receive<Result>(
   caller: Caller,
 ): Promise<Result> {
   const call = describe(C.OP_RECV, envelope);
+  const wasMet = hasMetMessageFailure(world);
   return whenFormed(world, call, caller, { harmless: true }, async (deadline) => {
     if (turn.ready) await deadline.wait(turn.ready);
     if (world.hasLeft) throw world.failure;
@@ -72,7 +78,7 @@ export function receive<Result>(
         request.setOutput(data);
         status = native.resume(request);
       }
-      if (status === C.FAULTED) throw await explain(world, request.fault, pathsOf(data));
+      if (status === C.FAULTED) throw await explain(world, request.fault, { paths: pathsOf(data), wasMet });
       if (caller.signal?.aborted) throw interruption(world, call);
       const { form, source } = request.result;
       const result = accept({ form: formOf(form), data: data as Span }, source);

@@ -1,12 +1,10 @@
 /** Asking ranks what they are doing. It costs nothing until somebody waits long or asks for the status. */
 import { type BlockedLink, blockedLinks, LARGEST_PROBED_WORLD, stillLinking } from "../membership/blocked-links.ts";
-import type { LinksQuestion, PeerInfo, Reply, WaitReason } from "../membership/protocol.ts";
+import type { LinksQuestion, PeerInfo, PeerRpc, Reply, Table, WaitReason } from "../membership/protocol.ts";
 import { relay } from "../membership/relay.ts";
 import { within } from "../util/pacing.ts";
 import { formatSeconds, listOf, nameRanks } from "../util/wording.ts";
-import type { Doing } from "./activity.ts";
-import type { ControlPlane } from "./control-plane.ts";
-import type { World } from "./world.ts";
+import type { Activity, Doing } from "./activity.ts";
 
 const PATIENCE_SECONDS = 1;
 /** For a call that has timed out, and must end. */
@@ -22,6 +20,26 @@ export interface RankState {
   doing?: Doing;
   last?: Doing;
   unreached?: "gone" | "silent";
+}
+
+export interface SurveyedWorld {
+  readonly id: number;
+  readonly rank: number;
+  readonly size: number;
+  readonly members: readonly number[];
+  readonly peers: readonly PeerInfo[];
+  readonly hasLeft: boolean;
+  readonly native: { readonly calls: number } | undefined;
+}
+
+/** What a survey needs of the control plane. */
+export interface Surveyor {
+  readonly endpoint: PeerRpc;
+  readonly table: Table;
+  readonly membership: { readonly member: number };
+  readonly activity: Activity;
+  readonly root: SurveyedWorld;
+  readonly worlds: ReadonlyMap<number, SurveyedWorld>;
 }
 
 interface About {
@@ -45,7 +63,7 @@ function describeState({ unreached, doing, last }: RankState): string {
 }
 
 /** Alike ranks are named together. */
-function describe(world: World, states: readonly RankState[]): WaitReason {
+function describe(world: SurveyedWorld, states: readonly RankState[]): WaitReason {
   const kinds = Map.groupBy(
     states,
     (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`,
@@ -62,7 +80,7 @@ export class Survey {
   readonly #rounds = new Map<string, { underWay: Promise<RankState[]>; next?: Promise<RankState[]> }>();
   #probing: Promise<BlockedLink[]> | undefined;
 
-  constructor(readonly plane: ControlPlane) {}
+  constructor(readonly plane: Surveyor) {}
 
   #ask<Answer = RankState[]>(member: number, question: SurveyQuestion): Promise<Answer> {
     const patience = "isUrgent" in question && question.isUrgent ? URGENT_PATIENCE_SECONDS : PATIENCE_SECONDS;
@@ -92,7 +110,7 @@ export class Survey {
   }
 
   /** All who ask during one survey share the next, so no answer is older than its question. */
-  all(world: World, isUrgent = false): Promise<RankState[]> {
+  all(world: SurveyedWorld, isUrgent = false): Promise<RankState[]> {
     const key = `${world.id} ${isUrgent}`;
     const round = this.#rounds.get(key);
     if (round) {
@@ -108,7 +126,7 @@ export class Survey {
     return underWay;
   }
 
-  async #laggards(world: World, call: number, isUrgent: boolean): Promise<RankState[]> {
+  async #laggards(world: SurveyedWorld, call: number, isUrgent: boolean): Promise<RankState[]> {
     return (await this.all(world, isUrgent)).filter((state) => (state.calls ?? -1) < call);
   }
 
@@ -158,12 +176,12 @@ export class Survey {
     return this.#laggards(world, question.call, isUrgent);
   }
 
-  async describeRank(world: World, rank: number, isUrgent: boolean): Promise<WaitReason> {
+  async describeRank(world: SurveyedWorld, rank: number, isUrgent: boolean): Promise<WaitReason> {
     return describe(world, await this.#statesOf([[rank, world.members[rank] ?? 0]], { world: world.id, isUrgent }));
   }
 
   /** The ranks that have not begun a collective. All who wait want to know at about the same time, so rank 0 asks. */
-  async absentFrom(world: World, call: number, isUrgent: boolean): Promise<WaitReason> {
+  async absentFrom(world: SurveyedWorld, call: number, isUrgent: boolean): Promise<WaitReason> {
     let own: Promise<RankState[]> | undefined;
     const askAll = (): Promise<RankState[]> => {
       own ??= this.#laggards(world, call, isUrgent);

@@ -1,13 +1,40 @@
 /** One world as this rank has it: its members, its communicator, the order of its collectives, and what has failed. */
-import { nameRank, type PeerInfo } from "../membership/protocol.ts";
-import type { Loss, Origin, Scope } from "../membership/state.ts";
+import { nameRank, type PeerInfo, type WaitReason } from "../membership/protocol.ts";
+import type { Loss, Membership, MembershipEvent, Origin, Scope } from "../membership/state.ts";
 import * as C from "../native/bindings.ts";
 import { type ClientCall, type CommPlan, NativeCommunicator } from "../native/communicator.ts";
 import type { Fault } from "../native/records.ts";
 import { type Arguments, NativeRequest } from "../native/request.ts";
 import { MusterError } from "../util/errors.ts";
-import type { ControlPlane } from "./control-plane.ts";
+import type { PeerEndpoint } from "./endpoint.ts";
+import type { Entrant } from "./layout.ts";
 import { Queue, type Turn } from "./queue.ts";
+import type { Survey, Surveyor } from "./survey.ts";
+
+/** What a world, and a call in it, can ask of its control plane. control-plane.ts says what each of these does. */
+export interface Plane extends Surveyor {
+  readonly root: World;
+  readonly node: World;
+  readonly leaders: World;
+  readonly worlds: Map<number, World>;
+  readonly endpoint: PeerEndpoint;
+  readonly membership: Membership;
+  readonly survey: Survey;
+  readonly clients: { add(world: World): number };
+  readonly own: { member?: number; peer?: PeerInfo };
+  readonly isStarted: boolean;
+  readonly hasTable: boolean;
+  readonly isFormed: boolean;
+  readonly failure: MusterError | undefined;
+  form(): Promise<void>;
+  waitReason(isUrgent?: boolean): Promise<WaitReason>;
+  failForming(error: MusterError): Promise<MusterError>;
+  requireMember(world: World): void;
+  enter(): Entrant;
+  openSplit(entrants: readonly Entrant[]): World;
+  dispatch(event: MembershipEvent): void;
+  close(): Promise<void>;
+}
 
 /** A collective's place among those of all the rank's processes. */
 export interface CollectiveTurn extends Turn {
@@ -51,7 +78,7 @@ export class World {
 
   constructor(
     readonly name: string,
-    readonly plane: ControlPlane,
+    readonly plane: Plane,
   ) {}
 
   get size(): number {

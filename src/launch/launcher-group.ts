@@ -2,9 +2,9 @@ import { join } from "node:path";
 import { LOOPBACK } from "../util/addresses.ts";
 import type { MusterError } from "../util/errors.ts";
 import type { Fault } from "./blame.ts";
+import type { Generation } from "./generation.ts";
 import type { Offer } from "./offer.ts";
 import type { Placement } from "./placement.ts";
-import type { Generation } from "./plan.ts";
 
 export type Agreement = Pick<Generation, "offers" | "launcher" | "rendezvous" | "master">;
 

@@ -6,26 +6,13 @@ import { badValue, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
 import { asShellWord, type Child, type Variables } from "./child.ts";
 import { firstOf } from "./devices.ts";
-import type { Master } from "./master.ts";
+import type { Generation } from "./generation.ts";
 import type { Offer } from "./offer.ts";
 import { fillLabel } from "./output.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
 import type { Request } from "./request.ts";
 import type { Member, Roster } from "./roster.ts";
 import { torchVariables } from "./torch-variables.ts";
-
-export interface Generation {
-  /** In the launchers' order; `launcher` is this one's position. */
-  offers: readonly Offer[];
-  launcher: number;
-  restarts: number;
-  /** This generation's private directory. */
-  directory: string;
-  /** Where the ranks meet, unless the user says. */
-  rendezvous: string;
-  /** The user's master, if it is an address of the first launcher. */
-  master: Master | undefined;
-}
 
 export interface Plan {
   job: string;

@@ -1,7 +1,7 @@
 /** The variables that torchrun gives its children. */
 import type { Variables } from "./child.ts";
+import type { Generation } from "./generation.ts";
 import type { Offer } from "./offer.ts";
-import type { Generation } from "./plan.ts";
 import type { Request } from "./request.ts";
 import type { Member, Roster } from "./roster.ts";
 

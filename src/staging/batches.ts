@@ -1,7 +1,7 @@
 /** How files' contents travel: end to end in large batches, each followed by its checksum. */
 import { MusterError } from "../util/errors.ts";
+import type { Entry } from "./entry.ts";
 import { show } from "./files.ts";
-import type { Entry } from "./source.ts";
 
 export const CHECKSUM_BYTES = 8;
 

@@ -8,9 +8,9 @@ import { errorCode, MusterError } from "../util/errors.ts";
 import { type Batch, bytesOf, isLast } from "./batches.ts";
 import { digestIfReadable, type Pulse } from "./digest.ts";
 import { Draft } from "./draft.ts";
+import type { Entry } from "./entry.ts";
 import { attempt, inParallel, lookAt, modeOf, parentOf, raw, show } from "./files.ts";
 import type { Holding, Receiver } from "./receiver.ts";
-import type { Entry } from "./source.ts";
 
 const OWNER_ACCESS = 0o700;
 

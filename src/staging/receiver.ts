@@ -1,7 +1,7 @@
 import { Span } from "../native/memory.ts";
 import { type Batch, bytesOf } from "./batches.ts";
 import { digestIfReadable, type Pulse } from "./digest.ts";
-import type { Entry } from "./source.ts";
+import type { Entry } from "./entry.ts";
 
 /** What a rank has of one file. `similar` has the right size, and may be the same. */
 export type Holding = "lacking" | "similar";

@@ -5,24 +5,13 @@ import { MusterError } from "../util/errors.ts";
 import { isScratchName } from "../util/scratch-files.ts";
 import { type Batch, bytesOf, seal } from "./batches.ts";
 import { digestFile, type Pulse } from "./digest.ts";
+import type { Entry } from "./entry.ts";
 import { attempt, inParallel, modeOf, raw, readFully, show } from "./files.ts";
 
 /** The list travels a page at a time, so that a tree of any size needs the same memory. */
 const PAGE_ENTRIES = 8192;
 const PAGE_PATH_BYTES = 2 ** 21;
 const LOOKAHEAD_ENTRIES = 256;
-
-export interface Entry {
-  /** What follows the top's own path: nothing for the top, else `/name/…`. */
-  path: string;
-  kind: "file" | "directory" | "link" | "special";
-  mode: number;
-  /** 0 for anything but a file. */
-  size: number;
-  modified: number;
-  /** Of a link. */
-  target?: string;
-}
 
 function toEntry(path: string, stats: Stats): Entry {
   const kind = stats.isFile()

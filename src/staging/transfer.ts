@@ -9,9 +9,10 @@ import { allreduceStep, BARRIER_STEP, broadcastJson, broadcastStep, broadcastVal
 import { MAX, UINT8 } from "../native/bindings.ts";
 import { type Arena, Span } from "../native/memory.ts";
 import { type Batch, batchBytes, CHECKSUM_BYTES, layOut, verify } from "./batches.ts";
+import type { Entry } from "./entry.ts";
 import { inParallel, together } from "./files.ts";
 import type { Holding, Receiver } from "./receiver.ts";
-import type { Entry, Source } from "./source.ts";
+import type { Source } from "./source.ts";
 
 export interface Party {
   /** Only the root has one. */

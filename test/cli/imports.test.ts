@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { ROOT } from "../support/muster.ts";
 
@@ -35,4 +35,21 @@ test("a shell call loads no package, no module of the runtime and no identity so
   expect(loaded).toContain("cli/agent-link.ts");
   const heavy = [...loaded].filter((path) => !/\.(ts|json)$/.test(path) || /^(identity\/sources|native)\//.test(path));
   expect(heavy).toEqual([]);
+});
+
+test("no module imports itself by way of others, even for a type", () => {
+  const named = (file) =>
+    [...readFileSync(join(SOURCE, file), "utf8").matchAll(/(?:from |import\()"(\.[^"]+\.ts)"(?! with)/g)]
+      .map(([, path]) => join(dirname(file), path))
+      .filter((path) => existsSync(join(SOURCE, path)) && path !== file);
+  const [cleared, circles] = [new Set(), []];
+  const visit = (file, trail) => {
+    if (trail.includes(file)) circles.push([...trail.slice(trail.indexOf(file)), file].join(" > "));
+    if (trail.includes(file) || cleared.has(file)) return;
+    for (const next of named(file)) visit(next, [...trail, file]);
+    cleared.add(file);
+  };
+  for (const file of new Bun.Glob("**/*.ts").scanSync(SOURCE)) visit(file, []);
+  expect(cleared.size).toBeGreaterThan(150);
+  expect(circles).toEqual([]);
 });
