@@ -29,6 +29,7 @@ test("the compiler agrees with every constant and layout", async () => {
 });
 
 test("the lists of types and operators are in the order of their numbers", () => {
+  const numbers = new Map(Object.entries(bindings));
   for (const names of [DTYPES, OPERATORS])
-    expect(names.map((name) => bindings[name.toUpperCase()])).toEqual([...names.keys()]);
+    expect(names.map((name) => numbers.get(name.toUpperCase()))).toEqual([...names.keys()]);
 });
