@@ -17,8 +17,8 @@ static const char *api_error(void) {
   return last_error;
 }
 
-const muster_engine_ API = {
-    .bytes = sizeof API,
+static const muster_engine_ TABLE = {
+    .bytes = sizeof TABLE,
     .error = api_error,
     .connect = api_connect,
     .split = api_split,
@@ -48,7 +48,6 @@ const muster_engine_ API = {
     .cancel = api_cancel,
 };
 
-/* Every header that was ever printed looks for this name. */
-MUSTER_API const muster_engine_ *muster_engine_table(void) {
-  return &API;
+const muster_engine_ *muster_engine_table(void) {
+  return &TABLE;
 }

@@ -46,7 +46,8 @@ typedef struct session {
 
 /* ---- api.c ---- */
 
-extern const muster_engine_ API;
+/* The one entry point. Every header that was ever printed looks for this name. */
+MUSTER_API const muster_engine_ *muster_engine_table(void);
 /* Sets this thread's error. */
 __attribute__((format(printf, 1, 2))) void api_set_error(const char *format, ...);
 #define api_fail(status, ...) (api_set_error(__VA_ARGS__), (status))

@@ -51,7 +51,7 @@ static session *take_session(void) {
   if (taken) {
     sessions.free = taken->next_free;
   } else if (posix_memalign((void **)&taken, MUSTER_WORLD_ALIGNMENT_, sizeof *taken) == 0) {
-    *taken = (session){.engine = &API, .lock = PTHREAD_MUTEX_INITIALIZER, .next = sessions.all};
+    *taken = (session){.engine = muster_engine_table(), .lock = PTHREAD_MUTEX_INITIALIZER, .next = sessions.all};
     sessions.all = taken;
   }
   pthread_mutex_unlock(&sessions.lock);

@@ -92,7 +92,7 @@ static bool admit_started(lane *lane, bool by_ticket) {
     } else {
       TAILQ_INSERT_HEAD(&lane->active, each, chain);
     }
-    lane->comm->receives += each->arguments.call.operation == MUSTER_OP_RECV;
+    if (each->arguments.call.operation == MUSTER_OP_RECV) lane->comm->receives++;
   }
   return true;
 }

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { MUSTER, scratch, start } from "../support/muster.ts";
 
 export const STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"];
-const SOURCES = ["main", "collectives", "messages", "worlds", "failures"].map(
+export const SOURCES = ["main", "collectives", "messages", "worlds", "failures"].map(
   (name) => `${import.meta.dir}/c-${name}.c`,
 );
 
@@ -34,7 +34,7 @@ export async function compileChecks({ usesLibrary = false } = {}) {
 /** The checks that need no more than a moment, in any world of up to 8 ranks, and the further ones for 2 or more. */
 export const CALLS = [
   ...["collectives", "types", "requests", "bad_arguments", "messages", "recv_any", "too_little_capacity", "cancel"],
-  ...["recv_timeout", "threads", "split", "closed", "forks", "no_handlers"],
+  ...["recv_timeout", "threads", "split", "closed", "forks", "no_handlers", "signals"],
 ];
 export const FAILURES = ["mismatches", "aborts", "unwatched_timeout", "closed_inside_collective", "killed_callers"];
 

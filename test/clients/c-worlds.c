@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -33,7 +34,7 @@ static void split(void) {
 }
 
 static void *wait_until_closed(void *world) {
-  FAILS(muster_recv(world, NULL, 0, MUSTER_ANY_RANK, 0, NULL), MUSTER_USAGE, "closed");
+  FAILS(muster_recv(world, NULL, 0, rank, 0, NULL), MUSTER_USAGE, "closed");
   return NULL;
 }
 
@@ -125,6 +126,25 @@ static void no_handlers(void) {
     CHECK(sigaction(number, NULL, &action) == 0 && !sigismember(&blocked, number));
     CHECK(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN);
   }
+}
+
+static void ignore(int number) {
+  (void)number;
+}
+
+/* The handler does not restart system calls. */
+static void signals(void) {
+  muster_world *own, *part;
+  CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL) == 0);
+  CHECK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 300}, {0, 300}}, NULL) == 0);
+  OK(muster_connect(NULL, &own));
+  OK(muster_split(own, 0, 0, &part));
+  OK(muster_set_timeout(own, 0.02 * rank));
+  FAILS(muster_recv(own, NULL, 0, rank, 22, NULL), MUSTER_TIMEOUT, "timed out");
+  check_usable(part);
+  muster_close(part);
+  muster_close(own);
+  CHECK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL) == 0 && signal(SIGALRM, SIG_IGN) == ignore);
 }
 
 int agent_pid(void) {
@@ -227,6 +247,7 @@ const check WORLD_CHECKS[] = {{"split", split},
                               {"forks", forks},
                               {"connect_beside_forks", connect_beside_forks},
                               {"no_handlers", no_handlers},
+                              {"signals", signals},
                               {"thousand_worlds", thousand_worlds},
                               {"live_worlds", live_worlds},
                               {"say_world", say_world},

@@ -1,7 +1,16 @@
 /** The C interface at its limits, under real launchers, between hosts, and from other languages. */
 import { beforeAll, describe, expect, test } from "bun:test";
 import { join } from "node:path";
-import { CALLS, compileChecks, FAILURES, headerDirectory, outputOf, passed, STRICT } from "../clients/c-support.ts";
+import {
+  CALLS,
+  compileChecks,
+  FAILURES,
+  headerDirectory,
+  outputOf,
+  passed,
+  SOURCES,
+  STRICT,
+} from "../clients/c-support.ts";
 import { linesOfJob } from "../clients/support.ts";
 import { MUSTER, ROOT, scratch } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
@@ -36,6 +45,24 @@ describe.each([
 test("the library does all that the header does", async () => {
   const linked = await compileChecks({ usesLibrary: true });
   expect(await linesOfJob(["-n", "2"], [linked, ...CALLS, ...FAILURES])).toEqual(passed(2));
+});
+
+test.each([
+  ["address,undefined", []],
+  // It cannot follow a child that starts threads.
+  ["thread", ["forks", "killed_callers"]],
+])("a client's engine is clean under -fsanitize=%s", async (sanitizers, leftOut) => {
+  const program = join(scratch(), "checks");
+  const engine = [...new Bun.Glob("ffi/*/*.c").scanSync(ROOT)].filter((file) => !/control|python/.test(file));
+  const flags = [`-fsanitize=${sanitizers}`, "-fno-sanitize-recover=all", "-gline-tables-only", "-Ddlsym=linked_dlsym"];
+  const sources = [...SOURCES, "test/clients/c-linked.c", ...engine, "-Iffi", "-Iffi/include", "-lm"];
+  await outputOf(["clang", "@ffi/compile_flags.txt", ...flags, ...sources, "-o", program], { cwd: ROOT });
+  // The sanitizers handle signals themselves.
+  const names = [...CALLS, ...FAILURES].filter((name) => name !== "no_handlers" && !leftOut.includes(name));
+  for (const MUSTER_TRANSPORT of ["auto", "tcp"]) {
+    const argv = ["setarch", "--addr-no-randomize", program, ...names];
+    expect(await linesOfJob(["-n", "2"], argv, { env: { MUSTER_TRANSPORT } })).toEqual(passed(2));
+  }
 });
 
 test("under srun, on two nodes", async () => {
