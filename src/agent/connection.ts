@@ -6,7 +6,11 @@ export class Connection {
   readonly #unsent: Uint8Array[] = [];
   #drained: PromiseWithResolvers<void> | undefined;
 
-  constructor(readonly socket: Socket<unknown>) {}
+  /** `hasHungUp` asks the kernel, which knows it before the socket's events do. */
+  constructor(
+    readonly socket: Socket<unknown>,
+    readonly hasHungUp?: () => boolean,
+  ) {}
 
   get signal(): AbortSignal {
     return this.#gone.signal;

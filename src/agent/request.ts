@@ -95,7 +95,12 @@ export class Request {
   ) {
     this.worlds = agent.worlds;
     this.inputs = client.inputs(params, method);
-    this.caller = { timeout: params.timeout ?? client.timeout, signal: client.signal, note: client.note };
+    this.caller = {
+      timeout: params.timeout ?? client.timeout,
+      signal: client.signal,
+      hasGone: client.hasGone,
+      note: client.note,
+    };
   }
 
   get arena(): Arena {

@@ -3,7 +3,10 @@
 export class RpcCalls {
   readonly #running = new Map<AbortController, unknown>();
 
-  constructor(readonly gone: AbortSignal) {
+  constructor(
+    readonly gone: AbortSignal,
+    readonly hasGone?: () => boolean,
+  ) {
     gone.addEventListener("abort", () => {
       for (const call of this.#running.keys()) call.abort();
     });

@@ -25,7 +25,7 @@ export class RpcLines {
     readonly agent: Agent,
     readonly connection: Connection,
   ) {
-    this.#calls = new RpcCalls(connection.signal);
+    this.#calls = new RpcCalls(connection.signal, connection.hasHungUp);
   }
 
   get isPaused(): boolean {

@@ -96,8 +96,11 @@ async function answerOne(agent: Agent, message: unknown, calls: RpcCalls, arena:
     }
     const timeout = agent.defaultTimeout();
     return await calls.run(wantsReply ? id : undefined, (signal) =>
-      agent.call(name, params, { dialect: DIALECT, takesJson: true, timeout, signal, arena, inputs }, (outcome) =>
-        reply(outcomeToJson(outcome)),
+      agent.call(
+        name,
+        params,
+        { dialect: DIALECT, takesJson: true, timeout, signal, hasGone: calls.hasGone, arena, inputs },
+        (outcome) => reply(outcomeToJson(outcome)),
       ),
     );
   } catch (cause) {

@@ -156,6 +156,7 @@ export class ShellSession {
         dialect: DIALECT,
         takesJson: request.json,
         signal: connection.signal,
+        hasGone: connection.hasHungUp,
         arena: this.#arena,
         inputs: () => this.#inputs(request),
         note: (message) => void connection.write(frame(FRAME.note, message)),

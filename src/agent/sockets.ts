@@ -66,7 +66,7 @@ function removeSocket(path: string): void {
 function watchForHangUp(socket: Socket<State>): void {
   if (socket.data.poller) return;
   const check = (): void => {
-    if (hasHungUp((socket as unknown as { fd: number }).fd)) socket.terminate();
+    if (socket.data.connection.hasHungUp?.()) socket.terminate();
   };
   socket.data.poller = setInterval(check, HANG_UP_POLL_MILLISECONDS);
   check();
@@ -78,7 +78,7 @@ function listenForLines(agent: Agent, unix: string): void {
     allowHalfOpen: true,
     socket: {
       open(socket) {
-        socket.data = { connection: new Connection(socket) };
+        socket.data = { connection: new Connection(socket, () => hasHungUp((socket as unknown as { fd: number }).fd)) };
       },
       data(socket, chunk) {
         const state = socket.data;

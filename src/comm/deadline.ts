@@ -21,6 +21,8 @@ export interface Caller {
   timeout?: number;
   /** Aborts when the caller has gone. */
   signal?: AbortSignal;
+  /** Looks now, for a going that the signal has yet to report. */
+  hasGone?(): boolean;
   note?(message: string): void;
 }
 

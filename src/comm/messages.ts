@@ -79,7 +79,7 @@ export function receive<Result>(
         status = native.resume(request);
       }
       if (status === C.FAULTED) throw await explain(world, request.fault, { paths: pathsOf(data), wasMet });
-      if (caller.signal?.aborted) throw interruption(world, call);
+      if (caller.signal?.aborted || caller.hasGone?.()) throw interruption(world, call);
       const { form, source } = request.result;
       const result = accept({ form: formOf(form), data: data as Span }, source);
       deadline.end();
