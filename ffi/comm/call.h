@@ -9,7 +9,8 @@ enum muster_operation { MUSTER_OP_SEND = 16, MUSTER_OP_RECV, MUSTER_OP_TURN };
 
 enum muster_lane { MUSTER_COLLECTIVES, MUSTER_MESSAGES, MUSTER_LANES };
 
-enum { MUSTER_UNTYPED = 255, MUSTER_CALL_TEXT_BYTES = 216 };
+/* A message has no detail, so all that it can say of elements of no muster_dtype is that they are foreign. */
+enum { MUSTER_FOREIGN = 254, MUSTER_UNTYPED = 255, MUSTER_CALL_TEXT_BYTES = 216 };
 
 /* The `input_bytes` of a root that broadcasts a directory. */
 #define MUSTER_NO_BYTES UINT64_MAX

@@ -15,6 +15,7 @@ import { watchAbsentees } from "./absentees.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter, split } from "./handlers/collectives.ts";
 import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
+import { moveByLayout } from "./handlers/layouts.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
 import { status } from "./handlers/status.ts";
@@ -137,7 +138,7 @@ export class Agent implements AgentState {
     try {
       // A command takes its turn once it has its input, which may be the output of the collective before it.
       if (method.order && client.dialect.isOrdered) request.takeTurn();
-      outcome = await HANDLERS[name](request);
+      outcome = await (params.layout ? moveByLayout : HANDLERS[name])(request);
     } catch (cause) {
       if (method.order === "collectives" && client.signal?.aborted) this.#abandon(request, cause);
       throw cause;

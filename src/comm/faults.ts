@@ -103,7 +103,10 @@ function refusalError(world: World, { kind, rank, given, wanted, number, call }:
   const giver = rank < 0 ? "the ranks give" : `${who} ${isMessage(call) ? "sent" : "gives"}`;
   const [takes, gift] =
     kind === C.FAULT_TYPE
-      ? [`for ${DTYPES[call.dtype ?? 0]}`, DTYPES[given] ?? "a value that is no array"]
+      ? [
+          `for ${DTYPES[call.dtype ?? 0]}`,
+          DTYPES[given] ?? (given === C.FOREIGN ? "another type" : "a value that is no array"),
+        ]
       : [`${kind === C.FAULT_ROOM ? "with room for" : "for"} ${wanted} bytes`, `${given} bytes`];
   const sides = `${world.nameOf(world.rank)} called ${describeCall(call)} ${takes}, but ${giver} ${gift}`;
   const ranks = [...new Set([world.rank, rank])].filter((each) => each >= 0).sort((a, b) => a - b);

@@ -57,7 +57,7 @@ export function receive<Result>(
   turn: Turn,
   envelope: Envelope,
   destination: Destination,
-  accept: (value: Value, from: number) => Result,
+  accept: (value: Value, from: number, dtype: number) => Result,
   caller: Caller,
 ): Promise<Result> {
   const call = describe(C.OP_RECV, envelope);
@@ -80,8 +80,8 @@ export function receive<Result>(
       }
       if (status === C.FAULTED) throw await explain(world, request.fault, { paths: pathsOf(data), wasMet });
       if (caller.signal?.aborted || caller.hasGone?.()) throw interruption(world, call);
-      const { form, source } = request.result;
-      const result = accept({ form: formOf(form), data: data as Span }, source);
+      const { form, source, dtype } = request.result;
+      const result = accept({ form: formOf(form), data: data as Span }, source, dtype);
       deadline.end();
       status = native.resume(request);
       if ((await status) === C.FAULTED) throw await explain(world, request.fault);

@@ -137,12 +137,41 @@ const from: Parameter<number | "any"> = {
   fromFlag: (setting) => (setting.text.trim().toLowerCase() === "any" ? "any" : sender.fromFlag(setting)),
 };
 
+const FORM_NAMES = ["text", "raw", "json", "binary", "pickle"] as const;
+
+export interface Layout {
+  sizes?: number[];
+  forms?: (typeof FORM_NAMES)[number][];
+  row?: string;
+  offset?: number;
+  room?: number;
+  inline?: number;
+}
+
+const layout = json<Layout>(
+  "for clients that encode their own values: see [layouts](json-rpc.md#layouts)",
+  (v) => {
+    const bytes = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+    return v.strictObject({
+      sizes: v.optional(v.array(bytes)),
+      forms: v.optional(v.array(v.picklist(FORM_NAMES))),
+      row: v.optional(v.pipe(v.string(), v.regex(/^\[[\d,]*\]( [^\0]+)?$/))),
+      offset: v.optional(bytes),
+      room: v.optional(bytes),
+      inline: v.optional(bytes),
+    });
+  },
+  { type: "object" },
+  "an object with any of sizes, forms, row, offset, room and inline",
+);
+
 export const PARAMETERS = {
   world,
   timeout,
   value: json("this rank's value", (v) => v.unknown(), {}, "any JSON"),
   id: json("the id of a request on this connection", (v) => v.unknown(), {}, "a request's id"),
   items: json("a list of values", (v) => v.array(v.unknown()), { type: "array" }, "an array"),
+  layout,
   name: text("NAME", "a name that all ranks must agree on"),
   message: text("MESSAGE", "what to tell the other ranks"),
   op: choice("OP", "sum (default), min, max, product, mean, all, any, band, bor or bxor", OPERATORS, {

@@ -125,6 +125,7 @@ export const OP_TURN = 18;
 export const COLLECTIVES = 0;
 export const MESSAGES = 1;
 export const LANES = 2;
+export const FOREIGN = 254;
 export const UNTYPED = 255;
 export const CALL_TEXT_BYTES = 216;
 export const TRAIT_TITLED = 1;
