@@ -85,7 +85,7 @@ export const CONTENDERS = {
   private: engine("muster's engine, private buffers", "private"),
   mapped: engine("muster's engine, mapped files", "shared"),
   tcp: engine("muster's engine, TCP", "private", "MUSTER_TRANSPORT=tcp"),
-  python: python("muster from Python, through the socket", "muster"),
+  python: python("muster from Python", "muster"),
   openMpi: openMpi("Open MPI, shared memory", "--mca", "btl", "self,sm"),
   openMpiTcp: openMpi("Open MPI, TCP", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"),
   mpich: {

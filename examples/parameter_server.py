@@ -23,7 +23,7 @@ def slices(array):
 
 def serve():
     weights = slices(numpy.zeros(FEATURES))[peers.rank]
-    gradient = everyone.empty(weights.shape)
+    gradient = numpy.empty_like(weights)
     for _ in range(STEPS):
         for worker in workers:
             weights -= 0.1 * everyone.recv(worker, out=gradient) / SAMPLES

@@ -16,10 +16,8 @@ mine = job.shard(range(len(inputs)))
 x, y = inputs[mine], targets[mine]
 
 weights = numpy.zeros(8)
-gradient = job.empty(8)
 for _ in range(50):
-    gradient[:] = x.T @ (x @ weights - y)
-    job.allreduce(gradient)
+    gradient = job.allreduce(x.T @ (x @ weights - y))
     weights -= 0.1 * gradient / len(inputs)
 
 totals = job.allreduce({"error": ((x @ weights - y) ** 2).sum(), "samples": len(x)})

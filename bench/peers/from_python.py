@@ -38,10 +38,12 @@ class Muster:
         import muster
 
         self.client = muster.connect()
+        if not self.client.in_process:
+            sys.exit("muster's calls are not running in this process")
         self.allreduce = self.client.allreduce
 
     def allocate(self, count):
-        array = self.client.empty(count, np.float32)
+        array = np.zeros(count, np.float32)
         return array, array
 
     def slowest(self, seconds):

@@ -1,4 +1,4 @@
-import { copyFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { muster, scratch } from "../support/muster.ts";
 
@@ -7,7 +7,8 @@ export async function clientDirectory() {
   const directory = scratch();
   writeFileSync(join(directory, "muster.py"), (await muster(["client", "python"])).bytes);
   writeFileSync(join(directory, "muster.ts"), (await muster(["client", "typescript"])).bytes);
-  for (const name of ["checks.py", "checks.ts"]) copyFileSync(join(import.meta.dir, name), join(directory, name));
+  copyFileSync(join(import.meta.dir, "checks.ts"), join(directory, "checks.ts"));
+  cpSync(join(import.meta.dir, "python"), directory, { recursive: true });
   return directory;
 }
 

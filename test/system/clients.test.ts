@@ -23,6 +23,7 @@ beforeAll(async () => {
 test.each([
   ["Python", [PYTHON, "checks.py"], {}],
   ["Python 3.8, over TCP", [installed("runtimes", "bin/python3"), "checks.py"], { MUSTER_TRANSPORT: "tcp" }],
+  ["Python, through the socket", [PYTHON, "checks.py"], { MUSTER_CLIENT: "socket" }],
   ["Node 20", [NODE, "checks.mjs"], {}],
 ])("every call from %s", async (_, argv, env) => {
   expect(await linesOfJob(["-n", "3"], argv, { cwd, env })).toEqual(PASSED);
@@ -35,12 +36,9 @@ flat = torch.from_numpy(job.empty(4, "float32")).fill_(job.rank + 1)
 job.allreduce(flat[1:3].numpy())
 half = torch.ones(1, dtype=torch.bfloat16)
 job.allreduce(half.view(torch.int16).numpy(), dtype="bfloat16")
-try:
-    job.allreduce(flat)
-except muster.UsageError as error:
-    print(flat.tolist(), half.item(), "tensor.numpy()" in str(error))`;
+print(flat.tolist(), half.item(), job.allreduce(flat[:1]).item())`;
   const lines = await linesOfJob(["-n", "2"], [installed("torch", "bin/python3"), "-c", program], { cwd });
-  expect(lines).toEqual(["[1.0, 3.0, 3.0, 1.0] 2.0 True", "[2.0, 3.0, 3.0, 2.0] 2.0 True"]);
+  expect(lines).toEqual(["[1.0, 3.0, 3.0, 1.0] 2.0 3.0", "[2.0, 3.0, 3.0, 2.0] 2.0 3.0"]);
 });
 
 test("Python's exit handlers can still call", async () => {

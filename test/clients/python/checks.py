@@ -4,28 +4,17 @@ import concurrent.futures
 import contextlib
 import math
 import os
-import pickle
 import signal
 
 import muster
 import numpy
+from expect import connect, raises
 from numpy.testing import assert_array_equal as same
 
-job = muster.connect()
+job = connect()
 rank = job.rank
 following, previous = (rank + 1) % 3, (rank + 2) % 3
 assert (rank, job.size) == (int(os.environ["MUSTER_RANK"]), 3)
-
-
-@contextlib.contextmanager
-def raises(kind, text="", ranks=None):
-    try:
-        yield
-    except kind as error:
-        copy = pickle.loads(pickle.dumps(error))
-        assert text in str(copy) and (ranks is None or copy.ranks == ranks), error
-    else:
-        raise AssertionError(f"no {kind.__name__}")
 
 
 def mapped(values, dtype="int32"):
@@ -126,7 +115,9 @@ def memory():
         with open("/proc/self/maps") as lines:
             return sum("memfd:muster" in line for line in lines)
 
+    unconnected = mappings()
     fresh = muster.connect()
+    fresh.allreduce(fresh.empty(2**20, "float32"))  # Links are made when they are first needed.
     before = mappings(), len(os.listdir("/proc/self/fd"))
     view = fresh.empty(2**20 + 1, "float32")[1:]
     view[:] = 1
@@ -138,9 +129,9 @@ def memory():
 
     for size in (1000, 10, 100_000, 1000):
         same(fresh.allreduce(numpy.ones(size)), 3)
-    assert mappings() == before[0] + 1
+    assert mappings() == before[0] + (0 if fresh.in_process else 1)
     fresh.close()
-    assert mappings() == before[0]
+    assert mappings() == unconnected
 
 
 def threads_and_children():
@@ -181,8 +172,7 @@ def failures():
         job.broadcast(numpy.array([job]))
     with raises(muster.UsageError, "objects"):
         job.empty(1, object)
-    with raises(muster.UsageError, "out"):
-        job.allgather(numpy.ones(1))
+    same(job.allgather(numpy.ones(1)), [1, 1, 1])
     with raises(muster.UsageError, "int32"):
         job.allgather(numpy.ones(1), out=mapped([0] * 6))
     with raises(muster.TimeoutError, ranks=[previous]):
@@ -208,4 +198,4 @@ def failures():
 
 for check in (numbers, values, arrays, views, repeats, memory, threads_and_children, interruption, failures):
     check()
-print(rank, "passed")
+print(f"{rank} passed")
