@@ -3,6 +3,7 @@ import { statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { LIMITS } from "../../src/util/limits.ts";
 import { attempt, begun, expectErrors, formed, TRANSPORTS } from "../failures/support.ts";
+import { connect, startAgents } from "../support/job.ts";
 import { scratch } from "../support/muster.ts";
 
 function fileOf(bytes) {
@@ -57,4 +58,18 @@ test.concurrent("a message larger than the mailbox goes to a recv that asks for 
   const [file, out] = [fileOf(LIMITS.mailboxBytes + 1), join(scratch(), "out")];
   await Promise.all([agents[0].call("send", { to: 1, file }), agents[1].call("recv", { from: 0, out })]);
   expect(statSync(out).size).toBe(LIMITS.mailboxBytes + 1);
+});
+
+test("a recv whose caller has hung up before the agent reads it consumes nothing", async () => {
+  await using agents = await startAgents(1);
+  const [agent] = agents;
+  await agent.call("send", { to: 0, value: "kept" });
+  const caller = await connect(agent.path);
+  await caller.call("role");
+  agent.child.kill("SIGSTOP");
+  caller.socket.write('{"jsonrpc":"2.0","id":1,"method":"recv","params":{"from":0}}\n');
+  caller.socket.close();
+  agent.child.kill("SIGCONT");
+  await agent.call("role");
+  expect(await agent.call("recv", { from: 0, timeout: 5 })).toBe("kept");
 });
