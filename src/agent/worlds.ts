@@ -116,6 +116,7 @@ export class Worlds {
     };
     const plane: ControlPlane = new ControlPlane({
       name,
+      noun: "rank",
       activity: this.#activity,
       prepare,
       first,

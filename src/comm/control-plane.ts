@@ -6,6 +6,7 @@ import { type Loss, Membership, type MembershipEvent, type Scope } from "../memb
 import * as C from "../native/bindings.ts";
 import type { ControlEvent } from "../native/control.ts";
 import { type Failure, MusterError, toMusterError, usageError } from "../util/errors.ts";
+import type { Noun } from "../util/wording.ts";
 import type { Activity } from "./activity.ts";
 import { type AddressQuestion, probeAddresses } from "./address.ts";
 import { Clients } from "./clients.ts";
@@ -17,7 +18,7 @@ import type { Settings } from "./settings.ts";
 import { Survey, type SurveyQuestion } from "./survey.ts";
 import { type Plane, runRequest, World } from "./world.ts";
 
-export interface WorldPlan extends Omit<FormationPlan, "world" | "terms" | "rpc"> {
+export interface WorldPlan extends Omit<FormationPlan, "world" | "noun" | "terms" | "rpc"> {
   settings: Settings;
   oneHost: boolean;
 }
@@ -25,6 +26,7 @@ export interface WorldPlan extends Omit<FormationPlan, "world" | "terms" | "rpc"
 export interface PlaneOptions {
   /** The root world's. */
   name: string;
+  noun: Noun;
   activity: Activity;
   /** Called on first use. It may wait for `first` to form. */
   prepare(): Promise<WorldPlan>;
@@ -57,6 +59,7 @@ export class ControlPlane implements Plane {
   readonly clients: Clients = new Clients(this);
   readonly survey: Survey = new Survey(this);
   readonly activity: Activity;
+  readonly noun: Noun;
   /** True once every rank has its links. */
   isFormed = false;
   /** Why it could not form, or has been left. */
@@ -72,6 +75,7 @@ export class ControlPlane implements Plane {
   constructor(options: PlaneOptions) {
     this.#options = options;
     this.activity = options.activity;
+    this.noun = options.noun;
     this.root = new World(options.name, this);
     this.node = new World("node", this);
     this.leaders = new World("leaders", this);
@@ -128,7 +132,7 @@ export class ControlPlane implements Plane {
       throw cause;
     }
     const terms = { algorithm: settings.algorithm, liveness: settings.liveness };
-    const plan = { ...seat, world: this.root.name, terms, rpc: this.#endpoint };
+    const plan = { ...seat, world: this.root.name, noun: this.noun, terms, rpc: this.#endpoint };
     const formation = seat.rank === 0 || !store ? new Leader({ ...plan, store }) : new Member({ ...plan, store });
     if (formation instanceof Member) formation.onLateFailure = (error) => this.hasTable && this.root.failAll(error);
     this.#formation = formation;

@@ -35,12 +35,17 @@ export interface Subject {
   giveUp(timeout?: MusterError): Promise<MusterError>;
 }
 
-export function noteOfWait(call: string, seconds: number, { text }: WaitReason): string {
-  return `after ${formatSeconds(seconds)}, ${call} is still waiting for ${text}`;
+export function describeWait({ text, advice }: WaitReason): string {
+  return advice ? `${text}; ${advice}` : text;
 }
 
-export function timeoutError(call: string, seconds: number, { text, ranks }: WaitReason): MusterError {
-  return new MusterError("timeout", `${call} timed out after ${formatSeconds(seconds)} waiting for ${text}`, ranks);
+export function noteOfWait(call: string, seconds: number, reason: WaitReason): string {
+  return `after ${formatSeconds(seconds)}, ${call} is still waiting for ${describeWait(reason)}`;
+}
+
+export function timeoutError(call: string, seconds: number, { text, ranks, advice }: WaitReason): MusterError {
+  const reason = `${call} timed out after ${formatSeconds(seconds)} waiting for ${text}`;
+  return new MusterError("timeout", advice ? { reason, advice } : reason, ranks);
 }
 
 /** The reason, if it comes in time for a timeout's message. */

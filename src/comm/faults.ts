@@ -34,7 +34,7 @@ function lossWithin(world: World, rank: number): MusterError {
   const tried = isOwn || peer.addresses.length === 0 ? undefined : peer.addresses;
   const attempt =
     (witness && !isOwn ? `from ${witness.host}, ` : "") + endpoint.describeAttempt(peer, loss.errno, tried);
-  return unreachedError(rank, peer, new Unreached(loss.kind, attempt));
+  return unreachedError(rank, peer, new Unreached(loss.kind, attempt), world.plane.noun);
 }
 
 export function lossError(world: World, rank: number): MusterError {

@@ -2,6 +2,7 @@
 import type { Seat } from "../identity/types.ts";
 import type { Store } from "../store/store.ts";
 import type { Environment, Flags } from "../util/parse.ts";
+import type { Noun } from "../util/wording.ts";
 import { Activity } from "./activity.ts";
 import { awaitFormed, nextCollective } from "./calls.ts";
 import { ControlPlane } from "./control-plane.ts";
@@ -14,6 +15,7 @@ import type { World } from "./world.ts";
 export interface JoinRequest {
   /** The world's name in messages and in the store's keys. */
   name: string;
+  noun: Noun;
   /** A rank of ANY_RANK (-1) takes one of those that nobody claims. */
   seat: Seat;
   /** From `openStore`. Forming closes it. */
@@ -24,9 +26,9 @@ export interface JoinRequest {
   advice?: string;
 }
 
-export async function joinWorld({ name, seat, store, env, flags, caller, advice }: JoinRequest): Promise<World> {
+export async function joinWorld({ name, noun, seat, store, env, flags, caller, advice }: JoinRequest): Promise<World> {
   const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
-  const plane = new ControlPlane({ name, activity: new Activity(), prepare: async () => plan });
+  const plane = new ControlPlane({ name, noun, activity: new Activity(), prepare: async () => plan });
   await awaitFormed(plane.root, "joining", caller).catch(async (cause) => {
     await plane.close();
     throw cause;

@@ -3,7 +3,7 @@ import { type BlockedLink, blockedLinks, LARGEST_PROBED_WORLD, stillLinking } fr
 import type { LinksQuestion, PeerInfo, PeerRpc, Reply, Table, WaitReason } from "../membership/protocol.ts";
 import { relay } from "../membership/relay.ts";
 import { within } from "../util/pacing.ts";
-import { formatSeconds, listOf, nameRanks } from "../util/wording.ts";
+import { formatSeconds, listOf, type Noun, nameRanks } from "../util/wording.ts";
 import type { Activity, Doing } from "./activity.ts";
 
 const PATIENCE_SECONDS = 1;
@@ -34,6 +34,7 @@ export interface SurveyedWorld {
 
 /** What a survey needs of the control plane. */
 export interface Surveyor {
+  readonly noun: Noun;
   readonly endpoint: PeerRpc;
   readonly table: Table;
   readonly membership: { readonly member: number };
@@ -63,7 +64,7 @@ function describeState({ unreached, doing, last }: RankState): string {
 }
 
 /** Alike ranks are named together. */
-function describe(world: SurveyedWorld, states: readonly RankState[]): WaitReason {
+function describe(world: SurveyedWorld, states: readonly RankState[], noun: Noun): WaitReason {
   const kinds = Map.groupBy(
     states,
     (state) => `${state.unreached} ${state.doing?.description} ${state.last?.description}`,
@@ -71,7 +72,7 @@ function describe(world: SurveyedWorld, states: readonly RankState[]): WaitReaso
   const parts = [...kinds.values()].map((alike) => {
     const ranks = alike.map((state) => state.rank);
     const hosts = new Set(ranks.map((rank) => world.peers[rank]?.host ?? ""));
-    return `${nameRanks(ranks)} on ${listOf([...hosts])} (${describeState(alike[0] as RankState)})`;
+    return `${nameRanks(ranks, noun)} on ${listOf([...hosts])} (${describeState(alike[0] as RankState)})`;
   });
   return { ranks: states.map((state) => state.rank), text: listOf(parts) };
 }
@@ -148,7 +149,7 @@ export class Survey {
         this.#probing = undefined;
       },
     );
-    return { waitReason: stillLinking(await this.#probing, table.peers) };
+    return { waitReason: stillLinking(this.plane.noun, await this.#probing, table.peers) };
   }
 
   /** Undefined unless some link is known to be blocked. Rank 0 can tell even while it still hands out the table. */
@@ -177,7 +178,11 @@ export class Survey {
   }
 
   async describeRank(world: SurveyedWorld, rank: number, isUrgent: boolean): Promise<WaitReason> {
-    return describe(world, await this.#statesOf([[rank, world.members[rank] ?? 0]], { world: world.id, isUrgent }));
+    return describe(
+      world,
+      await this.#statesOf([[rank, world.members[rank] ?? 0]], { world: world.id, isUrgent }),
+      this.plane.noun,
+    );
   }
 
   /** The ranks that have not begun a collective. All who wait want to know at about the same time, so rank 0 asks. */
@@ -194,13 +199,13 @@ export class Survey {
     // One rank can be through with forming while others still dial.
     const mayBeForming = world === this.plane.root && states.every((state) => state.calls === 0 && state.doing);
     const blocked = mayBeForming ? this.#blockedReason() : undefined;
-    return (await blocked) ?? describe(world, states);
+    return (await blocked) ?? describe(world, states, this.plane.noun);
   }
 
   /** For a rank that has the table, so that all have arrived, but is not through with forming. */
   async absentFromForming(isUrgent: boolean): Promise<WaitReason> {
     const reason = (await this.#blockedReason()) ?? (await this.absentFrom(this.plane.root, 0, isUrgent));
-    return reason.ranks.length > 0 ? reason : stillLinking();
+    return reason.ranks.length > 0 ? reason : stillLinking(this.plane.noun);
   }
 }
 

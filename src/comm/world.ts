@@ -154,7 +154,7 @@ export class World {
   }
 
   nameOf(rank: number): string {
-    return nameRank(rank, this.peers[rank]);
+    return nameRank(rank, this.peers[rank], this.plane.noun);
   }
 
   lossOf(rank: number): Loss | undefined {
@@ -189,7 +189,7 @@ export class World {
   blameSelf(reason: string): MusterError {
     const { member, peer } = this.plane.own;
     const rank = this.isSeated ? this.rank : member;
-    const who = rank === undefined ? "this rank" : nameRank(rank, peer);
+    const who = rank === undefined ? `this ${this.plane.noun}` : nameRank(rank, peer, this.plane.noun);
     return new MusterError("peer_lost", `${who} ${reason}`, rank === undefined ? [] : [rank]);
   }
 

@@ -24,9 +24,8 @@ export function problem(message: string, fix: string): Verdict {
   return { level: "problem", message, fix };
 }
 
-/** Many errors end with their own advice, after a semicolon. `fix` is for those that do not. */
+/** `fix` is for an error that has no advice of its own. */
 export function problemFrom(cause: unknown, fix: string): Verdict {
-  const { message } = toMusterError(cause);
-  const [, what, advice] = /^(.*?); ((?:set|give|unset|run|use|if) .*)$/s.exec(message) ?? [];
-  return problem(what ?? message, advice ?? fix);
+  const { reason, advice = fix } = toMusterError(cause);
+  return problem(reason, advice);
 }

@@ -2,7 +2,7 @@ import { applies, DETECTION_ORDER } from "../identity/detect.ts";
 import { MARK } from "../identity/launcher-mark.ts";
 import type { Role, SourceName } from "../identity/types.ts";
 import { type Environment, readVariable } from "../util/parse.ts";
-import { ok, problemFrom, type Verdict, warning } from "./finding.ts";
+import { ok, problem, type Verdict, warning } from "./finding.ts";
 
 /** `muster run` sets the variables of these for other frameworks, so they are no second opinion. */
 const SET_BY_RUN: readonly SourceName[] = ["paddle", "torchrun", "env", "pytorchjob"];
@@ -27,8 +27,10 @@ function describe({ source, role, rank, size, origins, launched, job }: Role): s
 
 export function checkIdentity(role: Role, env: Environment): Verdict[] {
   const verdicts = [ok(describe(role)), ...ignoredSources(role, env)];
-  if (role.undescribedPeers) verdicts.push(problemFrom(role.undescribedPeers, "set MUSTER_RANK and MUSTER_SIZE"));
-  if (role.notice)
-    verdicts.push(warning("this is the job's script and none of its tasks, so it runs alone", role.notice));
+  if (role.undescribedPeers) verdicts.push(problem(role.undescribedPeers.reason, role.undescribedPeers.advice));
+  else if (role.notice) {
+    const what = role.isArrayTask ? "one task of a job array" : "the job's script and none of its tasks";
+    verdicts.push(warning(`this is ${what}, so it runs alone`, role.notice));
+  }
   return verdicts;
 }

@@ -29,7 +29,9 @@ export async function checkReach({ plane, peers, rank, size }: World): Promise<V
     const options = { patience: PATIENCE_SECONDS, signal: AbortSignal.timeout(2000 * PATIENCE_SECONDS) };
     return plane.endpoint.ask(peer, { type: "ping" }, options).then(
       () => [],
-      (cause: Error) => [problem(`cannot reach ${nameRank(other, peer)} (${cause.message})`, OPEN_FIREWALL)],
+      (cause: Error) => [
+        problem(`cannot reach ${nameRank(other, peer, plane.noun)} (${cause.message})`, OPEN_FIREWALL),
+      ],
     );
   });
   return (await Promise.all(tries)).flat();

@@ -1,5 +1,5 @@
 /** For a process that is about to run alone: variables that speak of other processes all the same. */
-import { quote } from "../util/errors.ts";
+import { type Explanation, quote } from "../util/errors.ts";
 import { type Environment, readVariable } from "../util/parse.ts";
 import { undescribedTrainers } from "./sources/paddle-values.ts";
 
@@ -93,14 +93,14 @@ function findSign(signs: readonly Sign[], env: Environment): { seen: string; adv
 }
 
 /** Why this process must not pass for the whole job, and what to set. */
-export function undescribedPeers(env: Environment, isJobScript: boolean): string | undefined {
+export function undescribedPeers(env: Environment, isJobScript: boolean): Explanation | undefined {
   const trainers = undescribedTrainers(env);
   const sign = findSign(isJobScript ? RANK_SIGNS : [...SIZE_SIGNS, ...RANK_SIGNS], env);
   if (trainers || !sign) return trainers;
-  return (
-    `${sign.seen}, which shows a job of several processes, but nothing gives both this one's rank and their number; ` +
-    `${sign.advice ? `${sign.advice}, or ` : ""}set MUSTER_RANK and MUSTER_SIZE, or MUSTER_SOURCE=single to run alone`
-  );
+  return {
+    reason: `${sign.seen}, which shows a job of several processes, but nothing gives both this one's rank and their number`,
+    advice: `${sign.advice ? `${sign.advice}, or ` : ""}set MUSTER_RANK and MUSTER_SIZE, or MUSTER_SOURCE=single to run alone`,
+  };
 }
 
 /** The tasks of an array need not run at the same time, and are often meant to be apart, so this is only a warning. */

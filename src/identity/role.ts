@@ -35,9 +35,8 @@ function missing(source: Source, key: "rank" | "size"): never {
   const variable = source.counts?.[key]?.find((name) => name !== own && name !== "PMIX_SIZE");
   const cause = variable ? `${variable} is not set` : `the source ${source.name} gives no ${key}`;
   const meaning = key === "rank" ? "this process's rank" : "the number of ranks";
-  throw usageError(
-    `${source.name === "muster" ? `the ${key} is missing` : cause}; set ${own} or --${key} to ${meaning}`,
-  );
+  const reason = source.name === "muster" ? `the ${key} is missing` : cause;
+  throw usageError({ reason, advice: `set ${own} or --${key} to ${meaning}` });
 }
 
 function applyOverrides(source: Source, reading: Reading, given: Context["given"]): Seated {
@@ -124,6 +123,7 @@ export function resolveRole(original: Environment, flags: Flags): Role {
   // In a job that a rank has submitted, the signs are those of the submitter's peers.
   const mayHavePeers = isOneByDefault && reading.alone && !choice.nested && own === original;
   const signs = mayHavePeers ? undescribedPeers(env, source.name !== "single") : undefined;
+  const ofArray = isOneByDefault ? arrayNotice(env) : undefined;
   return {
     source: source.name,
     role,
@@ -149,7 +149,8 @@ export function resolveRole(original: Environment, flags: Flags): Role {
     storeHosts,
     gloo: reading.gloo,
     undescribedPeers: reading.undescribedPeers ?? signs,
-    notice: (isOneByDefault ? arrayNotice(env) : undefined) ?? reading.notice,
+    notice: ofArray ?? reading.notice,
+    isArrayTask: ofArray !== undefined,
   };
 }
 

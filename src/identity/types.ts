@@ -1,3 +1,4 @@
+import type { Explanation } from "../util/errors.ts";
 import type { Environment, Flags } from "../util/parse.ts";
 
 export const WORLD_NAMES = ["worker", "server", "all", "node", "leaders"] as const;
@@ -122,9 +123,11 @@ export interface Role extends Seat {
   storeHosts: StoreHosts;
   gloo?: GlooSettings;
   /** Set where the environment hints at peers that it does not describe: what to tell the user. */
-  undescribedPeers?: string;
+  undescribedPeers?: Explanation;
   /** Set in a job script with several tasks allocated, or a task of a job array: why it runs alone. */
   notice?: string;
+  /** It is alone only for want of a setting that makes its job array one job. */
+  isArrayTask: boolean;
 }
 
 export type CountKey = "rank" | "size" | "localRank" | "localSize" | "nodeRank" | "nodeNum";
@@ -149,7 +152,7 @@ export interface Reading extends Partial<Record<CountKey, Fact<number>>> {
   paddle?: PaddleDetails;
   paddleOrigins?: Partial<Record<keyof PaddleDetails, string>>;
   gloo?: GlooSettings;
-  undescribedPeers?: string;
+  undescribedPeers?: Explanation;
   notice?: string;
 }
 

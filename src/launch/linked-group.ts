@@ -14,17 +14,12 @@ import { Alarm } from "./alarm.ts";
 import { type Fault, firstCause, isConsequence } from "./blame.ts";
 import type { Agreement, LauncherGroup, OfferMaker } from "./launcher-group.ts";
 import { havePortClash, type Offer } from "./offer.ts";
-import { inNodeTerms, meet, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
+import { meet, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
 
 /** Launchers on one host may pick the same free ports. A clash that stays is one of ports that the user fixed. */
 const OFFER_ROUNDS = 4;
 /** How long a launcher that leaves a half-formed meeting takes to tell the others. */
 const LEAVING_MILLISECONDS = 1000;
-
-function rethrowInNodeTerms(cause: unknown): never {
-  const { kind, message } = toMusterError(cause);
-  throw new MusterError(kind, inNodeTerms(message));
-}
 
 interface Joined extends Rendezvous {
   /** This node's, as the others reach it. */
@@ -85,10 +80,10 @@ export class LinkedGroup implements LauncherGroup {
   async agree(makeOffer: OfferMaker): Promise<Agreement> {
     const { request, placement } = this.#wish;
     this.#joining ??= this.#join();
-    const { world, location, hosted, address } = await this.#joining.catch(rethrowInNodeTerms);
+    const { world, location, hosted, address } = await this.#joining;
     const { rank } = world;
     void this.#alarm?.world.leave();
-    this.#alarm = await Alarm.set(world).catch(rethrowInNodeTerms);
+    this.#alarm = await Alarm.set(world);
 
     // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
     const given = request.rendezvous ?? (location.kind === "file" ? location.directory : undefined);
@@ -98,7 +93,7 @@ export class LinkedGroup implements LauncherGroup {
 
     for (let round = 1; ; round++) {
       const item = { offer: makeOffer(rank, address), store, hosted };
-      const items = await allgatherAs(world, "the launchers' offers", item).catch(rethrowInNodeTerms);
+      const items = await allgatherAs(world, "the launchers' offers", item);
       const offers: Offer[] = items.map(({ offer }) => offer);
       if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
       const master = items[0]?.hosted ? placement.master : undefined;
@@ -135,9 +130,7 @@ export class LinkedGroup implements LauncherGroup {
       const { kind, message, ranks } = toMusterError(cause);
       const [lost] = ranks;
       const account =
-        kind === "peer_lost" && lost !== undefined
-          ? `lost the launcher of ${childrenOf(lost)}: ${inNodeTerms(message)}`
-          : inNodeTerms(message);
+        kind === "peer_lost" && lost !== undefined ? `lost the launcher of ${childrenOf(lost)}: ${message}` : message;
       return { account, status: ERROR_KINDS[kind].status, at, final: true };
     }
   }

@@ -19,7 +19,7 @@ import {
   torchrunMaster,
 } from "./master.ts";
 import type { Options } from "./options.ts";
-import { launcherRole } from "./scheduler.ts";
+import { launcherRole, requireWholeLaunch } from "./scheduler.ts";
 import type { Shape } from "./shape.ts";
 
 /** Where the user named them. */
@@ -176,6 +176,11 @@ export function readPlacement(options: Options, shape: Shape, meeting: Meeting):
 
   const role = alone ? undefined : schedulerRole(options, nodes?.count, master !== undefined, rank !== undefined);
   const count = nodes?.count ?? role?.size ?? 1;
+  if (!nodes && (role?.undescribedPeers || role?.isArrayTask) && !options.nested) {
+    const workers = shape.slots.filter((slot) => slot.role === "worker").length;
+    const warning = requireWholeLaunch(options.env, options.flags, workers);
+    if (warning) options.warnings.add(warning);
+  }
   const scheduler = role?.size === count ? role : undefined;
   // A platform's POD_IP must not take a one-host job off loopback.
   const useHost = host && (count > 1 || options.flags.host !== undefined || host.name !== "POD_IP");

@@ -41,11 +41,6 @@ export interface Rendezvous {
   hosted: boolean;
 }
 
-/** A world's messages speak of ranks, which here are launchers. */
-export function inNodeTerms(message: string): string {
-  return message.replace(/\brank(s? \d)/g, "node$1");
-}
-
 function locationAt({ port, origin, ...master }: Master, job = "default"): StoreLocation {
   const host = master.listensEverywhere ? undefined : master.host;
   return { kind: "http", job, origin, host, ports: [port], configured: true, paddle: false };
@@ -60,7 +55,7 @@ function chooseRendezvous({ request, placement, env, warn }: RendezvousRequest):
   if (master) return { location: locationAt(master, job), rank };
   if (scheduler) {
     return {
-      location: chooseLocation({ ...scheduler, gloo: undefined }, ownWorld(scheduler), env, { rendezvous }),
+      location: chooseLocation({ ...scheduler, gloo: undefined }, ownWorld(scheduler), env, { rendezvous }, "node"),
       rank,
     };
   }
@@ -69,7 +64,7 @@ function chooseRendezvous({ request, placement, env, warn }: RendezvousRequest):
     const role = resolveRole({}, { rank: `${rank}`, size: `${count}`, job: name });
     const first = shape.nodes && { host: shape.nodes.hosts[0], origin: `the first host of ${shape.nodes.origin}` };
     return {
-      location: chooseLocation({ ...role, storeHosts: { worker: first } }, "worker", env, { rendezvous }),
+      location: chooseLocation({ ...role, storeHosts: { worker: first } }, "worker", env, { rendezvous }, "node"),
       rank,
     };
   }
@@ -113,11 +108,12 @@ export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Pro
   const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, meeting));
   const world = await joinWorld({
     name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
+    noun: "node",
     seat: { rank: rank ?? (hosted ? 0 : ANY_RANK), size: placement.count },
     store,
     env,
     flags,
-    caller: { timeout, signal, note: (message) => warn(inNodeTerms(message)) },
+    caller: { timeout, signal, note: warn },
     advice: location.advice,
   });
   return { world, location, hosted };

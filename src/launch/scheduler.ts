@@ -1,6 +1,11 @@
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
+import { isLoopback, LOOPBACK } from "../util/addresses.ts";
+import { usageError } from "../util/errors.ts";
 import type { Environment, Flags } from "../util/parse.ts";
+
+/** A script may export these for the very ranks that it has `run` start. */
+const RANK_COUNTS = ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_NUM"];
 
 /** Who this launcher is to the scheduler that started it. The launchers of one role make one job. */
 export function launcherRole(env: Environment, flags: Flags, nodeCount: number | undefined): Role {
@@ -13,4 +18,20 @@ export function launcherRole(env: Environment, flags: Flags, nodeCount: number |
     // Some schedulers give a rank but no size.
     return resolveRole(env, { ...identity, size: `${nodeCount}` });
   }
+}
+
+/**
+ * For a launcher that is about to run `workers` ranks as a whole job only because nothing gives it a number of nodes.
+ * Throws if its variables speak of other nodes all the same. Returns a warning in a task of a job array.
+ */
+export function requireWholeLaunch(env: Environment, flags: Flags, workers: number): string | undefined {
+  const countsNodes = env.NODE_RANK !== undefined && !isLoopback(env.MASTER_ADDR ?? LOOPBACK);
+  const explained = countsNodes ? [] : RANK_COUNTS.filter((name) => Number(env[name]) === workers);
+  const rest = { ...env, ...Object.fromEntries(explained.map((name) => [name, "1"])) };
+  const { source, undescribedPeers, isArrayTask, notice } = launcherRole(rest, flags, 1);
+  // Other commands refuse a task of a Slurm array, but launching a job in each task is what arrays are for.
+  if (isArrayTask && (source === "slurm" || !undescribedPeers)) return notice;
+  if (!undescribedPeers) return undefined;
+  const advice = "give --nnodes, --node-rank and --master HOST:PORT, or --standalone for a job of one node";
+  throw usageError({ reason: undescribedPeers.reason, advice });
 }

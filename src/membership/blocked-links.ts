@@ -1,5 +1,5 @@
 /** Which links hold forming up. A firewall that drops packets shows only when a dial ends, and a timeout may be sooner. */
-import { listOf } from "../util/wording.ts";
+import { listOf, type Noun } from "../util/wording.ts";
 import { nameRank, type PeerInfo, type PeerRpc, Unreached, type WaitReason } from "./protocol.ts";
 
 const PATIENCE_SECONDS = 0.5;
@@ -31,12 +31,16 @@ export async function blockedLinks(rpc: PeerRpc, peers: readonly PeerInfo[], fro
   return blocked;
 }
 
-export function stillLinking(blocked: readonly BlockedLink[] = [], peers: readonly PeerInfo[] = []): WaitReason {
-  const name = (rank: number): string => nameRank(rank, peers[rank]);
+export function stillLinking(
+  noun: Noun,
+  blocked: readonly BlockedLink[] = [],
+  peers: readonly PeerInfo[] = [],
+): WaitReason {
+  const name = (rank: number): string => nameRank(rank, peers[rank], noun);
   const links = blocked.map(({ from, to, attempt }) => `from ${name(from)} to ${name(to)} (${attempt})`);
   const which = links.length > 0 ? `, ${listOf(links, 3)}` : "";
   return {
     ranks: [...new Set(blocked.map(({ to }) => to))].sort((a, b) => a - b),
-    text: `links that are still being made${which}; all ranks have arrived, so look for a firewall`,
+    text: `links that are still being made${which}; all ${noun}s have arrived, so look for a firewall`,
   };
 }

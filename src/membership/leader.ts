@@ -75,7 +75,7 @@ export class Leader implements Formation {
     for (const [rank, peer] of peers.entries()) this.#peers.set(rank, peer);
     const table = { peers, terms };
     // A timeout need not wait for the end of a dial that a firewall drops.
-    const handingOut = relayTable(rpc, table, [...peers.keys()].slice(1));
+    const handingOut = relayTable(this.#plan, table, [...peers.keys()].slice(1));
     const [unreached] = await unlessAborted(handingOut, this.#failed.signal).catch((cause) => {
       if (!this.#failure) throw cause;
       return [];
@@ -157,9 +157,10 @@ export class Leader implements Formation {
   }
 
   #disagreement({ version, rank, size, peer }: Report): MusterError | undefined {
+    const { noun } = this.#plan;
     const sides = (ours: string, theirs: string): MusterError => {
-      const other = rank === ANY_RANK ? "a process" : `rank ${rank}`;
-      const message = `rank 0 on ${this.#plan.rpc.peer.host} ${ours}, but ${other} on ${peer.host} ${theirs}`;
+      const other = rank === ANY_RANK ? "a process" : `${noun} ${rank}`;
+      const message = `${noun} 0 on ${this.#plan.rpc.peer.host} ${ours}, but ${other} on ${peer.host} ${theirs}`;
       return new MusterError("mismatch", message, rank > 0 ? [0, rank] : [0]);
     };
     if (version !== PROTOCOL_VERSION) {
@@ -184,7 +185,9 @@ export class Leader implements Formation {
       if (rank === 0 || (await this.#isAlive(earlier))) {
         const where =
           earlier.host === peer.host ? `both on ${peer.host}` : `one on ${earlier.host} and one on ${peer.host}`;
-        return this.#reject(new MusterError("mismatch", `two processes claim rank ${rank}: ${where}`, [rank]));
+        return this.#reject(
+          new MusterError("mismatch", `two processes claim ${this.#plan.noun} ${rank}: ${where}`, [rank]),
+        );
       }
       if (this.#state !== "gathering") return;
       if (this.#peers.get(rank) === earlier) this.#peers.delete(rank);
@@ -223,7 +226,7 @@ export class Leader implements Formation {
     this.#probing ??= blockedLinks(this.#plan.rpc, peers, 0).finally(() => {
       this.#probing = undefined;
     });
-    return stillLinking(await this.#probing, peers);
+    return stillLinking(this.#plan.noun, await this.#probing, peers);
   }
 
   async waitReason(): Promise<WaitReason> {

@@ -110,7 +110,7 @@ export class Member implements Formation {
   }
 
   async #report(entry: Entry, pulse: Pulse, signal: AbortSignal): Promise<Entry> {
-    const { rpc } = this.#plan;
+    const { rpc, noun } = this.#plan;
     const report = reportOf(this.#plan);
     rpc.useSecret(entry.secret);
     for (const pause = backOff(500, 10_000); ; await pause(signal)) {
@@ -120,13 +120,13 @@ export class Member implements Formation {
         if (!reply.over) return entry;
       } catch (cause) {
         if (!(cause instanceof Unreached)) throw cause;
-        if (cause.why === "secret" || cause.why === "version") throw unreachedError(0, entry.peer, cause);
+        if (cause.why === "secret" || cause.why === "version") throw unreachedError(0, entry.peer, cause, noun);
         // The entry's version counts only now, since until now it may have been a dead run's.
         if (pulse.beats >= BEATS_OF_LIFE) {
           const why = entry.version === PROTOCOL_VERSION ? "unreachable" : "version";
-          throw unreachedError(0, entry.peer, new Unreached(why, cause.message));
+          throw unreachedError(0, entry.peer, new Unreached(why, cause.message), noun);
         }
-        this.#obstacle = `; an entry for rank 0 names ${entry.peer.host}, where it does not answer (${cause.message})`;
+        this.#obstacle = `; an entry for ${noun} 0 names ${entry.peer.host}, where it does not answer (${cause.message})`;
       }
     }
   }
@@ -158,7 +158,7 @@ export class Member implements Formation {
       return { unreached: [toMusterError(this.#failed.signal.reason).toJSON()] };
     }
     if (question.type === "table" && !this.#stop.signal.aborted) {
-      const unreached = await relayTable(rpc, question.table, question.onward);
+      const unreached = await relayTable(this.#plan, question.table, question.onward);
       this.#result.resolve({ table: question.table, rank: question.rank });
       return { unreached };
     }
@@ -183,7 +183,8 @@ export class Member implements Formation {
     }
     if (missing) return notJoined(this.#plan, missing);
     if (this.#stop.signal.aborted) return { ranks: [], text: `the workers to form through ${this.#store.describe()}` };
-    if (this.#leader) return { ranks: [0], text: `rank 0 on ${this.#leader.peer.host}, which has stopped answering` };
+    if (this.#leader)
+      return { ranks: [0], text: `${this.#plan.noun} 0 on ${this.#leader.peer.host}, which has stopped answering` };
     return notJoined(this.#plan, await this.#room.absentees(), this.#obstacle);
   }
 

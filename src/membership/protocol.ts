@@ -6,6 +6,7 @@
 
 import type { Store } from "../store/store.ts";
 import { type Failure, MusterError } from "../util/errors.ts";
+import type { Noun } from "../util/wording.ts";
 
 /** Raise it with any change to these messages, the links' frames, the shared segment or a plan. */
 export const PROTOCOL_VERSION = 2;
@@ -116,6 +117,7 @@ export interface PeerRpc {
 
 export interface FormationPlan {
   world: string;
+  noun: Noun;
   rank: number;
   size: number;
   terms: Terms;
@@ -132,6 +134,8 @@ export interface FormationPlan {
 export interface WaitReason {
   ranks: number[];
   text: string;
+  /** What to do if the wait is in vain. */
+  advice?: string;
 }
 
 export interface Formation {
@@ -176,19 +180,23 @@ export function readQuestion(question: Question): Question {
   return question.type === "report" && question.card ? { ...question, peer: question.card } : question;
 }
 
-export function nameRank(rank: number, peer: PeerInfo | undefined): string {
-  return peer ? `rank ${rank} on ${peer.host}` : `rank ${rank}`;
+export function nameRank(rank: number, peer: PeerInfo | undefined, noun: Noun): string {
+  return peer ? `${noun} ${rank} on ${peer.host}` : `${noun} ${rank}`;
 }
 
-export function unreachedError(rank: number, peer: PeerInfo, cause: Unreached): MusterError {
-  const who = nameRank(rank, peer);
+export function unreachedError(rank: number, peer: PeerInfo, cause: Unreached, noun: Noun): MusterError {
+  const who = nameRank(rank, peer, noun);
   switch (cause.why) {
     case "refused":
       return new MusterError("peer_lost", `${who} has died or left, or a firewall rejects it (${cause.message})`, [
         rank,
       ]);
     case "secret":
-      return new MusterError("usage", `${who} has a different MUSTER_TOKEN; give every rank the same token`, [rank]);
+      return new MusterError(
+        "usage",
+        { reason: `${who} has a different MUSTER_TOKEN`, advice: `give every ${noun} the same token` },
+        [rank],
+      );
     case "version":
       return new MusterError("mismatch", `${who} runs a muster with another protocol version than this one's`, [rank]);
     default:

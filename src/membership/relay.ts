@@ -1,6 +1,14 @@
 /** Getting word to many ranks while each holds only a few sockets. */
 import type { Failure } from "../util/errors.ts";
-import { type PeerInfo, type PeerRpc, type Reply, type Table, Unreached, unreachedError } from "./protocol.ts";
+import {
+  type FormationPlan,
+  type PeerInfo,
+  type PeerRpc,
+  type Reply,
+  type Table,
+  Unreached,
+  unreachedError,
+} from "./protocol.ts";
 
 const FAN_OUT = 8;
 const FAILURE_PATIENCE_SECONDS = 2;
@@ -28,12 +36,12 @@ export async function relay<Target, Result>(
 }
 
 /** Returns a failure for each rank that did not get the table. */
-export function relayTable(rpc: PeerRpc, table: Table, ranks: readonly number[]): Promise<Failure[]> {
+export function relayTable({ rpc, noun }: FormationPlan, table: Table, ranks: readonly number[]): Promise<Failure[]> {
   const peerOf = (rank: number): PeerInfo => table.peers[rank] as PeerInfo;
   return relay(
     ranks,
     async (rank, onward) => (await rpc.ask(peerOf(rank), { type: "table", table, rank, onward })).unreached ?? [],
-    (rank, cause) => [unreachedError(rank, peerOf(rank), cause).toJSON()],
+    (rank, cause) => [unreachedError(rank, peerOf(rank), cause, noun).toJSON()],
   );
 }
 

@@ -4,10 +4,10 @@ import type { FormationPlan, WaitReason } from "./protocol.ts";
 
 /** Words the ranks that have not joined. `detail` says what is known of why. */
 export function notJoined(plan: FormationPlan, ranks: number[], detail = ""): WaitReason {
-  if (ranks.length === 0) return stillLinking();
+  if (ranks.length === 0) return stillLinking(plan.noun);
   const hosts = [...new Set(ranks.flatMap((rank) => plan.hostOf?.(rank) ?? []))];
   const where = hosts.length > 0 ? ` on ${listOf(hosts)}` : "";
-  const advice = plan.advice && ranks.length === plan.size - 1 ? `; ${plan.advice}` : "";
+  const advice = ranks.length === plan.size - 1 ? plan.advice : undefined;
   const joined = `${ranks.length === 1 ? "has" : "have"} not joined through ${plan.store?.describe()}`;
-  return { ranks, text: `${nameRanks(ranks)}${where}, which ${joined}${detail}${advice}` };
+  return { ranks, text: `${nameRanks(ranks, plan.noun)}${where}, which ${joined}${detail}`, advice };
 }

@@ -6,6 +6,7 @@ import { withoutBrackets } from "../util/addresses.ts";
 import { usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readSetting, readVariable } from "../util/parse.ts";
 import { runtimeDirectory } from "../util/runtime-directory.ts";
+import type { Noun } from "../util/wording.ts";
 import type { StoreLocation } from "./location.ts";
 import { type Location, parseHostPort, parsePath, parseRendezvous } from "./location-url.ts";
 import { readPortRange } from "./ports.ts";
@@ -17,7 +18,9 @@ const UNNAMED_JOB = "default";
 const DEFAULT_PORTS = { first: 20_000, last: 28_999 };
 const CANDIDATE_PORTS = 5;
 
-const SET_RENDEZVOUS = "set MUSTER_RENDEZVOUS to a directory that all ranks share, or to host:port on rank 0's host";
+function setRendezvous(noun: Noun): string {
+  return `set MUSTER_RENDEZVOUS to a directory that all ranks share, or to host:port on ${noun} 0's host`;
+}
 
 function derivePorts(job: string, world: RoleWorld, env: Environment): number[] {
   const { first, last } = readPortRange(env) ?? DEFAULT_PORTS;
@@ -44,36 +47,40 @@ function glooLocation(gloo: GlooSettings, job: string, env: Environment): StoreL
   return location.kind === "http" ? { ...location, paddle: gloo.hostedByServer } : location;
 }
 
-function requireJob(role: Role): string {
+function requireJob(role: Role, noun: Noun): string {
   if (role.job !== undefined) return role.job;
   if (role.workerNum + role.serverNum === 1) return UNNAMED_JOB;
   const cause = role.source === "muster" ? "ranks set by hand name" : `the source ${role.source} names`;
-  throw usageError(`${cause} no job; set MUSTER_JOB (--job) to the same name on all ranks, or ${SET_RENDEZVOUS}`);
+  throw usageError({
+    reason: `${cause} no job`,
+    advice: `set MUSTER_JOB (--job) to the same name on all ranks, or ${setRendezvous(noun)}`,
+  });
 }
 
-function homeLocation(job: string, env: Environment): StoreLocation {
+function homeLocation(job: string, env: Environment, noun: Noun): StoreLocation {
   const home = readVariable(env, "HOME");
-  if (!home) throw usageError(`the ranks' hosts are unknown and HOME is not set; ${SET_RENDEZVOUS}`);
+  if (!home)
+    throw usageError({ reason: "the ranks' hosts are unknown and HOME is not set", advice: setRendezvous(noun) });
   return {
     kind: "file",
     job,
     directory: join(resolve(home.text), ".muster/rendezvous"),
     local: false,
     origin: "the home directory",
-    advice: `if the hosts do not share the home directory, ${SET_RENDEZVOUS}`,
+    advice: `if the hosts do not share the home directory, ${setRendezvous(noun)}`,
   };
 }
 
-function defaultLocation(role: Role, world: RoleWorld, env: Environment): StoreLocation {
-  const job = requireJob(role);
+function defaultLocation(role: Role, world: RoleWorld, env: Environment, noun: Noun): StoreLocation {
+  const job = requireJob(role, noun);
   if (role.oneHost) {
     const directory = join(runtimeDirectory(env), "rendezvous");
-    const advice = `if the ranks do not share ${directory}, as in separate containers, ${SET_RENDEZVOUS}`;
+    const advice = `if the ranks do not share ${directory}, as in separate containers, ${setRendezvous(noun)}`;
     return { kind: "file", job, directory, local: true, origin: "all ranks being on this host", advice };
   }
   const firstRole = world !== "all" ? world : role.workerNum > 0 ? "worker" : "server";
   const store = role.storeHosts[firstRole];
-  if (!store) return homeLocation(job, env);
+  if (!store) return homeLocation(job, env, noun);
   return {
     kind: "http",
     job: store.job ?? job,
@@ -84,11 +91,17 @@ function defaultLocation(role: Role, world: RoleWorld, env: Environment): StoreL
     configured: false,
     paddle: false,
     origin: store.origin,
-    advice: `if rank ${store.rank ?? 0} is on another host, or a firewall is in the way, ${SET_RENDEZVOUS}`,
+    advice: `if ${noun} ${store.rank ?? 0} is on another host, or a firewall is in the way, ${setRendezvous(noun)}`,
   };
 }
 
-export function chooseLocation(role: Role, world: RoleWorld, original: Environment, flags: Flags): StoreLocation {
+export function chooseLocation(
+  role: Role,
+  world: RoleWorld,
+  original: Environment,
+  flags: Flags,
+  noun: Noun = "rank",
+): StoreLocation {
   const env = role.launched ? original : effectiveEnvironment(original);
   const setting = readSetting(flags, "rendezvous", env, "MUSTER_RENDEZVOUS");
   if (setting) {
@@ -96,5 +109,5 @@ export function chooseLocation(role: Role, world: RoleWorld, original: Environme
     const chosenByRun = role.launched && flags.rendezvous === undefined && isFromRun(env, "MUSTER_RENDEZVOUS");
     return location.kind === "file" ? { ...location, local: chosenByRun && role.oneHost } : location;
   }
-  return role.gloo ? glooLocation(role.gloo, role.job ?? UNNAMED_JOB, env) : defaultLocation(role, world, env);
+  return role.gloo ? glooLocation(role.gloo, role.job ?? UNNAMED_JOB, env) : defaultLocation(role, world, env, noun);
 }

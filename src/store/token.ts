@@ -44,7 +44,10 @@ export function readToken(env: Environment): string | undefined {
   if (!env.MUSTER_TOKEN_FILE) return given;
   const stored = readTokenFile(env.MUSTER_TOKEN_FILE);
   if (given !== undefined && given !== stored) {
-    throw usageError("MUSTER_TOKEN and MUSTER_TOKEN_FILE give different secrets; set only one of them");
+    throw usageError({
+      reason: "MUSTER_TOKEN and MUSTER_TOKEN_FILE give different secrets",
+      advice: "set only one of them",
+    });
   }
   return stored;
 }

@@ -17,34 +17,48 @@ export interface Failure {
   ranks: number[];
   /** A record for the program that reads the failure, which no user sees. */
   data?: unknown;
+  explanation?: Explanation;
+}
+
+/** The two parts of a message that says what to do. */
+export interface Explanation {
+  reason: string;
+  advice: string;
 }
 
 export class MusterError extends Error {
   readonly kind: ErrorKind;
   readonly ranks: number[];
+  /** What to do about it. The message ends with this. */
+  readonly advice: string | undefined;
+  /** The message without the advice. */
+  readonly reason: string;
 
   constructor(
     kind: ErrorKind,
-    message: string,
+    words: string | Explanation,
     ranks: number[] = [],
     readonly data?: unknown,
   ) {
-    super(message);
+    super(typeof words === "string" ? words : `${words.reason}; ${words.advice}`);
+    this.reason = typeof words === "string" ? words : words.reason;
+    this.advice = typeof words === "string" ? undefined : words.advice;
     this.kind = kind;
     this.ranks = ranks;
   }
 
-  static from({ kind, message, ranks, data }: Failure): MusterError {
-    return new MusterError(kind, message, ranks, data);
+  static from({ kind, message, ranks, data, explanation }: Failure): MusterError {
+    return new MusterError(kind, explanation ?? message, ranks, data);
   }
 
   toJSON(): Failure {
-    return { kind: this.kind, message: this.message, ranks: this.ranks, data: this.data };
+    const { kind, message, ranks, data, reason, advice } = this;
+    return { kind, message, ranks, data, explanation: advice === undefined ? undefined : { reason, advice } };
   }
 }
 
-export function usageError(message: string): MusterError {
-  return new MusterError("usage", message);
+export function usageError(words: string | Explanation): MusterError {
+  return new MusterError("usage", words);
 }
 
 /** The usual usage error: what a flag, variable or parameter held, and what was expected of it. */

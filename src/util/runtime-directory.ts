@@ -83,10 +83,10 @@ export function runtimeDirectory(env: Environment): string {
       refusals.push(`${directory}: ${systemReason(cause)}`);
     }
   }
-  throw new MusterError(
-    "system",
-    `cannot make a runtime directory (${refusals.join("; ")}); set MUSTER_RUNTIME_DIR to a writable directory`,
-  );
+  throw new MusterError("system", {
+    reason: `cannot make a runtime directory (${refusals.join("; ")})`,
+    advice: "set MUSTER_RUNTIME_DIR to a writable directory",
+  });
 }
 
 /** Refuses what another user has put at the path of a socket, or of a file beside it. */

@@ -14,10 +14,13 @@ export function rankRanges(ranks: readonly number[], limit = Number.POSITIVE_INF
   return texts.join(",") + (runs.length > limit ? ",…" : "");
 }
 
+/** What a world's messages call its members. Those of the launchers' world are nodes. */
+export type Noun = "rank" | "node";
+
 /** A few are spelled out as `rank 5`, so that a search of the logs for one finds it. */
-export function nameRanks(ranks: readonly number[]): string {
-  if (ranks.length > 6) return `${ranks.length} ranks (${rankRanges(ranks, LISTED_RUNS)})`;
-  return listOf(ranks.map((rank) => `rank ${rank}`));
+export function nameRanks(ranks: readonly number[], noun: Noun): string {
+  if (ranks.length > 6) return `${ranks.length} ${noun}s (${rankRanges(ranks, LISTED_RUNS)})`;
+  return listOf(ranks.map((rank) => `${noun} ${rank}`));
 }
 
 /** `a, b and c`; past `limit` items, the rest are counted. */

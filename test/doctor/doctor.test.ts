@@ -128,3 +128,16 @@ test("colour is for a terminal, and not with NO_COLOR", async () => {
   for (const env of [{ NO_COLOR: "1" }, { TERM: "dumb" }]) expect(await screen(env)).not.toContain("\x1b");
   expect((await muster(["doctor"], { env: { TERM: "xterm" } })).stdout).not.toContain("\x1b");
 });
+
+test("a task of a job array is not taken for the job's script", async () => {
+  const { findings } = await doctor({ PBS_ARRAY_INDEX: "1" });
+  expect(findings).toContainEqual(finding("identity", "warning", "this is one task of a job array"));
+});
+
+test("an error's own advice is the fix, whatever the user's text holds", async () => {
+  const { findings } = await doctor({ MUSTER_RANK: "0; set it" });
+  expect(findings).toContainEqual(finding("identity", "problem", '"0; set it"'));
+  const unsized = await doctor({ MUSTER_RANK: "0" });
+  const fix = "set MUSTER_SIZE or --size to the number of ranks";
+  expect(unsized.findings).toContainEqual({ check: "identity", level: "problem", message: "the size is missing", fix });
+});

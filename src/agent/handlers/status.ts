@@ -1,3 +1,4 @@
+import { describeWait } from "../../comm/deadline.ts";
 import type { World } from "../../comm/world.ts";
 import type { WorldName } from "../../identity/types.ts";
 import { lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
@@ -20,7 +21,7 @@ async function lookAt({ params, worlds }: Request, world: World): Promise<WorldS
     state,
     cause,
     missing: waitReason?.ranks,
-    waitingFor: waitReason?.text,
+    waitingFor: waitReason && describeWait(waitReason),
     late: lateRanks(ranks),
     ranks,
   };

@@ -128,7 +128,10 @@ function readFallback(env: Environment): Reading {
     ...paddleDetails({}),
     gloo: readGloo(env),
     undescribedPeers: trainersListed
-      ? `${TRAINER_LIST} lists several trainers, but --mode ps needs ${SERVER_LIST}; set it, or use --mode collective`
+      ? {
+          reason: `${TRAINER_LIST} lists several trainers, but --mode ps needs ${SERVER_LIST}`,
+          advice: "set it, or use --mode collective",
+        }
       : undescribedTrainers(env),
   };
 }

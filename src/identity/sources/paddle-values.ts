@@ -1,6 +1,6 @@
 /** Paddle's rules for reading variables, where they differ from the other sources'. */
 import { readFileSync } from "node:fs";
-import { badValue, quote, systemReason, usageError } from "../../util/errors.ts";
+import { badValue, type Explanation, quote, systemReason, usageError } from "../../util/errors.ts";
 import { type Environment, readVariable, type Setting } from "../../util/parse.ts";
 import type { Fact } from "../types.ts";
 import { isRecord, listOf, unset } from "../values.ts";
@@ -45,11 +45,13 @@ export function readTrainerList(env: Environment): Fact<string[]> | undefined {
 }
 
 /** For a process that found no list: what to say if Paddle's variables speak of other trainers all the same. */
-export function undescribedTrainers(env: Environment): string | undefined {
+export function undescribedTrainers(env: Environment): Explanation | undefined {
   const count = Number(env.PADDLE_TRAINERS_NUM);
   if (!(count > 1)) return undefined;
-  return (
-    `PADDLE_TRAINERS_NUM is ${count}, but no list describes the trainers; set ${TRAINER_LIST} ` +
-    `(for a parameter-server job, ${SERVER_LIST}), or MUSTER_RANK and MUSTER_SIZE, or MUSTER_SOURCE=single to run alone`
-  );
+  return {
+    reason: `PADDLE_TRAINERS_NUM is ${count}, but no list describes the trainers`,
+    advice:
+      `set ${TRAINER_LIST} (for a parameter-server job, ${SERVER_LIST}), ` +
+      "or MUSTER_RANK and MUSTER_SIZE, or MUSTER_SOURCE=single to run alone",
+  };
 }

@@ -1,4 +1,4 @@
-import { badValue, usageError } from "../../util/errors.ts";
+import { badValue, type Explanation, usageError } from "../../util/errors.ts";
 import { type Environment, parseInteger, readVariable } from "../../util/parse.ts";
 import { expandHostList, expandTaskCounts } from "../slurm-lists.ts";
 import type { Context, Reading, Source } from "../types.ts";
@@ -69,12 +69,13 @@ function allocatedTasks(env: Environment): number {
   return perNode ? expandTaskCounts(perNode).reduce((sum, count) => sum + count) : 1;
 }
 
-function undescribedArray(env: Environment): string | undefined {
+function undescribedArray(env: Environment): Explanation | undefined {
   if (!readVariable(env, "SLURM_ARRAY_TASK_ID") || Number(env.SLURM_ARRAY_TASK_COUNT) === 1) return undefined;
-  return (
-    "SLURM_ARRAY_TASK_ID shows one task of a job array; use --source slurm-array (MUSTER_SOURCE) " +
-    "to make the array one job, or --source single to run this task alone"
-  );
+  return {
+    reason: "SLURM_ARRAY_TASK_ID shows one task of a job array",
+    advice:
+      "use --source slurm-array (MUSTER_SOURCE) to make the array one job, or --source single to run this task alone",
+  };
 }
 
 function readScript({ env }: Context): Reading {

@@ -92,10 +92,10 @@ function readLightning({ env, given }: Context, counts: Reading): Reading {
   const isEven = nodeNum && size.value % nodeNum.value === 0;
   const localSize = counts.localSize ?? (isEven ? fact(size.value / nodeNum.value, nodeNum.origin) : undefined);
   if (!localSize && nodeRank.value > 0 && !given.rank) {
-    throw usageError(
-      `NODE_RANK is ${nodeRank.value} and LOCAL_RANK is ${localRank.value}, which give no rank without the number of ` +
-        "ranks on a node; set LOCAL_WORLD_SIZE to that number, or MUSTER_RANK",
-    );
+    throw usageError({
+      reason: `NODE_RANK is ${nodeRank.value} and LOCAL_RANK is ${localRank.value}, which give no rank without the number of ranks on a node`,
+      advice: "set LOCAL_WORLD_SIZE to that number, or MUSTER_RANK",
+    });
   }
   const rank = fact(nodeRank.value * (localSize?.value ?? 0) + localRank.value, "NODE_RANK, LOCAL_RANK");
   // Beside a RANK, some ranks may be read as the source env, and all must agree on whether they share a host.

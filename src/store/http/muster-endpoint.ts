@@ -20,10 +20,16 @@ export class MusterEndpoint implements Endpoint {
     this.#token = token;
     this.#challenge = greeting.headers.get(HEADERS.challenge);
     if (token === undefined && this.#challenge !== undefined) {
-      throw usageError(`${this.#name} demands a token, but MUSTER_TOKEN is not set here; set it or MUSTER_TOKEN_FILE`);
+      throw usageError({
+        reason: `${this.#name} demands a token, but MUSTER_TOKEN is not set here`,
+        advice: "set it or MUSTER_TOKEN_FILE",
+      });
     }
     if (token !== undefined && this.#challenge === undefined) {
-      throw usageError(`MUSTER_TOKEN is set here, but ${this.#name} was started without a token; give both the same`);
+      throw usageError({
+        reason: `MUSTER_TOKEN is set here, but ${this.#name} was started without a token`,
+        advice: "give both the same",
+      });
     }
   }
 

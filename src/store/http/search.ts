@@ -190,9 +190,9 @@ export class Search {
     } catch (cause) {
       this.#refusal = { message: systemReason(cause), since: this.#refusal?.since ?? performance.now() };
       if (performance.now() - this.#refusal.since > TAKEN_MILLISECONDS && this.#isHopeless()) {
-        const remedy = "free the port, or name another in MUSTER_RENDEZVOUS";
-        const message = `cannot serve the store of ${this.#location.origin} (${this.obstacles().join("; ")}); ${remedy}`;
-        this.#findings.failed(new MusterError("system", message));
+        const advice = "free the port, or name another in MUSTER_RENDEZVOUS";
+        const reason = `cannot serve the store of ${this.#location.origin} (${this.obstacles().join("; ")})`;
+        this.#findings.failed(new MusterError("system", { reason, advice }));
       }
     }
   }
