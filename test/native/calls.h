@@ -2,13 +2,9 @@
 #ifndef MUSTER_TEST_CALLS_H
 #define MUSTER_TEST_CALLS_H
 
-#include "os/base.h"
+#include "comm/descriptor.h"
 
 enum { MAX_RANKS = 64, COLLECTIVES = MUSTER_OP_ALLTOALL + 1 };
-
-static inline bool is_reduction(int32_t collective) {
-  return collective >= MUSTER_OP_ALLREDUCE && collective <= MUSTER_OP_REDUCE_SCATTER;
-}
 
 /* What all ranks agree on. Data and block sizes follow from the seed. */
 typedef struct {

@@ -6,13 +6,18 @@ import { ROOT, start } from "../support/muster.ts";
 
 const CACHE = join(ROOT, "build/native");
 
+const INBOX = "ffi/control/inbox.c";
+const CORE = ["ffi/{collectives,comm,control,transport,os}/*.c", "ffi/client/client.c"];
+const WORLDS = ["test/native/{worlds,threads,tasks,calls,scripts_*}.c", ...CORE];
+
 const SOURCES = {
   plans: ["test/native/{plans,simulator,calls}.c", "ffi/collectives/plan*.c"],
   kernels: ["test/native/kernels.c", "ffi/collectives/reduce.c"],
   "wide-kernels": ["test/native/{kernels,wide_kernels}.c"],
   hmac: ["test/native/hmac.c", "ffi/control/sha256.c"],
-  worlds: ["test/native/{worlds,threads,calls}.c", "ffi/*/*.c"],
-  fuzz: ["test/native/fuzz_links.c", "ffi/*/*.c"],
+  worlds: WORLDS,
+  "worlds-with-one-mapping": [...WORLDS, "test/native/one_mapping.c"],
+  fuzz: ["test/native/fuzz_*.c", ...CORE],
 };
 
 const files = (pattern) => [...new Bun.Glob(pattern).scanSync(ROOT)].sort();
@@ -34,9 +39,9 @@ async function make(name, command, inputs) {
 export async function compile(program, compiler = ["cc", "-O3"], linkFlags = []) {
   mkdirSync(CACHE, { recursive: true });
   const command = [...compiler, ...read("ffi/compile_flags.txt").trim().split("\n"), "-Iffi"];
-  // The reduction source counts as a header, because one test includes it.
-  const headers = ["ffi/**/*.{h,inc}", "test/native/*.h", "ffi/collectives/reduce.c"].flatMap(files).map(read);
-  const waiting = SOURCES[program].flatMap(files);
+  // Two sources count as headers, because tests include them.
+  const headers = ["ffi/**/*.{h,inc}", "test/native/*.h", "ffi/collectives/reduce.c", INBOX].flatMap(files).map(read);
+  const waiting = SOURCES[program].flatMap(files).filter((file) => program !== "fuzz" || file !== INBOX);
   const objects = [];
   const work = async () => {
     for (let file = waiting.pop(); file; file = waiting.pop()) {

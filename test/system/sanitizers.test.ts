@@ -16,7 +16,7 @@ const TUNING = tuningFor("auto").map(String);
 async function count(program, compiler, args = [], linkFlags = []) {
   // Older sanitizers cannot place their shadow memory under a newer kernel's wider address randomization.
   const argv = ["setarch", "--addr-no-randomize", await compile(program, compiler, linkFlags), ...args];
-  return Number.parseInt(await output(argv), 10);
+  return Number.parseInt(await output(argv, { cwd: scratch() }), 10);
 }
 
 test.each([
@@ -47,47 +47,72 @@ test(
 );
 
 test.each([
-  ["ASan and UBSan", MEMORY],
-  ["TSan", THREADS],
+  ["ASan and UBSan", "worlds", MEMORY, []],
+  ["TSan", "worlds-with-one-mapping", THREADS, ["-Wl,--wrap=map_shared,--wrap=munmap"]],
 ])(
   "worlds of threads are clean under %s",
-  async (_, compiler) => {
-    expect(await count("worlds", compiler, TUNING, ["-Wl,--wrap=segment_map,--wrap=segment_unmap"])).toBeGreaterThan(
-      100,
-    );
+  async (_, program, compiler, linkFlags) => {
+    const seed = String(Math.floor(Math.random() * 1e6));
+    expect(await count(program, compiler, [seed, "", ...TUNING], linkFlags)).toBeGreaterThan(70);
   },
   TIMEOUT,
 );
 
-/** One well-formed conversation for each of the target's roles, with the layouts and numbers of ffi/wire.h. */
+/** A well-formed conversation for each of the target's roles, as wire.h, ring.h and channel.h lay them out. */
 function seeds() {
   const words = (...values) => Buffer.from(new Uint32Array(values).buffer);
   const frame = (type, number, payload = Buffer.alloc(0)) => [words(type, payload.length, number, 0), payload];
   const greeting = Buffer.from("muster\x01\x00");
   const proof = Buffer.alloc(36);
-  const mail = [frame(3, 9, words(4, 0, 0, 0)), frame(5, 9, words(1)), frame(4, 1), frame(6, 1)];
-  return [
-    [greeting, words(1, 1), Buffer.alloc(32), proof],
-    [greeting, Buffer.alloc(20), proof],
-    [frame(0, 0), ...mail, frame(1, 1, words(2, 1, 1, 0)), frame(2, 1, words(7))].flat(),
-    frame(7, 0, words(1)),
-    frame(7, 0, words(1)),
-  ].map((parts, role) => Buffer.concat([Buffer.from([role, 40]), ...parts]));
+  const loss = (comm, member, kind) => [comm, 0, member, kind, 1, 0];
+  const notice = (comm, scope, member, rest) => frame(2, 0, words(comm, 0, 5, 0, scope, member, ...rest));
+  const watches = [frame(3, 1), frame(4, 1), frame(5, 1), frame(3, 9)];
+  const notices = [notice(0, 1, 2, [7]), notice(9, 2, 0, []), notice(1, 3, 0, loss(1, 1, 3))];
+  const record = (kind, tag, length, number, bytes = 0) => [
+    words(0, kind, tag, length, number, 0, bytes, 0),
+    Buffer.alloc(32 + (length > 32 ? length : 0), 7),
+  ];
+  const offered = (tag, id, serial, bytes) => [
+    ...record(1, tag, 0, id, bytes),
+    ...record(0, 0, 8, 0),
+    ...record(2, tag, bytes, serial),
+    ...record(3, tag, 0, serial),
+  ];
+  const report = (id, serial, confirmed, full, records) => words(id, serial, confirmed, full, records, 0);
+  const conversations = [
+    [0, 40, greeting, words(1, 1), Buffer.alloc(32), proof],
+    [1, 40, greeting, Buffer.alloc(20), proof],
+    [2, 40, frame(0, 0), watches, notices, frame(1, 0, words(...loss(0, 2, 4))), frame(6, 1)],
+    [3, 40, frame(7, 0, words(1))],
+    [4, 40, frame(7, 0, words(1))],
+    [5, 31, record(0, 0, 8, 0), record(0, 9, 200, 0), offered(9, 1, 1, 150), offered(2, 2, 2, 600)],
+    [5, 31, record(0, 9, 600, 0), offered(1, 1, 1, 41), offered(3, 2, 3, 40)],
+    [6, 23, report(0, 0, 0, 0, 2), report(1, 1, 0, 1, 4), report(0, 2, 0, 1, 4), report(1, 3, 3, 0, 9)],
+    [7, 3, [0, 1, 2, 3].flatMap((want) => [0, 1, 2].map((rank) => words(1, want, rank, 0)))],
+    [7, 159, words(3, 1, 0, 0), Buffer.alloc(624)],
+  ];
+  return conversations.map(([role, width, ...parts]) => Buffer.concat([Buffer.from([role, width]), ...parts.flat(3)]));
 }
 
+const REACHED = [
+  ...["handshake_continue", "check_proof", "link_dispatch", "note_loss", "take_notice", "take_watch", "lose_rank"],
+  ...["inbox_take_turn", "intake_confirm", "mailbox_reoffer", "mailbox_read", "deliver_directly"],
+  ...["sends_look", "client_tend", "comm_wants"],
+];
+
 test(
-  "the handshake and the frames bear 20 s of fuzzing",
+  "the links and the clients' channels bear 20 s of fuzzing",
   async () => {
     const corpus = scratch();
-    for (const [role, seed] of seeds().entries()) writeFileSync(join(corpus, `seed-${role}`), seed);
+    for (const [index, seed] of seeds().entries()) writeFileSync(join(corpus, `seed-${index}`), seed);
     const fuzzer = await compile("fuzz", MEMORY, ["-fsanitize=fuzzer"]);
-    // A recv that asks for a letter takes it at any size, so a vast allocation is to fail and not to be reported.
+    // A recv that allocates takes a message at any size, so a vast allocation is to fail and not to be reported.
     const env = { ASAN_OPTIONS: "allocator_may_return_null=1:max_allocation_size_mb=64" };
-    const flags = ["-max_total_time=20", "-max_len=1024", "-malloc_limit_mb=2000000000", "-print_coverage=1"];
+    const flags = ["-max_total_time=20", "-max_len=2048", "-malloc_limit_mb=2000000000", "-print_coverage=1"];
     const argv = ["setarch", "--addr-no-randomize", fuzzer, ...flags, corpus];
     const { status, stderr } = await start(argv, { env, cwd: corpus }).done;
     expect(status, stderr.replace(/^(#\d+\t|.*COVERED_|.*failed to allocate).*\n/gm, "")).toBe(0);
-    for (const reached of ["handshake_continue", "check_proof", "link_dispatch", "mail_receive", "note_loss"]) {
+    for (const reached of REACHED) {
       expect(stderr).toMatch(new RegExp(`^COVERED_FUNC: .* ${reached} `, "m"));
     }
   },
