@@ -153,7 +153,8 @@ static int listen_to(client *client) {
   if (listener.poller < 0) {
     pthread_t thread;
     listener.poller = epoll_create1(EPOLL_CLOEXEC);
-    int error = listener.poller < 0 ? errno : start_thread(&thread, listen_to_agents, NULL);
+    if (listener.poller < 0) return errno;
+    int error = start_thread(&thread, listen_to_agents, NULL);
     if (error) {
       close_quietly(listener.poller);
       listener.poller = -1;

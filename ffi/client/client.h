@@ -48,7 +48,7 @@ void client_close(client *client);
  * Asks the agent, and waits for up to `patience` nanoseconds, or for ever if that is negative. Returns the status,
  * which is an error's if the agent has ended or does not answer. `text` is at most PACKET_TEXT_BYTES long.
  */
-int32_t client_ask(client *client, const muster_question *question, const char *text, size_t text_bytes,
+int32_t client_ask(client *client, const muster_question *asked, const char *text, size_t text_bytes,
                    int64_t patience, answer *answer);
 /*
  * Words a fault, and returns its status. It must follow every request that ends with MUSTER_FAULTED, but for a

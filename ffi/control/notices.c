@@ -143,13 +143,13 @@ void tell_notices(muster_control *control, link_t *link, uint64_t comm) {
 
 void apply_notices(muster_comm *comm) {
   muster_control *control = comm->control;
-  for (int32_t rank = 0; rank < comm->comm->size; rank++) {
-    muster_loss loss = control->peers[comm->ranks[rank].member].loss;
-    if (loss.kind != MUSTER_LOSS_NONE) lose_rank(comm, loss);
-  }
   notice *each;
   TAILQ_FOREACH(each, &control->notices, chain) {
     if (each->head.comm == comm->id) apply(comm, &each->head);
+  }
+  for (int32_t rank = 0; rank < comm->comm->size; rank++) {
+    muster_loss loss = control->peers[comm->ranks[rank].member].loss;
+    if (loss.kind != MUSTER_LOSS_NONE) lose_rank(comm, loss);
   }
 }
 
