@@ -78,7 +78,7 @@ void request_start(request *request) {
   while (!atomic_compare_exchange_weak(&lane->started, &request->older, request)) continue;
 }
 
-/* Messages keep the order in which they were started, and collectives that of their tickets. */
+/* Collectives keep the order of their tickets. Messages, and a world of one, which has none, keep that of starting. */
 static bool admit_started(lane *lane, bool by_ticket) {
   if (!atomic_load(&lane->started)) return false;
   request *last = TAILQ_LAST(&lane->active, request_list);
@@ -106,7 +106,7 @@ static void take_look(lane *lane, look *look) {
     return;
   }
   bool of_collectives = lane == &comm->lanes[MUSTER_COLLECTIVES];
-  bool has_news = admit_started(lane, of_collectives);
+  bool has_news = admit_started(lane, of_collectives && comm->size > 1);
   if (atomic_load(&lane->has_news)) has_news |= atomic_exchange(&lane->has_news, false);
   if (of_collectives) {
     collectives_look(comm, look);
