@@ -84,15 +84,12 @@ static uint32_t continue_operation(request *request) {
 }
 
 static void count_call(request *request) {
-  comm_page *page = request->comm->page;
+  comm *comm = request->comm;
   const muster_call *call = &request->arguments.call;
-  uint64_t calls = atomic_load_explicit(&page->calls, memory_order_relaxed);
-  if (!page->is_counted && call->operation != MUSTER_OP_TURN && !(call->traits & MUSTER_TRAIT_UNCOUNTED)) {
-    atomic_store_explicit(&page->calls, ++calls, memory_order_relaxed);
-    page->is_counted = true;
-  }
-  request->arguments.number = calls;
-  activity_begin(request->comm, MUSTER_COLLECTIVES, call);
+  bool counts = !comm->is_counted && call->operation != MUSTER_OP_TURN && !(call->traits & MUSTER_TRAIT_UNCOUNTED);
+  request->arguments.number = atomic_fetch_add_explicit(&comm->page->calls, counts, memory_order_relaxed) + counts;
+  comm->is_counted |= counts;
+  activity_begin(comm, MUSTER_COLLECTIVES, call);
 }
 
 typedef struct {
@@ -180,7 +177,7 @@ static void end(lane *lane, request *request, uint32_t status) {
   activity_end(comm, MUSTER_COLLECTIVES);
   if (!(arguments->flags & MUSTER_FLAG_KEEPS_TICKET)) {
     if (has_lease(request)) {
-      page->is_counted = false;
+      comm->is_counted = false;
       atomic_store(&page->serving, arguments->ticket + 1);
       bell_ring(lane->bell);
     }

@@ -120,6 +120,7 @@ struct comm {
   uint32_t next_source;
   uint32_t receives;
   /* The lane of collectives. */
+  bool is_counted;   /* the call that has the lease */
   uint64_t *offsets; /* room for an all-to-all's */
   char *buffer;      /* for the exchange of sizes */
   uint64_t buffer_bytes;

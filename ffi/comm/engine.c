@@ -135,6 +135,8 @@ step_result engine_advance(engine *engine) {
     engine->step_index = 0;
     if (engine->list.out_of_memory) return engine_fail(engine, MUSTER_FAULT_SYSTEM, NOBODY, ENOMEM);
   }
+  /* A world of one has no lease, so its drivers may all be here at once. It has no use for these numbers. */
+  if (engine->layout.world.size == 1) return STEP_DONE;
   comm_page *page = engine->comm->page;
   atomic_store_explicit(&page->completed, atomic_load_explicit(&page->entered, memory_order_relaxed),
                         memory_order_relaxed);

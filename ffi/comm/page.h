@@ -87,7 +87,6 @@ typedef struct {
   _Atomic uint64_t entered;
   _Atomic uint64_t completed;
   _Atomic uint64_t calls;
-  bool is_counted; /* the call that has the lease */
   uint32_t host_barriers;
   uint64_t gathered_pieces;
 
