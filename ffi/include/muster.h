@@ -410,16 +410,18 @@ static inline int muster_fetch_library_(const char *path, char *line, int *libra
   message.msg_control = control;
   message.msg_controllen = CMSG_LEN(sizeof(int));
   received = send(agent, "\1\n", 2, MSG_NOSIGNAL);
+  /* An agent with no engine to give takes that for a blank line, and would wait for another. */
+  shutdown(agent, SHUT_WR);
   while (received > 0 && (received = recvmsg(agent, &message, MSG_CMSG_CLOEXEC)) < 0 && errno == EINTR) received = 1;
   close(agent);
-  if (received <= 0) return MUSTER_FAIL_(MUSTER_PEER_LOST, "this rank's agent, at %s, has ended", path);
+  if (received <= 0)
+    return MUSTER_FAIL_(MUSTER_SYSTEM, "the agent at %s has ended, or is too old for the C interface", path);
   line[received] = 0;
   line[strcspn(line, "\n")] = 0;
   if (message.msg_controllen >= CMSG_LEN(sizeof(int))) {
     memcpy(library, (char *)control + CMSG_LEN(0), sizeof *library);
     return MUSTER_OK;
   }
-  if (*line == '{') return MUSTER_FAIL_(MUSTER_SYSTEM, "the agent at %s is too old for the C interface", path);
   return MUSTER_FAIL_(MUSTER_SYSTEM, "cannot have the engine of the agent at %s: %s", path,
                       message.msg_flags & MSG_CTRUNC ? strerror(EMFILE) : line);
 }

@@ -2,8 +2,9 @@
  * How a program comes to make its calls in its own process. It asks for the agent's library, loads that, and the library
  * then asks for a channel to one world. Each is one request on a connection of its own, and a reply with a descriptor.
  *
- * The first is promised to every printed client: the bytes 1 and newline, and in reply a line that names the build, or
- * without a descriptor says why not. The second is between two copies of one library: see ffi/client/client.c.
+ * The first is promised to every printed client: the bytes 1 and newline, after which it may shut its side, and in reply
+ * a line that names the build, or without a descriptor says why not. The second is between two copies of one library:
+ * see ffi/client/client.c.
  */
 import { closeSync } from "node:fs";
 import { parseWorld } from "../identity/world-names.ts";

@@ -2,6 +2,7 @@
 import { beforeAll, describe, expect, test } from "bun:test";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { compileChecks } from "../clients/c-support.ts";
 import { linesOfJob, PASSED } from "../clients/support.ts";
 import { startAgents } from "../support/job.ts";
 import { cleanEnv, MUSTER, muster, scratch, start, until } from "../support/muster.ts";
@@ -69,6 +70,22 @@ describe.each(RELEASES.map((commit) => [commit.slice(0, 7), commit]))("the relea
     ["Node 20", [installed("runtimes", "bin/node"), "checks.mjs"], {}],
   ])("its client passes its checks under %s", async (_, argv, env) => {
     expect(await linesOfJob(["-n", "3"], argv, { cwd, env })).toEqual(PASSED);
+  });
+
+  // Its own tests compile them, with the header and the library that its own binary gives.
+  test("its C programs pass their checks, or if it had no header its agent is refused", async () => {
+    const support = join(tree, "test/clients/c-support.ts");
+    if (!existsSync(support)) {
+      const env = { PATH: `${dirname(released)}:${cleanEnv().PATH}` };
+      const result = await start([await compileChecks()], { env }).done;
+      expect(result).toMatchObject({ status: 1, stdout: expect.stringContaining("too old for the C interface") });
+      return;
+    }
+    const theirs = await import(support);
+    for (const usesLibrary of [false, true]) {
+      const checks = await theirs.compileChecks({ usesLibrary });
+      expect(await linesOfJob(["-n", "3"], [checks, ...theirs.CALLS, ...theirs.FAILURES])).toEqual(PASSED);
+    }
   });
 
   describe("its example", () => {
