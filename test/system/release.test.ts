@@ -35,15 +35,22 @@ function extractLibrary(machine) {
   const path = join(scratch(), "libmuster.so");
   const elf = Buffer.from("\x7fELF\x02\x01\x01");
   for (let at = binary.indexOf(elf, 1); at > 0; at = binary.indexOf(elf, at + 1)) {
-    if (!binary.subarray(at, at + 16384).includes("muster_begin\0")) continue;
+    if (!binary.subarray(at, at + 16384).includes("muster_comm_create\0")) continue;
     writeFileSync(path, binary.subarray(at));
     return path;
   }
   throw new Error(`the ${machine} binary holds no library`);
 }
 
-test.each(["x64", "arm64"])("the %s binary and its library need only glibc 2.17", async (machine) => {
-  for (const file of [unpacked(machine), extractLibrary(machine)]) {
+/** The library for users' programs. */
+async function writeLoader(machine) {
+  const path = join(scratch(), "libmuster.so");
+  await output([...(machine === "arm64" ? ARM64 : []), unpacked(machine), "client", "library", path]);
+  return path;
+}
+
+test.each(["x64", "arm64"])("the %s binary and its libraries need only glibc 2.17", async (machine) => {
+  for (const file of [unpacked(machine), extractLibrary(machine), await writeLoader(machine)]) {
     const needs = await output(["readelf", "--wide", "--dynamic", "--version-info", file]);
     const minors = [...needs.matchAll(/Name: GLIBC_2\.(\d+)/g)].map((match) => Number(match[1]));
     expect(Math.max(...minors)).toBeWithin(2, 18);
@@ -93,9 +100,37 @@ test.each([
   }
 });
 
-test("the NEON kernels agree with scalar arithmetic", async () => {
+function arm64Compiler() {
   const zig = installed("zig", "lib");
-  const compiler = [join(zig, readdirSync(zig)[0], "site-packages/ziglang/zig"), "cc", "-O3"];
-  const program = await compile("kernels", [...compiler, "-target", "aarch64-linux-gnu.2.17"]);
+  return [
+    join(zig, readdirSync(zig)[0], "site-packages/ziglang/zig"),
+    "cc",
+    "-O3",
+    "-target",
+    "aarch64-linux-gnu.2.17",
+  ];
+}
+
+test("C programs on an emulated arm64 call the engine, through the header and through the library", async () => {
+  const library = await writeLoader("arm64");
+  const job = { MUSTER_SIZE: "2", MUSTER_RENDEZVOUS: scratch() };
+  const source = [join(ROOT, "examples/native/pi.c"), `-I${ROOT}/ffi/include`, "-std=c99"];
+  const programs = [join(scratch(), "pi"), join(scratch(), "pi")];
+  for (const [index, flags] of [["-ldl"], ["-DMUSTER_DECLARATIONS_ONLY", library]].entries())
+    await output([...arm64Compiler(), ...source, ...flags, "-o", programs[index]], { env: process.env });
+  const agents = await Promise.all([0, 1].map((rank) => startEmulatedAgent([...ARM64, unpacked("arm64")], rank, job)));
+  try {
+    // With no muster on the PATH, they use these agents.
+    const ranks = agents.map(({ env }, rank) =>
+      output([...ARM64, programs[rank]], { env: { ...env, PATH: "/usr/bin" } }),
+    );
+    expect(await Promise.all(ranks)).toEqual([0, 1].map((rank) => `rank ${rank} of 2: pi is 3.141592654\n`));
+  } finally {
+    for (const { child } of agents) child.kill("SIGKILL");
+  }
+});
+
+test("the NEON kernels agree with scalar arithmetic", async () => {
+  const program = await compile("kernels", arm64Compiler());
   expect(await output([...ARM64, program])).toBe("1 sets\n");
 });
