@@ -171,7 +171,7 @@ MUSTER_API uint32_t muster_request_time(muster_comm *comm, muster_arguments *req
 
 enum muster_topic {
   MUSTER_ASK_WORDS, /* for `fault` */
-  MUSTER_ASK_SPLIT, /* text: the colour, or none to join no part; the answer is the part's name, or empty */
+  MUSTER_ASK_SPLIT, /* text: the colour, or none for no part; `fault.call`: its name; answer: the part's, or empty */
   MUSTER_ASK_FREE,
   MUSTER_ASK_ABORT /* text: the message */
 };

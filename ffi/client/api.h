@@ -57,6 +57,8 @@ __attribute__((format(printf, 1, 2))) void api_set_error(const char *format, ...
 /* Keeps the world from being closed until `session_leave`, which passes a status on. After an error, do not leave. */
 int session_enter(const muster_world *world, session **entered);
 int session_leave(session *session, int status);
+/* Gives a collective the name that has been set, if any. */
+void session_name_call(session *session, muster_call *call);
 
 int api_connect(const char *socket, const char *name, muster_world **world);
 int api_split(muster_world *world, int color, int key, muster_world **part);

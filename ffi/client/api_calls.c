@@ -27,13 +27,7 @@ static muster_arguments *begin(draft *draft, muster_world *world, uint8_t operat
   arguments->timeout = session->timeout;
   if (is_message(operation)) return arguments;
   arguments->flags = MUSTER_FLAG_EXACT;
-  if (session->has_name) {
-    pthread_mutex_lock(&session->lock);
-    arguments->call.name_digest = session->named.name_digest;
-    arguments->call.text_bytes = session->named.text_bytes;
-    memcpy(arguments->call.text, session->named.text, session->named.text_bytes);
-    pthread_mutex_unlock(&session->lock);
-  }
+  session_name_call(session, &arguments->call);
   return arguments;
 }
 

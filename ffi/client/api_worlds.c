@@ -133,6 +133,15 @@ int session_enter(const muster_world *world, session **entered) {
   return status ? session_leave(session, status) : 0;
 }
 
+void session_name_call(session *session, muster_call *call) {
+  if (!session->has_name) return;
+  pthread_mutex_lock(&session->lock);
+  call->name_digest = session->named.name_digest;
+  call->text_bytes = session->named.text_bytes;
+  memcpy(call->text, session->named.text, call->text_bytes);
+  pthread_mutex_unlock(&session->lock);
+}
+
 static int ask(session *session, muster_question question, const char *text, answer *answer) {
   question.timeout = session->timeout;
   int64_t patience = question.timeout < 0 ? -1 : question.timeout + ANSWER_MARGIN_NS;
@@ -149,7 +158,9 @@ int api_split(muster_world *world, int color, int key, muster_world **part) {
   int status = session_enter(world, &whole);
   if (status) return status;
   if (color >= 0) (void)snprintf(color_text, sizeof color_text, "%d", color);
-  status = ask(whole, (muster_question){.topic = MUSTER_ASK_SPLIT, .key = key}, color_text, &answer);
+  muster_question question = {.topic = MUSTER_ASK_SPLIT, .key = key};
+  session_name_call(whole, &question.fault.call);
+  status = ask(whole, question, color_text, &answer);
   if (!status && color >= 0) status = open_world(whole->client->path, answer.text, part);
   if (*part) {
     session_of(*part)->frees_world = true;

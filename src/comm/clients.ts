@@ -24,8 +24,10 @@ async function answer({ world, gone }: Client, payload: Buffer): Promise<string>
   const nanoseconds = readNumber(payload, at.timeout);
   const caller = { timeout: nanoseconds < 0 ? undefined : nanoseconds / 1e9, signal: gone.signal };
   switch (payload.readInt32LE(at.topic)) {
-    case C.ASK_SPLIT:
-      return (await nextSplit(world, text ?? null, payload.readInt32LE(at.key), caller))?.name ?? "";
+    case C.ASK_SPLIT: {
+      const { name } = readFault(payload, at.fault).call;
+      return (await nextSplit(world, text ?? null, payload.readInt32LE(at.key), caller, name))?.name ?? "";
+    }
     case C.ASK_FREE:
       if (world.isSplit) await world.leave();
       return "";

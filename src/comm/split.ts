@@ -24,6 +24,12 @@ export async function split(call: Call, color: string | null, key: number | unde
   return part;
 }
 
-export function nextSplit(world: World, color: string | null, key: number, caller: Caller): Promise<World | undefined> {
-  return nextCollective(world, SPLIT, caller, (call) => split(call, color, key));
+export function nextSplit(
+  world: World,
+  color: string | null,
+  key: number,
+  caller: Caller,
+  name?: string,
+): Promise<World | undefined> {
+  return nextCollective(world, { ...SPLIT, name }, caller, (call) => split(call, color, key));
 }

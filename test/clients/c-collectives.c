@@ -279,8 +279,10 @@ static void beside_shells(void) {
     CHECK(message.rank == 1 && message.bytes == 4 && memcmp(text, "pong", 4) == 0);
   }
   muster_world *part;
+  OK(muster_set_collective_name(job, "teams"));
   OK(muster_split(job, 5, -rank, &part));
   CHECK(muster_size(part) == 3 && muster_rank(part) == 2 - rank);
+  OK(muster_set_collective_name(job, ""));
   OK(muster_barrier(part));
   muster_close(part);
 }

@@ -65,7 +65,7 @@ test("C ranks make the same calls as a shell", async () => {
     muster allgather shell
     echo "$(muster recv 0 --tag 7)"
     muster send 2 pong --tag 8
-    muster barrier --world "$(muster split 5 --key=-1)"
+    muster barrier --world "$(muster split 5 --key=-1 --name teams)"
     exec "$CHECKS" shell_in_turn`,
     { env: { CHECKS: checks } },
   );
