@@ -70,9 +70,13 @@ static session *session_of(const muster_world *world) {
   return (session *)((uintptr_t)world & ~(uintptr_t)(MUSTER_WORLD_ALIGNMENT_ - 1));
 }
 
-static int open_world(const char *socket, const char *name, muster_world **world) {
+static int64_t patience_for(int64_t timeout) {
+  return timeout < 0 ? -1 : timeout + ANSWER_MARGIN_NS;
+}
+
+static int open_world(const char *socket, const char *name, int64_t timeout, muster_world **world) {
   answer refusal;
-  client *client = client_connect(socket, name, &refusal);
+  client *client = client_connect(socket, name, patience_for(timeout), &refusal);
   if (!client) return api_fail(refusal.status, "%s", refusal.text);
   char *own_name = strdup(client->world);
   session *session = own_name ? take_session() : NULL;
@@ -96,7 +100,7 @@ int api_connect(const char *socket, const char *name, muster_world **world) {
   const char *chosen = name ? name : getenv("MUSTER_WORLD");
   if (chosen && !*chosen)
     return api_fail(STATUS_USAGE, "%s is empty; expected a world", name ? "name" : "MUSTER_WORLD");
-  return open_world(socket, chosen ? chosen : "", world);
+  return open_world(socket, chosen ? chosen : "", -1, world);
 }
 
 /* It has a frame of its own, so that other calls do not need the stack for an answer. */
@@ -104,7 +108,8 @@ __attribute__((noinline)) static int attach_child(session *session) {
   answer refusal;
   pthread_mutex_lock(&session->lock);
   client *inherited = session->client;
-  client *own = session->is_inherited ? client_connect(inherited->path, session->world, &refusal) : inherited;
+  int64_t patience = patience_for(session->timeout);
+  client *own = session->is_inherited ? client_connect(inherited->path, session->world, patience, &refusal) : inherited;
   if (own && own != inherited) {
     session->client = own;
     session->is_inherited = false;
@@ -144,8 +149,7 @@ void session_name_call(session *session, muster_call *call) {
 
 static int ask(session *session, muster_question question, const char *text, answer *answer) {
   question.timeout = session->timeout;
-  int64_t patience = question.timeout < 0 ? -1 : question.timeout + ANSWER_MARGIN_NS;
-  int status = client_ask(session->client, &question, text, strlen(text), patience, answer);
+  int status = client_ask(session->client, &question, text, strlen(text), patience_for(question.timeout), answer);
   return status ? api_fail(status, "%s", answer->text) : 0;
 }
 
@@ -161,7 +165,7 @@ int api_split(muster_world *world, int color, int key, muster_world **part) {
   muster_question question = {.topic = MUSTER_ASK_SPLIT, .key = key};
   session_name_call(whole, &question.fault.call);
   status = ask(whole, question, color_text, &answer);
-  if (!status && color >= 0) status = open_world(whole->client->path, answer.text, part);
+  if (!status && color >= 0) status = open_world(whole->client->path, answer.text, whole->timeout, part);
   if (*part) {
     session_of(*part)->frees_world = true;
     session_of(*part)->timeout = atomic_load(&whole->timeout);

@@ -196,8 +196,19 @@ static int reach_agent(const char *path) {
   return result < 0 ? -1 : agent;
 }
 
+/* It waits in naps, so that a suspension counts for no more than one of them. */
+static bool answers_within(int agent, int64_t patience) {
+  const int64_t nap = 50 * MILLISECOND;
+  for (int64_t waited = 0; waited < patience;) {
+    int64_t began = now_ns();
+    if (poll(&(struct pollfd){agent, POLLIN, 0}, 1, nap / MILLISECOND) > 0) return true;
+    waited += (int64_t)least((uint64_t)(now_ns() - began), nap);
+  }
+  return false;
+}
+
 /* src/agent/attach.ts has the other side. Returns the channel, or -1; the answer's text is the timeout and the name. */
-static int request_channel(const char *path, const char *world, answer *answer) {
+static int request_channel(const char *path, const char *world, int64_t patience, answer *answer) {
   int channel = -1;
   int agent = reach_agent(path);
   if (agent < 0) {
@@ -206,6 +217,11 @@ static int request_channel(const char *path, const char *world, answer *answer) 
   }
   int length = snprintf(answer->text, sizeof answer->text, "\2%.1000s%c", world, 0);
   ssize_t received = send(agent, answer->text, (size_t)length, MSG_NOSIGNAL);
+  if (patience >= 0 && !answers_within(agent, patience)) {
+    close_quietly(agent);
+    refuse(answer, STATUS_TIMEOUT, "the call timed out, since this rank's agent, at %s, does not answer", path);
+    return -1;
+  }
   do {
     if (received != 0) received = receive_with_files(agent, answer->text, PACKET_TEXT_BYTES, &channel, 1, 0);
   } while (received < 0 && errno == EINTR);
@@ -242,8 +258,8 @@ static int open_comm(client *client) {
   return error;
 }
 
-client *client_connect(const char *path, const char *world, answer *refusal) {
-  int channel = request_channel(path, world, refusal);
+client *client_connect(const char *path, const char *world, int64_t patience, answer *refusal) {
+  int channel = request_channel(path, world, patience, refusal);
   if (channel < 0) return NULL;
   client *client = calloc(1, sizeof *client);
   int error = ENOMEM;

@@ -39,8 +39,11 @@ typedef struct client {
   LIST_HEAD(, question) questions;
 } client;
 
-/* Waits for the world, "" being the default, to form. Null if it cannot be had, with the reason in `refusal`. */
-client *client_connect(const char *path, const char *world, answer *refusal);
+/*
+ * Waits for the world, "" being the default, to form: for up to `patience` nanoseconds, unless that is negative. Null
+ * if it cannot be had, with the reason in `refusal`.
+ */
+client *client_connect(const char *path, const char *world, int64_t patience, answer *refusal);
 /* No request may be under way, and no thread in a call with this client. The rank stays in the world. */
 void client_close(client *client);
 

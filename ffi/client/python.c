@@ -92,7 +92,7 @@ static PyObject *python_attach(PyObject *self, PyObject *const *given, ssize_t c
   }
   *attached = (attachment){NULL, new_reference(given[2]), new_reference(given[3]), new_reference(given[4])};
   PyThreadState *thread = PyEval_SaveThread();
-  attached->client = client_connect(path, world, refusal);
+  attached->client = client_connect(path, world, -1, refusal);
   PyEval_RestoreThread(thread);
   /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the capsule has it. */
   PyObject *functions = attached->client ? bind_functions(capsule) : raise_answer(attached, refusal);

@@ -146,6 +146,14 @@ static void killed_while_receiving(void) {
   check_usable(job);
 }
 
+static bool is_stopped(int pid) {
+  char text[512];
+  (void)snprintf(text, sizeof text, "/proc/%d/stat", pid);
+  FILE *file = fopen(text, "r");
+  CHECK(file && fgets(text, sizeof text, file) && fclose(file) == 0);
+  return strstr(text, ") T ");
+}
+
 /* That these calls return at all is the check, since only this process wakes the agent. */
 static void stopped_agent(void) {
   muster_world *world = new_world();
@@ -154,8 +162,14 @@ static void stopped_agent(void) {
     int agent = agent_pid();
     OK(muster_set_timeout(world, 0.05));
     CHECK(kill(agent, SIGSTOP) == 0);
+    while (!is_stopped(agent)) usleep(1000);
+    /* A child's first call has to reach the agent before it can start. */
+    pid_t child = fork();
+    if (child == 0) _exit(muster_barrier(world) != MUSTER_TIMEOUT);
     int status = muster_barrier(world);
-    CHECK(kill(agent, SIGCONT) == 0);
+    int childs_status = -1;
+    waitpid(child, &childs_status, 0);
+    CHECK(kill(agent, SIGCONT) == 0 && childs_status == 0);
     FAILS(status, MUSTER_TIMEOUT, "does not answer");
   } else {
     FAILS(muster_recv(world, NULL, 0, 0, 0, NULL), MUSTER_TIMEOUT, "timed out");
