@@ -11,7 +11,7 @@ import {
   SOURCES,
   STRICT,
 } from "../clients/c-support.ts";
-import { linesOfJob } from "../clients/support.ts";
+import { clientDirectory, linesOfJob } from "../clients/support.ts";
 import { MUSTER, ROOT, scratch } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { HOST_LOCAL, succeed } from "./support/job.ts";
@@ -20,9 +20,26 @@ import { startSlurm } from "./support/slurm.ts";
 
 const sorted = (outputs) => outputs.join("").trim().split("\n").sort();
 
-let checks = "";
+const PYTHON_RANK = `import muster, numpy
+job = muster.connect()
+print("python", job.in_process, job.allreduce(numpy.array([job.rank + 1], "int32"))[0])`;
+
+/** Three ranks, in C, Python and a shell, that add up 1, 2 and 3. */
+const mixedRanks = () => [
+  "bash",
+  "-c",
+  `case $SLURM_PROCID$OMPI_COMM_WORLD_RANK$PMI_RANK in
+    0) exec "$0" sum ;;
+    1) PYTHONPATH=$1 exec "$2" -c "$3" ;;
+    2) muster allreduce --dtype int32 3 ;;
+  esac`,
+  ...[checks, clients, installed("python", "bin/python3"), PYTHON_RANK],
+];
+const MIXED_LINES = ["0 passed", "6", "python True 6"];
+
+let [checks, clients] = ["", ""];
 beforeAll(async () => {
-  checks = await compileChecks();
+  [checks, clients] = await Promise.all([compileChecks(), clientDirectory()]);
 });
 
 describe.each([
@@ -70,16 +87,15 @@ test("under srun, on two nodes", async () => {
   const [login, ...nodes] = network.hosts;
   const env = { ...HOST_LOCAL, ...(await startSlurm(login, nodes)) };
   expect(sorted(await succeed(login.start(["srun", "-N2", "-n3", checks, ...CALLS], { env })))).toEqual(passed(3));
+  expect(sorted(await succeed(login.start(["srun", "-N2", "-n3", ...mixedRanks()], { env })))).toEqual(MIXED_LINES);
 });
 
 test.each([
   ["Open MPI", () => [installed("openmpi", "bin/mpirun"), "--allow-run-as-root", "--oversubscribe"]],
   ["MPICH", () => [installed("mpich", "bin/mpiexec")]],
-])("under %s, beside a shell rank", async (_, mpirun) => {
+])("under %s, beside Python and a shell", async (_, mpirun) => {
   await using network = await createNetwork(["alpha"]);
-  const shell = "muster allreduce --dtype int32 3";
-  const argv = [...mpirun(), "-n", "2", checks, "sum", ":", "-n", "1", "bash", "-c", shell];
-  expect(sorted(await succeed(network.hosts[0].start(argv)))).toEqual([...passed(2), "6"]);
+  expect(sorted(await succeed(network.hosts[0].start([...mpirun(), "-n", "3", ...mixedRanks()])))).toEqual(MIXED_LINES);
 });
 
 test("on two hosts, with two ranks each", async () => {
