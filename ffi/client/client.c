@@ -201,7 +201,7 @@ static bool answers_within(int agent, int64_t patience) {
   const int64_t nap = 50 * MILLISECOND;
   for (int64_t waited = 0; waited < patience;) {
     int64_t began = now_ns();
-    if (poll(&(struct pollfd){agent, POLLIN, 0}, 1, nap / MILLISECOND) > 0) return true;
+    if (poll(&(struct pollfd){agent, POLLIN, 0}, 1, (int)(nap / MILLISECOND)) > 0) return true;
     waited += (int64_t)least((uint64_t)(now_ns() - began), nap);
   }
   return false;

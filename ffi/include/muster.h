@@ -487,6 +487,7 @@ MUSTER_FUNCTION void muster_close(muster_world *world) {
   if (world) muster_engine_of_(world)->close(world);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): lists of arguments and parameters come with their own. */
 #define MUSTER_CALL_(entry, arguments)                                                                                 \
   (world ? muster_result_(muster_engine_of_(world), (muster_engine_of_(world)->entry)arguments)                        \
          : MUSTER_FAIL_(MUSTER_USAGE, "world is NULL"))
@@ -551,7 +552,6 @@ MUSTER_FUNCTION int muster_irecv(muster_world *world, void *data, size_t capacit
 
 /* Defines a call, and its form that starts now. */
 #define MUSTER_LIST_(...) __VA_ARGS__
-/* NOLINTBEGIN(bugprone-macro-parentheses): a list of parameters cannot have more. */
 #define MUSTER_BOTH_(name, parameters, ...)                                                                            \
   MUSTER_FUNCTION int muster_##name parameters {                                                                       \
     return MUSTER_CALL_(name, (__VA_ARGS__, NULL));                                                                    \

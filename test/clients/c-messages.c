@@ -53,7 +53,7 @@ static void too_little_capacity(void) {
   for (size_t index = 0; index < COUNT(sizes); index++) {
     size_t bytes = sizes[index];
     unsigned char *data = zeros(bytes);
-    muster_message message;
+    muster_message message = {0};
     muster_request request;
     OK(muster_irecv(job, NULL, 0, MUSTER_ANY_RANK, 5, &request));
     send_pattern(bytes, next_rank(), 5, 1);
