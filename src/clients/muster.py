@@ -194,6 +194,7 @@ class Client:
         self._world = world
         self._pickle = pickle
         self._frees_world = False
+        self._default_limit = _limit_of(os.environ.get("MUSTER_TIMEOUT"))
         self._idle: list[_Channel] = []
         self._unread = _unread.setdefault((self._path, world), [])
         # Requests go on though their caller drops them.
@@ -514,7 +515,7 @@ class Client:
     def _reduce_value(self, call: _Call, value: Any, dtype: Any, keeps: bool, wait: bool) -> Any:
         plain = _to_json(value, is_reduced=True)
         is_list = isinstance(plain, list)
-        attachment = self._open_attachment(call.timeout) if wait and dtype is None else None
+        attachment = self._open_attachment(call.timeout) if wait and dtype is None and type(plain) is not dict else None
         if attachment and (is_list or call.operation != "reduce_scatter"):
             numbers = plain if is_list else [plain]
             results = attachment.reduce_numbers(
@@ -881,6 +882,15 @@ def _seconds(timeout: Any) -> float | None:
     return seconds
 
 
+def _limit_of(timeout: Any) -> float:
+    """For a timeout that the agent checks."""
+    try:
+        seconds = _seconds(timeout)
+    except UsageError:
+        return math.inf
+    return math.inf if seconds is None else seconds
+
+
 def _operator(given: object) -> str:
     word = "sum" if given is None else given.strip().lower() if isinstance(given, str) else ""
     word = {"prod": "product", "avg": "mean"}.get(word, word)
@@ -974,6 +984,7 @@ class _OwnWork:
 
 # ---- Calls that the agent makes ----
 
+_SEND_FLAGS = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
 _CALL_ID, _PING_ID = 1, 2
 _PING = b'{"jsonrpc":"2.0","id":2,"method":"cancel"}\n'
 _CANCEL = b'{"jsonrpc":"2.0","id":2,"method":"cancel","params":{"id":1}}\n'
@@ -1037,10 +1048,7 @@ class _Exchange:
         self._pings = self._pongs = self._parsed = 0
         self._reply: dict[str, Any] | None = None
         self._waited, self._pinged_at, self._next_note = 0.0, 0.0, _FIRST_NOTE
-        self._limit = math.inf
-        with contextlib.suppress(UsageError):  # The agent says what is wrong with it.
-            given = _seconds(os.environ.get("MUSTER_TIMEOUT") if params.get("timeout") is None else params["timeout"])
-            self._limit = math.inf if given is None else given
+        self._limit = client._default_limit if params.get("timeout") is None else _limit_of(params["timeout"])
 
     def start(self, in_background: bool) -> None:
         try:
@@ -1122,16 +1130,18 @@ class _Exchange:
         with self._lock, contextlib.suppress(ConnectionError, BlockingIOError):
             if self._channel and self._reply is None:
                 self._pings, self._pinged_at = self._pings + 1, self._waited
-                self._channel.socket.send(line, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+                self._channel.socket.send(line, _SEND_FLAGS)
 
     def _write(self, channel: _Channel) -> None:
         rest = memoryview(self._line)[sum(self._sent) :]
-        with contextlib.suppress(ConnectionError, BlockingIOError):
-            self._sent.extend(map(channel.socket.send, [rest], [socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT]))
+        try:
+            self._sent.extend(map(channel.socket.send, [rest], [_SEND_FLAGS]))
+        except (ConnectionError, BlockingIOError):
+            return
 
     def _read(self, channel: _Channel) -> None:
         try:
-            self._received.extend(map(channel.socket.recv, [2**18], [socket.MSG_DONTWAIT]))
+            self._received.extend(map(channel.socket.recv, [2**16], [socket.MSG_DONTWAIT]))
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -1141,9 +1151,14 @@ class _Exchange:
         count = len(self._received)
         if count == self._parsed or self._received[-1][-1:] not in (b"\n", b""):
             return
-        replies = [json.loads(line) for line in b"".join(self._received).split(b"\n")[:-1]]
-        self._pongs = sum(reply["id"] == _PING_ID for reply in replies)
-        self._reply = next((reply for reply in replies if reply["id"] != _PING_ID), None)
+        pongs, own = 0, None
+        for line in b"".join(self._received).split(b"\n")[:-1]:
+            reply = _decode_reply(line.decode())[0]
+            if reply["id"] == _PING_ID:
+                pongs += 1
+            else:
+                own = reply
+        self._pongs, self._reply = pongs, own
         if not self._received[-1]:
             self._hang_up("peer_lost", f"this rank's agent, at {self._client._path}, has ended")
         self._parsed = count
@@ -1281,6 +1296,7 @@ def _request(method: str, params: dict[str, Any]) -> bytes:
         raise UsageError(f"cannot call {method}: {cause}") from None
 
 
+_decode_reply = json.JSONDecoder().raw_decode
 _encode_request = json.JSONEncoder(separators=(",", ":"), default=lambda value: _to_json(value, is_reduced=True)).encode
 
 
