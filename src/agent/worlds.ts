@@ -1,5 +1,6 @@
 /** A rank's worlds by their names, and how each root world finds its peers. */
 
+import { chooseUserCheck } from "../auth/user-check.ts";
 import { Activity } from "../comm/activity.ts";
 import { ControlPlane, type WorldPlan } from "../comm/control-plane.ts";
 import type { Settings } from "../comm/settings.ts";
@@ -109,7 +110,9 @@ export class Worlds {
         ...seat,
         settings,
         oneHost: seat.size === 1 || (location.kind === "file" && location.local),
-        store: needsStore ? await openStore(location, options) : undefined,
+        store: needsStore
+          ? await openStore(location, { ...options, userCheck: await chooseUserCheck(settings, location) })
+          : undefined,
         advice: location.advice,
         hostOf: (rank) => knownHost(role, name, rank),
       };

@@ -1,9 +1,11 @@
+import { allowedMunge, readAuthSettings } from "../auth/user-check.ts";
 import { listeningAddress, literalAddresses } from "../store/http/location-host.ts";
 import { readToken } from "../store/token.ts";
 import { formatEndpoint, LAST_PORT } from "../util/addresses.ts";
 import { badValue, quote, usageError } from "../util/errors.ts";
 import { hostName } from "../util/machine.ts";
 import { parseInteger, readSetting, type Setting } from "../util/parse.ts";
+import { randomHex } from "../util/random.ts";
 import type { Command, Invocation } from "./command.ts";
 import { print } from "./output.ts";
 
@@ -36,7 +38,7 @@ export const storeCommand: Command = {
   details:
     "ADDRESS is PORT, HOST:PORT or http://HOST:PORT (default: --rendezvous, else a free port). The store prints its " +
     "URL when it is ready and serves any number of jobs, Paddle's too, until SIGTERM or SIGINT. With MUSTER_TOKEN " +
-    "set, it demands proof of that secret.",
+    "set, it demands proof of that secret. Without, it keeps your batch jobs private through MUNGE, if this host has it.",
   example: "muster store 29400",
   flags: [
     { name: "host", value: "ADDRESS", help: "listen on this IP address only (default: all)" },
@@ -45,13 +47,15 @@ export const storeCommand: Command = {
   async run(invocation) {
     const { host, port } = chooseAddress(invocation);
     const token = readToken(invocation.env);
+    const munge = token === undefined ? await allowedMunge(readAuthSettings(invocation.env, {})) : undefined;
+    const userGuard = typeof munge === "object" ? { munge, key: randomHex(32), servesAnyone: true } : undefined;
     const stopped = new Promise((resolve) => {
       process.once("SIGTERM", resolve);
       process.once("SIGINT", resolve);
     });
     const { serveStore } = await import("../store/http/server.ts");
     const address = literalAddresses(invocation.flags.host?.trim() ?? "")?.[0] ?? listeningAddress(host);
-    const server = serveStore(address, port, undefined, token);
+    const server = serveStore(address, port, undefined, token, userGuard);
     const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostName() : host;
     const url = `http://${formatEndpoint(name, server.port)}`;
     print(`${invocation.flags.json === "true" ? JSON.stringify({ url, port: server.port }) : url}\n`);

@@ -104,6 +104,11 @@ export class PeerEndpoint implements PeerRpc {
     this.native.setKey(this.#key);
   }
 
+  /** A secret that every rank of this generation can work out, so that it need not cross the wire. */
+  deriveSecret(purpose: string): string {
+    return new Bun.CryptoHasher("sha256", this.#key).update(`muster secret for ${purpose}`).digest("hex");
+  }
+
   #addressesOf(peer: PeerInfo): string[] {
     if (peer.stackId === this.peer.stackId) {
       return peer.sharesMemory && this.peer.sharesMemory ? [LOCAL_SOCKET] : [LOOPBACK];

@@ -1,5 +1,6 @@
 /** The settings of a rank's links, from flags and variables. */
 
+import { type AuthSettings, readAuthSettings } from "../auth/user-check.ts";
 import { type DeviceChoice, deviceAddresses } from "../native/device.ts";
 import { type PortRange, readPortRange } from "../store/ports.ts";
 import { readToken } from "../store/token.ts";
@@ -13,6 +14,7 @@ const LONGEST_LIVENESS_SECONDS = 2_000_000;
 
 export interface Settings {
   token: string | undefined;
+  auth: AuthSettings;
   /** The only addresses to use, if the user restricted them. */
   addresses: string[] | undefined;
   ports: PortRange | undefined;
@@ -42,6 +44,7 @@ export function readSettings(env: Environment, flags: Flags): Settings {
   const algorithm = readVariable(env, "MUSTER_ALGORITHM");
   return {
     token: readToken(env),
+    auth: readAuthSettings(env, flags),
     addresses: device && deviceAddresses(device),
     ports: readPortRange(env),
     sharesMemory: !transport || parseChoice(transport, ["auto", "shm", "tcp"]) !== "tcp",

@@ -23,6 +23,7 @@ import { checkAddresses, checkLimits, checkMemory } from "./host.ts";
 import { checkIdentity } from "./identity.ts";
 import { checkReach, OPEN_FIREWALL, triesAllPairs } from "./reach.ts";
 import { checkRendezvous } from "./rendezvous.ts";
+import { checkSecurity } from "./security.ts";
 
 /** What the calls after forming may take beyond the timeout: they wait for the slowest rank's tries. */
 const TRYING_SECONDS = 5;
@@ -86,7 +87,9 @@ async function examineNode(notes: Notes, { env, flags, world: named }: Examinati
     notes.add("rendezvous", [ok("none is needed for one rank")]);
     return undefined;
   }
-  notes.add("rendezvous", await checkRendezvous(location, role, settings?.token !== undefined));
+  notes.add("rendezvous", await checkRendezvous(location, role));
+  if (settings)
+    await notes.try("security", async () => notes.add("security", [await checkSecurity(location, settings)]));
   return settings && { role, settings, world };
 }
 

@@ -1,6 +1,6 @@
 import { toMusterError } from "../util/errors.ts";
 
-export const CHECKS = ["identity", "rendezvous", "addresses", "memory", "limits", "peers"] as const;
+export const CHECKS = ["identity", "rendezvous", "security", "addresses", "memory", "limits", "peers"] as const;
 export type Check = (typeof CHECKS)[number];
 
 /** A `problem` would stop a job. A `warning` may slow it or surprise its user. */

@@ -52,7 +52,7 @@ async function checkHost({ host }: HttpLocation, role: Role): Promise<Verdict[]>
   return isHere && isElsewhere ? [warning(`${quote(host)} is this host's loopback, but rank 0 is elsewhere`, fix)] : [];
 }
 
-export async function checkRendezvous(location: StoreLocation, role: Role, hasToken: boolean): Promise<Verdict[]> {
+export async function checkRendezvous(location: StoreLocation, role: Role): Promise<Verdict[]> {
   const why = `chosen by ${location.origin}`;
   switch (location.kind) {
     case "file":
@@ -62,11 +62,7 @@ export async function checkRendezvous(location: StoreLocation, role: Role, hasTo
         location.ports.length > 1
           ? `the first free of the ports ${location.ports.join(", ")}`
           : `port ${location.ports}`;
-      const guard = hasToken ? "guarded by the token" : "open to the network, since MUSTER_TOKEN is not set";
-      return [
-        ok(`HTTP on ${location.host ?? "this host"}, ${ports}, ${why}; ${guard}`),
-        ...(await checkHost(location, role)),
-      ];
+      return [ok(`HTTP on ${location.host ?? "this host"}, ${ports}, ${why}`), ...(await checkHost(location, role))];
     }
     case "hdfs": {
       const lacking = problem(

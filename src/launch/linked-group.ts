@@ -1,8 +1,10 @@
 /** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
 
+import { writeLauncherKey } from "../auth/launcher-key.ts";
 import { addressForPeers } from "../comm/address.ts";
 import { allgatherAs } from "../comm/join.ts";
 import { digest } from "../identity/values.ts";
+import type { UserGuard } from "../store/http/guard.ts";
 import { listeningAddress } from "../store/http/location-host.ts";
 import type { StoreServer } from "../store/http/server.ts";
 import { readPortRange } from "../store/ports.ts";
@@ -53,13 +55,13 @@ export class LinkedGroup implements LauncherGroup {
   }
 
   /** The first launcher serves the ranks' store: the master's port must be left to the framework. */
-  async #serveRanks(host: string): Promise<string> {
+  async #serveRanks(host: string, userGuard: UserGuard | undefined): Promise<string> {
     const { serveStore } = await import("../store/http/server.ts");
     const { first, last } = readPortRange(this.#wish.env) ?? { first: 0, last: 0 };
     const [address, token] = [listeningAddress(host), readToken(this.#wish.env)];
     for (let port = last; !this.#store; port--) {
       try {
-        this.#store = serveStore(address, port, undefined, token);
+        this.#store = serveStore(address, port, undefined, token, userGuard);
       } catch (cause) {
         if (port === first) throw cause;
       }
@@ -77,10 +79,10 @@ export class LinkedGroup implements LauncherGroup {
     return `run (${kind}, --max-restarts ${request.maxRestarts}${order}${rendezvous}${lists})`;
   }
 
-  async agree(makeOffer: OfferMaker): Promise<Agreement> {
+  async agree(makeOffer: OfferMaker, directory: string): Promise<Agreement> {
     const { request, placement } = this.#wish;
     this.#joining ??= this.#join();
-    const { world, location, hosted, address } = await this.#joining;
+    const { world, location, hosted, address, userCheck } = await this.#joining;
     const { rank } = world;
     void this.#alarm?.world.leave();
     this.#alarm = await Alarm.set(world);
@@ -89,13 +91,16 @@ export class LinkedGroup implements LauncherGroup {
     const given = request.rendezvous ?? (location.kind === "file" ? location.directory : undefined);
     const provenHost =
       hosted && location.kind === "http" && !world.plane.endpoint.restrictedTo ? location.host : undefined;
-    const store = rank === 0 && !given ? await this.#serveRanks(provenHost ?? address) : undefined;
+    const key = world.plane.endpoint.deriveSecret("the ranks' store");
+    const userGuard = userCheck?.kind === "munge" && !given ? { munge: userCheck.munge, key } : undefined;
+    const store = rank === 0 && !given ? await this.#serveRanks(provenHost ?? address, userGuard) : undefined;
 
     for (let round = 1; ; round++) {
-      const item = { offer: makeOffer(rank, address), store, hosted };
+      const item = { offer: makeOffer(rank, address), store, hosted, isGuarded: userGuard !== undefined };
       const items = await allgatherAs(world, "the launchers' offers", item);
       const offers: Offer[] = items.map(({ offer }) => offer);
       if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
+      if (items[0]?.isGuarded) writeLauncherKey(directory, key);
       const master = items[0]?.hosted ? placement.master : undefined;
       return { offers, launcher: rank, rendezvous: given ?? (items[0]?.store as string), master };
     }

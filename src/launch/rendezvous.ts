@@ -1,5 +1,6 @@
 /** Where a job's launchers meet, and how they come to form a world. */
 
+import { chooseUserCheck, readAuthSettings, type UserCheck } from "../auth/user-check.ts";
 import { FORMING_SECONDS } from "../comm/deadline.ts";
 import { joinWorld } from "../comm/join.ts";
 import type { World } from "../comm/world.ts";
@@ -39,6 +40,7 @@ export interface Rendezvous {
   location: StoreLocation;
   /** On the first launcher: whether the location's store was its own, which shows that the location's host is this one. */
   hosted: boolean;
+  userCheck: UserCheck | undefined;
 }
 
 function locationAt({ port, origin, ...master }: Master, job = "default"): StoreLocation {
@@ -104,7 +106,11 @@ export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Pro
   const timeout = readTimeout({}, flags) ?? placement.backend.joinSeconds ?? readTimeout(env, {}) ?? FORMING_SECONDS;
   const hostRank = location.kind === "http" ? (location.hostRank ?? 0) : 0;
   const host = rank === undefined ? hostingWithoutRank(placement) : rank === hostRank ? "yes" : "no";
-  const store = await openStore(location, { token: readToken(env), host });
+  const token = readToken(env);
+  // The key of an enclosing launcher is for its own ranks' store.
+  const auth = { ...readAuthSettings(env, flags), launcherKey: undefined };
+  const userCheck = await chooseUserCheck({ token, auth }, location);
+  const store = await openStore(location, { token, userCheck, host });
   const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, meeting));
   const world = await joinWorld({
     name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
@@ -116,5 +122,5 @@ export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Pro
     caller: { timeout, signal, note: warn },
     advice: location.advice,
   });
-  return { world, location, hosted };
+  return { world, location, hosted, userCheck };
 }

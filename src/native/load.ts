@@ -1,5 +1,5 @@
 /** The only module that calls dlopen. */
-import { dlopen, type Library } from "bun:ffi";
+import { dlopen, type FFIFunction, type Library } from "bun:ffi";
 import { closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import embeddedLibrary from "../../build/libmuster.so" with { type: "file" };
 import { systemError } from "../util/errors.ts";
@@ -42,6 +42,18 @@ export function bind<Name extends keyof typeof FUNCTIONS>(
     return dlopen(libraryPath, functions).symbols;
   } catch (cause) {
     throw systemError("cannot load muster's C library", cause);
+  }
+}
+
+/** Binds a library that the host may not have. */
+export function bindSystemLibrary<Functions extends Record<string, FFIFunction>>(
+  name: string,
+  functions: Functions,
+): Library<Functions>["symbols"] | undefined {
+  try {
+    return dlopen(name, functions).symbols;
+  } catch {
+    return undefined;
   }
 }
 

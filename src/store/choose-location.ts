@@ -44,7 +44,7 @@ function glooLocation(gloo: GlooSettings, job: string, env: Environment): StoreL
   }
   const { value: text, origin: name } = gloo.endpoint;
   const location = configuredLocation(parseHostPort({ name, text }), job, name);
-  return location.kind === "http" ? { ...location, paddle: gloo.hostedByServer } : location;
+  return location.kind === "http" ? { ...location, paddle: gloo.hostedByServer, sharedWithPaddle: true } : location;
 }
 
 function requireJob(role: Role, noun: Noun): string {

@@ -25,6 +25,8 @@ export type StoreLocation = {
       configured: boolean;
       /** Paddle's HTTP setting, under which server 0 hosts the store for the workers too. */
       paddle: boolean;
+      /** The address is from Paddle's Gloo settings, so Paddle's own clients or store may be there too. */
+      sharedWithPaddle?: boolean;
     }
   | { kind: "hdfs"; path: string; hadoop: string; name?: string; ugi?: string }
 );

@@ -1,3 +1,4 @@
+import type { UserCheck } from "../auth/user-check.ts";
 import type { StoreLocation } from "./location.ts";
 
 export type HttpLocation = Extract<StoreLocation, { kind: "http" }>;
@@ -35,6 +36,8 @@ export interface Store {
 
 export interface StoreOptions {
   token: string | undefined;
+  /** For an HTTP store, if there is no token. */
+  userCheck?: UserCheck;
   /** Whether to serve an HTTP store that nobody else serves: always, only on the location's host, or never. */
   host: "yes" | "if-local" | "no";
   /** A world that has to form through a hosted store before that closes. */

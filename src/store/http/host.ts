@@ -1,6 +1,7 @@
 /** The store that a rank serves for its job. */
 import { errorCode } from "../../util/errors.ts";
-import type { HttpLocation } from "../store.ts";
+import { randomHex } from "../../util/random.ts";
+import type { HttpLocation, StoreOptions } from "../store.ts";
 import { jobSegment } from "../store-names.ts";
 import { type Endpoint, ownEndpoint } from "./endpoint.ts";
 import { listeningAddress } from "./location-host.ts";
@@ -15,12 +16,13 @@ type Release = () => void;
 
 /**
  * The right to serve this location on this network stack, unless another rank has it. It is an abstract socket, which
- * the kernel takes back from a killed process. Where those are forbidden, only binding the port decides.
+ * the kernel takes back from a killed process. Where those are forbidden, only binding the port decides. Under MUNGE
+ * each user has a right of their own, since one's store is of no use to another.
  */
-function claim({ job, ports }: HttpLocation): Release | undefined {
+function claim({ job, ports }: HttpLocation, uid: number | undefined): Release | undefined {
   try {
     const lock = Bun.listen({
-      unix: `\0muster-store-${digest(`${ports} ${job}`)}`,
+      unix: `\0muster-store-${digest(`${ports} ${job}`)}${uid ?? ""}`,
       socket: { open: (socket) => socket.terminate(), data() {} },
     });
     return () => lock.stop(true);
@@ -76,18 +78,19 @@ export class Host {
 /** Makes a function that serves on the first free port, returns undefined if another rank here does, or throws. */
 export async function prepareHosting(
   location: HttpLocation,
-  token: string | undefined,
+  { token, userCheck }: StoreOptions,
 ): Promise<() => Host | undefined> {
   const { serveStore } = await import("./server.ts");
   const scope = jobSegment(location.job);
   const address = listeningAddress(location.host);
+  const userGuard = userCheck?.kind === "munge" ? { munge: userCheck.munge, key: randomHex(32) } : undefined;
   return () => {
-    const release = claim(location);
+    const release = claim(location, userGuard?.munge.uid);
     if (!release) return undefined;
     let refusal: unknown;
     for (const port of location.ports) {
       try {
-        return new Host(serveStore(address, port, scope, token), scope, release);
+        return new Host(serveStore(address, port, scope, token, userGuard), scope, release);
       } catch (cause) {
         refusal = cause;
       }

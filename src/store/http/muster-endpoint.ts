@@ -2,35 +2,24 @@ import { formatEndpoint } from "../../util/addresses.ts";
 import { MusterError, quote, usageError } from "../../util/errors.ts";
 import { type Endpoint, PATIENCE_SECONDS, WAIT_SECONDS } from "./endpoint.ts";
 import { type Answer, exchange, type Peer, type Question } from "./exchange.ts";
-import { answerProof, digest, HEADERS, isSameProof, requestProof } from "./protocol.ts";
+import { answerProof, digest, HEADERS, isSameProof, requestProof, type Secret } from "./protocol.ts";
+import { seal, unseal } from "./sealing.ts";
 
 /** muster's store in another process. */
 export class MusterEndpoint implements Endpoint {
   readonly instance: string | undefined;
   readonly #peer: Peer;
   readonly #name: string;
-  readonly #token: string | undefined;
+  readonly #secret: Secret | undefined;
   #challenge: string | undefined;
 
   /** `greeting` is the store's answer to a request without proof. */
-  constructor(peer: Peer, greeting: Answer, token: string | undefined) {
+  constructor(peer: Peer, greeting: Answer, secret: Secret | undefined) {
     this.instance = greeting.headers.get(HEADERS.instance);
     this.#peer = peer;
     this.#name = `the store at ${formatEndpoint(peer.address, peer.port)}`;
-    this.#token = token;
-    this.#challenge = greeting.headers.get(HEADERS.challenge);
-    if (token === undefined && this.#challenge !== undefined) {
-      throw usageError({
-        reason: `${this.#name} demands a token, but MUSTER_TOKEN is not set here`,
-        advice: "set it or MUSTER_TOKEN_FILE",
-      });
-    }
-    if (token !== undefined && this.#challenge === undefined) {
-      throw usageError({
-        reason: `MUSTER_TOKEN is set here, but ${this.#name} was started without a token`,
-        advice: "give both the same",
-      });
-    }
+    this.#secret = secret;
+    this.#challenge = greeting.headers.get(HEADERS.challenge) ?? greeting.headers.get(HEADERS.munge);
   }
 
   async read(path: string, known: string | undefined, signal: AbortSignal): Promise<string | undefined> {
@@ -61,16 +50,24 @@ export class MusterEndpoint implements Endpoint {
   }
 
   async #exchangeProofs(question: Question, signal: AbortSignal, mayRenew = true): Promise<Answer> {
-    if (this.#token === undefined) return this.#exchange(question, signal);
-    const claim = `${this.#challenge} ${crypto.randomUUID()} ${digest(question.body ?? "")}`;
-    const proof = requestProof(this.#token, claim, question.method, question.target);
-    const answer = await this.#exchange({ ...question, headers: { [HEADERS.proof]: `${claim} ${proof}` } }, signal);
+    if (!this.#secret) return this.#exchange(question, signal);
+    const { kind, text: secret } = this.#secret;
+    const body =
+      kind === "key" && question.body !== undefined ? await seal(secret, Buffer.from(question.body)) : question.body;
+    const claim = `${this.#challenge} ${crypto.randomUUID()} ${digest(body ?? "")}`;
+    const proof = requestProof(secret, claim, question.method, question.target);
+    const headers = { [HEADERS.proof]: `${claim} ${proof}` };
+    const answer = await this.#exchange({ ...question, body, headers }, signal);
     this.#challenge = answer.headers.get(HEADERS.challenge);
     if (answer.headers.get(HEADERS.refusal) === "stale" && mayRenew) {
       return this.#exchangeProofs(question, signal, false);
     }
-    const expected = answerProof(this.#token, proof, answer.status, answer.body);
-    if (isSameProof(answer.headers.get(HEADERS.proof) ?? "", expected)) return answer;
+    const expected = answerProof(secret, proof, answer.status, answer.body);
+    if (isSameProof(answer.headers.get(HEADERS.proof) ?? "", expected)) {
+      return kind === "key" ? { ...answer, body: await unseal(secret, answer.body.toString()) } : answer;
+    }
+    // The key is the right one, so something else has taken the store's port.
+    if (kind === "key") throw new Error("it does not prove the store's key");
     throw usageError(`wrong token: MUSTER_TOKEN here is not the one that ${this.#name} was started with`);
   }
 

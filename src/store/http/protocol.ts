@@ -4,6 +4,10 @@
  * With a token, each answer carries a challenge. A request proves the token by a keyed digest of a recent challenge, a
  * nonce of its own and all that it asks; the store accepts each proof once. The answer is keyed to that proof, so the
  * client knows the store too.
+ *
+ * With MUNGE, a key that the store draws takes the token's place. A client sends a credential over a challenge and a
+ * nonce of its own, and the store answers with one over both and the key. Each side requires that its own user made the
+ * other's credential, and only that user can decode either.
  */
 export const HEADERS = {
   /** A random name for this run of the store. */
@@ -13,9 +17,28 @@ export const HEADERS = {
   challenge: "muster-challenge",
   /** In a request, `CHALLENGE NONCE BODY-DIGEST PROOF`; in an answer, its proof. */
   proof: "muster-proof",
-  /** Why a proof was refused: `missing`, `wrong` or `stale`. */
+  /** A challenge, from a store that gives its key through MUNGE. */
+  munge: "muster-munge",
+  /** In a request for that key, `CHALLENGE NONCE CREDENTIAL`. */
+  credential: "muster-credential",
+  /** Why a proof or a credential was refused: `missing`, `wrong`, `stale`, or `user` for another user's. */
   refusal: "muster-refusal",
 } as const;
+
+/** What requests prove: the user's token, or the store's key. */
+export interface Secret {
+  kind: "token" | "key";
+  text: string;
+}
+
+/** The payloads of the two credentials differ, so that neither can be sent back as the other. */
+export function keyRequest(nonces: string): string {
+  return `muster key request\n${nonces}`;
+}
+
+export function keyAnswer(nonces: string, key: string): string {
+  return `muster key answer\n${nonces}\n${key}`;
+}
 
 export function digest(data: string | Uint8Array | Blob): string {
   return Bun.SHA256.hash(data, "hex");

@@ -1,13 +1,16 @@
 import { type Context, Hono } from "hono";
 import { LIMITS } from "../../util/limits.ts";
-import { demandProof, type StoreContext } from "./guard.ts";
+import { Challenges, demandProof, demandUser, type StoreContext, type UserGuard } from "./guard.ts";
 import { digest, HEADERS } from "./protocol.ts";
+import { unseal } from "./sealing.ts";
 import { type Table, textOf } from "./table.ts";
 
 /** All the bodies that are on their way in may together hold this much memory. */
 const UPLOAD_BYTES = 4 * LIMITS.storeValueBytes;
 const LONGEST_WAIT_SECONDS = 3600;
 const ENTRY_TARGET = /^\/([^/?]*\/[^/?]*)(?:\?(.*))?$/;
+/** Starts the paths of proved requests in a store that serves anyone. No request can spell it. */
+const PRIVATE = "?";
 
 export interface RouteOptions {
   table: Table;
@@ -15,6 +18,7 @@ export interface RouteOptions {
   /** The job's segment, if one of its ranks hosts the store. */
   job: string | undefined;
   token: string | undefined;
+  userGuard: UserGuard | undefined;
   /** Each waiting read holds a descriptor. Past this many, reads are answered at once and their clients poll. */
   waitingReads: number;
   /** Exempts a request from the server's limit on silence. */
@@ -24,7 +28,8 @@ export interface RouteOptions {
 type Call = Context<StoreContext>;
 
 /** Paddle's protocol, with `wait`, `unless` and `list` on GET. */
-export function storeRoutes({ table, instance, job, token, waitingReads, keepOpen }: RouteOptions): Hono<StoreContext> {
+export function storeRoutes(options: RouteOptions): Hono<StoreContext> {
+  const { table, instance, job, token, userGuard, waitingReads, keepOpen } = options;
   let waiting = 0;
   let uploadBytes = 0;
 
@@ -79,11 +84,13 @@ export function storeRoutes({ table, instance, job, token, waitingReads, keepOpe
     const value = await receive(call.req.raw).catch(() => undefined);
     if (value === "busy") return call.text("too many large values are arriving at once\n", 503);
     if (value?.size !== length) return call.body(null, 404);
-    if (token !== undefined && digest(value) !== call.var.bodyDigest) {
+    const { bodyDigest } = call.var;
+    if (bodyDigest !== undefined && digest(value) !== bodyDigest) {
       return call.text("the proof is for another body\n", 400);
     }
+    const plain = userGuard && bodyDigest ? new Blob([await unseal(userGuard.key, await value.text())]) : value;
     if (!table.hasRoom(path, length)) return full();
-    table.set(path, value);
+    table.set(path, plain);
     return call.body(null, 200);
   }
 
@@ -95,12 +102,14 @@ export function storeRoutes({ table, instance, job, token, waitingReads, keepOpe
     call.header(HEADERS.job, job);
     return next();
   });
-  if (token !== undefined) app.use(demandProof(token, instance));
+  if (token !== undefined) app.use(demandProof({ kind: "token", text: token }, new Challenges(instance)));
+  else if (userGuard) app.use(demandUser(userGuard, new Challenges(instance)));
   app.all("/", (call) => {
     const { method } = call.req.raw;
     if (!["GET", "PUT", "DELETE"].includes(method)) return call.text("the methods are GET, PUT and DELETE\n", 501);
-    const [, path, query] = ENTRY_TARGET.exec(call.var.target) ?? [];
-    if (path === undefined) return call.text("this is a muster store; its paths are /SCOPE/KEY\n", 400);
+    const [, named, query] = ENTRY_TARGET.exec(call.var.target) ?? [];
+    if (named === undefined) return call.text("this is a muster store; its paths are /SCOPE/KEY\n", 400);
+    const path = userGuard?.servesAnyone && call.var.bodyDigest !== undefined ? PRIVATE + named : named;
     if (method === "GET") return read(call, path, new URLSearchParams(query));
     if (method === "PUT") return write(call, path);
     table.delete(path);

@@ -1,9 +1,10 @@
 import { formatEndpoint, isLoopback, LOOPBACK } from "../../util/addresses.ts";
-import { MusterError, quote, systemReason } from "../../util/errors.ts";
+import { MusterError, quote, systemReason, usageError } from "../../util/errors.ts";
 import { backOff } from "../../util/pacing.ts";
 import { slurmAddressOf } from "../slurm-address.ts";
 import type { HttpLocation, StoreOptions } from "../store.ts";
 import { jobSegment } from "../store-names.ts";
+import { obtainSecret, UserCheckError } from "./admission.ts";
 import { type Endpoint, PATIENCE_SECONDS } from "./endpoint.ts";
 import { exchange, type Peer, StrangerError } from "./exchange.ts";
 import { type Host, prepareHosting } from "./host.ts";
@@ -62,7 +63,8 @@ export class Search {
   ) {
     this.#location = location;
     this.#options = options;
-    this.#hasNearby = hasNearby;
+    // A launcher's store is up before its ranks are, and one that stood in for it would not be guarded by its key.
+    this.#hasNearby = hasNearby || options.userCheck?.kind === "launcher";
     this.#findings = findings;
     this.#signal = signal;
     this.#slurmAddress = location.isSlurmNode && location.host ? slurmAddressOf(location.host) : undefined;
@@ -80,6 +82,7 @@ export class Search {
   /** Why no store has been found, as far as is known. */
   obstacles(): string[] {
     const reasons = [...this.#outcomes].map(([name, cause]) => {
+      if (cause instanceof UserCheckError) return cause.message;
       if (cause instanceof StrangerError) return `${name} is no store of this job: ${cause.message}`;
       return `${name}: ${cause === undefined ? "no answer" : systemReason(cause)}`;
     });
@@ -146,10 +149,21 @@ export class Search {
     } catch (cause) {
       if (this.#signal.aborted) return;
       if (cause instanceof MusterError) this.#findings.failed(cause);
+      else if (cause instanceof UserCheckError && this.#mustPassCheck(named))
+        this.#findings.failed(usageError(cause.wording));
       else if (named) this.#outcomes.set(name, cause);
     } finally {
       this.#probing.delete(attempt);
     }
+  }
+
+  /**
+   * Whether a failed MUNGE check ends the search. At a derived port it must not, or another user could stop the job by
+   * serving a store there first; the job's own then comes on the next port.
+   */
+  #mustPassCheck(named: boolean): boolean {
+    const { userCheck } = this.#options;
+    return userCheck?.kind !== "munge" || userCheck.isOutsider || (named && this.#location.configured);
   }
 
   /** Any store will do at an address that the user chose; elsewhere only one that a rank of this job serves. */
@@ -159,10 +173,13 @@ export class Search {
     const answer = await exchange(peer, question, this.#signal);
     if (answer.headers.has(HEADERS.instance)) {
       if (!chosen && answer.headers.get(HEADERS.job) !== scope) throw new StrangerError("it is another job's");
-      return new MusterEndpoint(peer, answer, this.#options.token);
+      return new MusterEndpoint(peer, answer, await obtainSecret(peer, answer, this.#options, this.#signal));
     }
-    if (chosen && answer.status === 404) return new PaddleEndpoint(peer, this.#options.token);
-    throw new StrangerError("it is some other HTTP server");
+    if (!chosen || answer.status !== 404) throw new StrangerError("it is some other HTTP server");
+    const { token, userCheck } = this.#options;
+    if (userCheck && userCheck.kind !== "none")
+      throw new UserCheckError(peer, "it is not muster's, and cannot use MUNGE");
+    return new PaddleEndpoint(peer, token);
   }
 
   #isAtLocation(): boolean {
@@ -179,7 +196,7 @@ export class Search {
   }
 
   async #host(): Promise<void> {
-    this.#serve ??= await prepareHosting(this.#location, this.#options.token);
+    this.#serve ??= await prepareHosting(this.#location, this.#options);
     if (this.#signal.aborted) return;
     try {
       const host = this.#serve();

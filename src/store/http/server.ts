@@ -2,6 +2,7 @@ import { bind } from "../../native/load.ts";
 import { formatEndpoint } from "../../util/addresses.ts";
 import { errorCode, MusterError, systemReason } from "../../util/errors.ts";
 import { resourceLimit } from "../../util/processes.ts";
+import type { UserGuard } from "./guard.ts";
 import { storeRoutes } from "./routes.ts";
 import { Table } from "./table.ts";
 
@@ -21,12 +22,18 @@ export interface StoreServer {
   stop(): Promise<void>;
 }
 
-export function serveStore(address: string, port: number, job: string | undefined, token?: string): StoreServer {
+export function serveStore(
+  address: string,
+  port: number,
+  job: string | undefined,
+  token?: string,
+  userGuard?: UserGuard,
+): StoreServer {
   const table = new Table();
   const instance = crypto.randomUUID();
   const waitingReads = ((resourceLimit("open files", "soft") ?? USUAL_DESCRIPTORS) - RESERVED_DESCRIPTORS) / 2;
   const keepOpen = (request: Request): void => server.timeout(request, 0);
-  const app = storeRoutes({ table, instance, job, token, waitingReads, keepOpen });
+  const app = storeRoutes({ table, instance, job, token, userGuard, waitingReads, keepOpen });
   let server: Bun.Server<undefined>;
   try {
     server = Bun.serve({

@@ -1,7 +1,8 @@
 /** A real Slurm cluster on test hosts, with all of its files in a scratch directory. */
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratch } from "../../support/muster.ts";
+import { startMunge } from "./munge.ts";
 import { untilServing } from "./programs.ts";
 
 /**
@@ -11,6 +12,8 @@ import { untilServing } from "./programs.ts";
 export async function startSlurm(login, nodes, { prefix = "" } = {}) {
   if (!Bun.which("slurmd")) throw new Error("Slurm is not on the PATH: run scripts/install-programs slurm");
   const directory = scratch();
+  // Other users read the configuration, and reach MUNGE.
+  chmodSync(directory, 0o755);
   const env = { SLURM_CONF: join(directory, "slurm.conf") };
   const socket = join(directory, "munge.socket");
   const names = nodes.map((node) => prefix + node.name).join(",");
@@ -39,12 +42,7 @@ export async function startSlurm(login, nodes, { prefix = "" } = {}) {
   writeFileSync(join(directory, "cgroup.conf"), "CgroupPlugin=cgroup/v1\n");
   for (const node of nodes) mkdirSync(join(directory, prefix + node.name));
 
-  await login.shell("mungekey --create --keyfile munge.key", { cwd: directory });
-  const files = ["key", "pid", "seed"].map((kind) => `--${kind}-file=${directory}/munge.${kind}`);
-  // Forced, because munged wants its socket in a directory that every user can reach.
-  const servers = [login.start(["munged", "--foreground", "--force", `--socket=${socket}`, ...files])];
-  await untilServing(servers, () => existsSync(socket));
-
+  const servers = [(await startMunge(login, directory, socket)).server];
   servers.push(login.start(["slurmctld", "-D"], { env }));
   await untilServing(servers, () => login.shell("ss -Hlt sport = 6817"));
   servers.push(...nodes.map((node) => node.start(["slurmd", "-D"], { env })));
