@@ -1,7 +1,7 @@
 /** A client's side of getting into a store: which secret its requests prove, and the MUNGE handshake that gets one. */
 import type { Munge } from "../../auth/munge.ts";
 import { formatEndpoint } from "../../util/addresses.ts";
-import { quote, systemReason, usageError } from "../../util/errors.ts";
+import { type Explanation, quote, systemReason, usageError } from "../../util/errors.ts";
 import { randomHex } from "../../util/random.ts";
 import type { StoreOptions } from "../store.ts";
 import { PATIENCE_SECONDS } from "./endpoint.ts";
@@ -12,12 +12,12 @@ const WAYS_OUT = "give every rank the same MUSTER_TOKEN, or set MUSTER_AUTH=none
 
 /** The store and this process could not show each other that they are one user's. */
 export class UserCheckError extends Error {
-  readonly wording: { reason: string; advice: string };
+  readonly explanation: Explanation;
 
   constructor(peer: Peer, why: string) {
     const reason = `the MUNGE check with the store at ${formatEndpoint(peer.address, peer.port)} failed: ${why}`;
     super(`${reason}; ${WAYS_OUT}`);
-    this.wording = { reason, advice: WAYS_OUT };
+    this.explanation = { reason, advice: WAYS_OUT };
   }
 }
 

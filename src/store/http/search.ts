@@ -150,7 +150,7 @@ export class Search {
       if (this.#signal.aborted) return;
       if (cause instanceof MusterError) this.#findings.failed(cause);
       else if (cause instanceof UserCheckError && this.#mustPassCheck(named))
-        this.#findings.failed(usageError(cause.wording));
+        this.#findings.failed(usageError(cause.explanation));
       else if (named) this.#outcomes.set(name, cause);
     } finally {
       this.#probing.delete(attempt);
