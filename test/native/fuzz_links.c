@@ -204,8 +204,9 @@ static void check_mailbox(target *target) {
   memset(target->requests, 0, sizeof target->requests);
   CHECK(mailbox_lock(comm) == 0 && !mailbox->is_changing, "the mailbox is left locked");
   while (intake_drain(comm, PEER, NULL, false) == INTAKE_MOVED) continue;
-  for (size_t bucket = 0; mailbox->messages && bucket < MAILBOX_BUCKETS; bucket++) {
-    for (uint32_t number; (number = comm_pool(comm)->buckets[BY_TAG][bucket]);) {
+  /* Every message's tag is in some cell. */
+  for (uint32_t cell = 1; cell <= mailbox->used_cells; cell++) {
+    for (uint32_t number; (number = mailbox_first(comm, PEER, message_at(comm, cell)->tag));) {
       CHECK(message_at(comm, number)->state == MESSAGE_STORED, "a lost rank's offer stays");
       mailbox_remove(comm, comm_inbound(comm, PEER), number);
     }

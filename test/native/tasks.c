@@ -170,6 +170,11 @@ uint32_t nudge(task *task) {
   return request_wait(&task->request, 0, &(wait_clock){0});
 }
 
+/* The agent's interface has given it a notification of its own. */
+static bool is_agents_own(const task *task) {
+  return task->request.notify != post_notification;
+}
+
 /* A client may also wait for a request that it has detached. */
 uint32_t settle(task *task) {
   caller *caller = task->caller;
@@ -177,16 +182,12 @@ uint32_t settle(task *task) {
     int64_t patience = random_below(&caller->random, 2) ? -1 : MILLISECOND;
     for (wait_clock clock = {0}; is_pending(request_wait(&task->request, patience, &clock));) continue;
   }
-  if (task->is_detached && caller->client) sem_wait(&task->notified);
-  if (task->is_detached && !caller->client) await_event(caller->self, MUSTER_EVENT_SETTLED, task->id);
+  if (task->is_detached && !is_agents_own(task)) sem_wait(&task->notified);
+  if (task->is_detached && is_agents_own(task)) await_event(caller->self, MUSTER_EVENT_SETTLED, task->id);
   task->is_detached = false;
   uint32_t status = request_status(&task->request);
   CHECK(!is_pending(status), "a request that goes on was said to have settled");
   return status;
-}
-
-static bool is_agents_own(const task *task) {
-  return task->request.notify != post_notification;
 }
 
 void resume(task *task) {

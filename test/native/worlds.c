@@ -10,16 +10,50 @@
 
 char current_case[512];
 
+typedef enum { ANY_JOB, ONE_RANK, SEVERAL_RANKS, SEVERAL_HOSTS } need;
+
 typedef struct {
   const char *name;
   script *script;
-  int32_t least_ranks;
+  need need;
 } entry;
 
-#define SCRIPT(name, least_ranks)                                                                                      \
-  { #name, name, least_ranks }
+#define SCRIPT(name, need)                                                                                             \
+  { #name, name, need }
 static const entry SCRIPTS[] = {
-    SCRIPT(collectives, 1), SCRIPT(queued_collectives, 1), SCRIPT(tickets, 2), SCRIPT(splits, 1), SCRIPT(questions, 1),
+    SCRIPT(collectives, ANY_JOB),
+    SCRIPT(queued_collectives, ANY_JOB),
+    SCRIPT(splits, ANY_JOB),
+    SCRIPT(questions, ANY_JOB),
+    SCRIPT(client_questions, ANY_JOB),
+    SCRIPT(awaited_messages, ANY_JOB),
+    SCRIPT(stored_messages, ANY_JOB),
+    SCRIPT(messages_last_first, ANY_JOB),
+    SCRIPT(full_mailbox, ANY_JOB),
+    SCRIPT(any_source, ANY_JOB),
+    SCRIPT(revoked_grants, ANY_JOB),
+    SCRIPT(late_cancels, ANY_JOB),
+    SCRIPT(threads_at_once, ANY_JOB),
+    SCRIPT(crowded_doorbell, ANY_JOB),
+    SCRIPT(announced_failure, ANY_JOB),
+/* ThreadSanitizer leaves a signal blocked when its handler is left by a jump. */
+#if !__has_feature(thread_sanitizer)
+    SCRIPT(bad_pages, ANY_JOB),
+#endif
+    SCRIPT(abrupt_close, ANY_JOB),
+    SCRIPT(killed_receiver, ANY_JOB),
+    SCRIPT(tickets, SEVERAL_RANKS),
+    SCRIPT(lost_rank, SEVERAL_RANKS),
+    SCRIPT(departed_rank, SEVERAL_RANKS),
+    SCRIPT(lost_senders, SEVERAL_RANKS),
+    SCRIPT(mismatches, SEVERAL_RANKS),
+    SCRIPT(interrupted_collectives, SEVERAL_RANKS),
+    SCRIPT(interrupted_sends, SEVERAL_RANKS),
+    SCRIPT(killed_caller, SEVERAL_RANKS),
+    SCRIPT(reset_control_links, SEVERAL_HOSTS),
+    SCRIPT(reset_data_links, SEVERAL_HOSTS),
+    SCRIPT(reset_message_link, SEVERAL_HOSTS),
+    SCRIPT(lone_recovery, ONE_RANK),
 };
 
 static const struct {
@@ -27,6 +61,10 @@ static const struct {
   placement placement;
 } SHAPES[] = {{1, ONE_HOST},  {2, ONE_HOST},  {2, HOST_EACH}, {3, ONE_HOST},
               {3, HOST_EACH}, {3, IN_BLOCKS}, {5, IN_BLOCKS}, {5, IN_TURN}};
+
+static bool suits(need need, int32_t size, placement placement) {
+  return need == ANY_JOB || (need == SEVERAL_HOSTS ? placement != ONE_HOST : (need == ONE_RANK) == (size == 1));
+}
 
 static int open_descriptors(void) {
   int count = 0;
@@ -66,6 +104,7 @@ static void run_and_check(job *job) {
 
 int main(int count, char **arguments) {
   static job job;
+  if (count == 3) run_victim(arguments[1], arguments[2]);
   CHECK(count > 3, "usage: worlds SEED SCRIPT TUNING...");
   const char *wanted = arguments[2];
   muster_tuning real_tuning = given_tuning(count - 3, arguments + 3);
@@ -78,7 +117,7 @@ int main(int count, char **arguments) {
       const entry *entry = &SCRIPTS[is_shrunken ? 0 : turn];
       uint64_t random = scramble(strtoull(arguments[1], NULL, 10) << 32 | shape << 16 | turn);
       job.size = SHAPES[shape].size;
-      if (job.size < entry->least_ranks || !strstr(entry->name, wanted)) continue;
+      if (!suits(entry->need, job.size, SHAPES[shape].placement) || !strstr(entry->name, wanted)) continue;
       NAME_CASE("%s, seed %s, %d ranks, placement %d, turn %zu", entry->name, arguments[1], job.size,
                 SHAPES[shape].placement, turn);
       place_ranks(&random, SHAPES[shape].placement, job.size, job.host_of);
