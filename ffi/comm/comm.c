@@ -193,12 +193,22 @@ mailbox_pool *comm_pool(comm *comm) {
   return keep_first(&comm->pool, map_shared(comm->files.page, part_offset(comm->page, POOL_PART), bytes), bytes);
 }
 
-void comm_ring_agent(comm *comm, int32_t rank) {
+static bool ring_doorbell(const comm *comm, int32_t rank) {
   struct sockaddr_un name;
   socklen_t length = abstract_name(&name, DOORBELL_PREFIX, comm->page->peers[rank].instance);
-  /* If this is lost, a waiting sender rings again. */
-  sendto(comm->files.doorbell, &comm->page->id, sizeof comm->page->id, MSG_DONTWAIT | MSG_NOSIGNAL,
-         (const struct sockaddr *)&name, length);
+  return sendto(comm->files.doorbell, &comm->page->id, sizeof comm->page->id, MSG_DONTWAIT | MSG_NOSIGNAL,
+                (const struct sockaddr *)&name, length) >= 0;
+}
+
+/*
+ * A doorbell's queue is short, and serves all of its agent's worlds. A sender on this host rings again while it waits,
+ * but one on another cannot, so this rank's own wish stays in the page. If the second ring finds the queue full too,
+ * the agent has yet to empty that, and looks at the page afterwards.
+ */
+void comm_ring_agent(comm *comm, int32_t rank) {
+  if (ring_doorbell(comm, rank) || rank != comm->rank) return;
+  atomic_store(&comm->page->mailbox.wants_agent, 1);
+  ring_doorbell(comm, rank);
 }
 
 void comm_fail_here(comm *comm, const muster_fault *fault) {

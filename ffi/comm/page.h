@@ -50,6 +50,7 @@ typedef struct {
   _Atomic uint32_t is_changing; /* the lists are in no state to be read, should the lock's holder end now */
   _Atomic uint32_t version;     /* changes whenever a waiting recv should look again */
   _Atomic uint32_t wants_room;  /* some sender waits for it */
+  _Atomic uint32_t wants_agent; /* whose doorbell could not be rung */
   uint32_t messages;
   uint32_t free_cells;
   uint32_t spare_cells;   /* how many those are */

@@ -185,6 +185,10 @@ static void answer_doorbell(muster_control *control) {
     pthread_mutex_unlock(&control->lock);
   }
   pthread_mutex_lock(&control->lock);
+  for (muster_comm *comm = LIST_FIRST(&control->comms); comm; comm = LIST_NEXT(comm, chain)) {
+    _Atomic uint32_t *wanted = &comm->comm->page->mailbox.wants_agent;
+    if (atomic_load(wanted) && atomic_exchange(wanted, 0)) make_due(comm, 1);
+  }
   for (inbound *link; (link = LIST_FIRST(&inbox->arrived));) {
     LIST_REMOVE(link, chain);
     LIST_INSERT_HEAD(&inbox->links, link, chain);
@@ -228,6 +232,8 @@ static void *run_inbox(void *argument) {
       if (comm->due_at <= now) serve_comm(inbox, comm, now);
     }
     if (now >= trim_at) {
+      /* Rings that a stopped agent has not read can use up this rank's buffer, and then none of its own is sent. */
+      answer_doorbell(control);
       trim_mailboxes(control);
       trim_at = now + TRIM_NS;
     }
