@@ -251,6 +251,8 @@ bool take_notice(muster_control *control, const char *payload, uint32_t bytes);
 /* Marks a rank of a communicator as lost, and dooms the calls that it cannot have completed. */
 void lose_rank(muster_comm *comm, muster_loss loss);
 void tell_notices(muster_control *control, link_t *link, uint64_t comm);
+/* Tells a new link what has flooded of this member's worlds, since that may have been lost with an earlier link. */
+void tell_flooded_notices(muster_control *control, link_t *link);
 /* Applies what was heard before the communicator existed. */
 void apply_notices(muster_comm *comm);
 /* Of one that is freed, its doom; with none, all. */

@@ -61,8 +61,12 @@ static void apply(muster_comm *comm, const muster_notice *head) {
   comm_wake(comm->comm);
 }
 
+static bool floods(const notice *notice) {
+  return notice->head.scope != MUSTER_DOOMS || notice->head.comm == MUSTER_ROOT_COMM;
+}
+
 static void spread(muster_control *control, const muster_comm *comm, const notice *notice) {
-  if (notice->head.scope != MUSTER_DOOMS || notice->head.comm == MUSTER_ROOT_COMM) {
+  if (floods(notice)) {
     flood(control, FRAME_NOTICE, 0, &notice->head, notice->bytes);
     return;
   }
@@ -138,6 +142,14 @@ void tell_notices(muster_control *control, link_t *link, uint64_t comm) {
   notice *each;
   TAILQ_FOREACH(each, &control->notices, chain) {
     if (each->head.comm == comm) link_send(control, link, FRAME_NOTICE, 0, &each->head, each->bytes);
+  }
+}
+
+void tell_flooded_notices(muster_control *control, link_t *link) {
+  notice *each;
+  TAILQ_FOREACH(each, &control->notices, chain) {
+    bool is_own = each->head.comm == MUSTER_ROOT_COMM || find_comm(control, each->head.comm);
+    if (is_own && floods(each)) link_send(control, link, FRAME_NOTICE, 0, &each->head, each->bytes);
   }
 }
 

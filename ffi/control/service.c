@@ -65,7 +65,7 @@ void link_opened(muster_control *control, link_t *link) {
   if (link->purpose == FOR_CONTROL) {
     peer *peer = &control->peers[link->member];
     if (!peer->link) peer->link = link;
-    tell_notices(control, link, MUSTER_ROOT_COMM);
+    tell_flooded_notices(control, link);
     send_watches(control, link);
   } else if (link->purpose == FOR_SEGMENT) {
     take_segment(control, link);
