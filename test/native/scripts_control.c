@@ -37,7 +37,7 @@ void client_questions(participant *self) {
   /* The agent leaves this topic unanswered. */
   asked.topic = MUSTER_ASK_FREE;
   CHECK(client_ask(caller.client, &asked, NULL, 0, MILLISECOND, &answer) == STATUS_TIMEOUT, "%s", answer.text);
-  CHECK(!client_connect(self->path, "99", &answer) && answer.status == STATUS_USAGE, "a world that is not there");
+  CHECK(!client_connect(self->path, "99", -1, &answer) && answer.status == STATUS_USAGE, "a world that is not there");
   hang_up(&caller);
   CHECK(await_event(self, MUSTER_EVENT_CLIENT_GONE, ANY_ID).bytes == 0, "an end between calls fails the world");
   muster_activity doing;

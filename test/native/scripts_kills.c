@@ -27,7 +27,7 @@ static void call_on(caller *caller, int32_t size) {
 
 void run_victim(const char *path, const char *work) {
   answer refusal;
-  caller caller = {.client = client_connect(path, "0", &refusal)};
+  caller caller = {.client = client_connect(path, "0", -1, &refusal)};
   CHECK(caller.client, "cannot attach: %s", refusal.text);
   close(STDOUT_FILENO);
   if (strcmp(work, "calls") == 0) call_on(&caller, caller.client->comm->size);

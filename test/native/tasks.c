@@ -17,7 +17,7 @@ caller client_of(participant *self, muster_comm *comm) {
   char name[32];
   (void)snprintf(name, sizeof name, "%lu", comm->id);
   caller caller = agent_of(self, comm);
-  caller.client = client_connect(self->path, name, &refusal);
+  caller.client = client_connect(self->path, name, -1, &refusal);
   CHECK(caller.client, "cannot attach: %s", refusal.text);
   return caller;
 }
