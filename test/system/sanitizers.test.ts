@@ -53,7 +53,7 @@ test.each([
   "worlds of threads are clean under %s",
   async (_, program, compiler, linkFlags) => {
     const seed = String(Math.floor(Math.random() * 1e6));
-    expect(await count(program, compiler, [seed, "", ...TUNING], linkFlags)).toBeGreaterThan(70);
+    expect(await count(program, compiler, [seed, "", ...TUNING], linkFlags)).toBeGreaterThan(240);
   },
   TIMEOUT,
 );
