@@ -1,0 +1,8 @@
+import { expect, test } from "bun:test";
+import { simulateMany } from "../membership/simulator.ts";
+
+test("regroup keeps its rules through 100,000 histories of 1 to 64 members", () => {
+  const { formed, unformed, largest } = simulateMany(100_000);
+  expect({ all: formed + unformed, largest }).toEqual({ all: 100_000, largest: 64 });
+  expect(unformed).toBeGreaterThan(2000);
+});
