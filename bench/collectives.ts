@@ -1,11 +1,12 @@
 /** Collectives on one host: muster and its peers on the same work, in turns. */
-import { CONTENDERS, type ContenderName, type Work } from "./contenders.ts";
+import { CONTENDERS, type Contender, type ContenderName, type Work } from "./contenders.ts";
 import { type Host, microseconds, output } from "./host.ts";
 import { against, figure, median, sizeName, table } from "./report.ts";
 
 export const SIZES = [0, 8, 2 ** 10, 2 ** 16, 2 ** 20, 2 ** 24, 2 ** 27];
 const _ = undefined;
 const LEVEL = SIZES.map(() => 1);
+const MPI4PY: ContenderName[] = ["mpi4pyOpenMpi", "mpi4pyMpich"];
 
 export type Times = Map<ContenderName, (number | undefined)[]>;
 
@@ -35,12 +36,19 @@ export const CONTESTS = {
     ranks: 2,
     collective: "allreduce",
     comparisons: [
+      { ours: "python", peers: MPI4PY, goals: LEVEL },
       { ours: "python", peers: ["torch"], goals: [_, 3, 5, 5, 10, 10, 5] },
       { ours: "private", peers: ["openMpi", "mpich"], goals: [1, 1, 1, 1.5, 1.5, 1.5, 1.2] },
       { ours: "mapped", peers: ["openMpi", "mpich"], goals: [_, _, _, 4, 4, 4, 1.5] },
       { ours: "tcp", peers: ["openMpiTcp"], goals: LEVEL },
       { ours: "tcp", peers: ["gloo"], goals: [10, 10, 10, 10, 1.5, 1.5, 1.5] },
     ],
+  },
+  pingpong: {
+    title: "A message there and back, 2 ranks (time each way)",
+    ranks: 2,
+    collective: "pingpong",
+    comparisons: [{ ours: "python", peers: MPI4PY, goals: LEVEL }],
   },
   crowded: {
     title: "All-reduce, 4 ranks",
@@ -53,9 +61,10 @@ export const CONTESTS = {
 } satisfies Record<string, Contest>;
 
 async function timeOnce(host: Host, name: ContenderName, contest: Contest): Promise<(number | undefined)[]> {
-  const hasBarrier = contest.collective === "allreduce" && name !== "python" && name !== "torch";
+  const contender: Contender = CONTENDERS[name];
+  const hasBarrier = contest.collective === "allreduce" && !contender.lacksBarrier;
   const runs: number[][] = [];
-  for (const argv of CONTENDERS[name].commands({ ...contest, sizes: SIZES.slice(hasBarrier ? 0 : 1) })) {
+  for (const argv of contender.commands({ ...contest, sizes: SIZES.slice(hasBarrier ? 0 : 1) })) {
     runs.push(microseconds(await output(host, argv)));
   }
   const best = (runs[0] ?? []).map((_, index) => Math.min(...runs.map((run) => run[index] ?? Number.NaN)));
@@ -82,7 +91,9 @@ export function contestTables({ title, comparisons }: Contest, times: Times): st
   const sizes = shown.map((index) => sizeName(SIZES[index] ?? 0));
   const ratios = comparisons.map(({ ours, peers, goals }) => [
     CONTENDERS[ours].name,
-    peers.length > 1 ? "the quicker MPI" : CONTENDERS[peers[0] as ContenderName].name,
+    peers.length > 1
+      ? `the quicker ${peers === MPI4PY ? "mpi4py" : "MPI"}`
+      : CONTENDERS[peers[0] as ContenderName].name,
     ...shown.map((index) => {
       const own = times.get(ours)?.[index];
       return own

@@ -6,17 +6,19 @@ import { installed } from "../test/system/support/programs.ts";
 
 export interface Work {
   ranks: number;
-  collective: "allreduce" | "broadcast" | "allgather";
+  collective: "allreduce" | "broadcast" | "allgather" | "pingpong";
   sizes: number[];
 }
 
 export interface Contender {
   name: string;
+  lacksBarrier?: boolean;
   /** The quickest of these command lines counts, size by size. */
   commands(work: Work): string[][];
 }
 
 export const BUILT = join(ROOT, "build/bench");
+export const SHARED_MEMORY = ["--mca", "btl", "self,sm"];
 const PEERS = join(import.meta.dir, "peers");
 
 export function execute(argv: string[], env: Record<string, string> = {}): string {
@@ -59,9 +61,15 @@ export function mpirun(ranks: number, ...flags: string[]): string[] {
     "-n",
     `${ranks}`,
     ...placement,
+    "--mca",
+    "pml",
+    "ob1",
     ...flags,
-    join(BUILT, "openmpi"),
   ];
+}
+
+function mpiexec(ranks: number): string[] {
+  return [installed("mpich", "bin/mpiexec"), "-n", `${ranks}`, "-bind-to", "core"];
 }
 
 function peerArguments({ collective, sizes }: Work): string[] {
@@ -71,14 +79,32 @@ function peerArguments({ collective, sizes }: Work): string[] {
 function openMpi(name: string, ...flags: string[]): Contender {
   return {
     name,
-    commands: (work) => [[...mpirun(work.ranks, "--mca", "pml", "ob1", ...flags), ...peerArguments(work)]],
+    commands: (work) => [[...mpirun(work.ranks, ...flags), join(BUILT, "openmpi"), ...peerArguments(work)]],
   };
 }
 
+/** muster and mpi4py run under the same Python. */
+function fromPython(library: string, work: Work): string[] {
+  const interpreter = installed(library === "torch" ? "torch" : "mpi4py", "bin/python");
+  return [interpreter, join(PEERS, "from_python.py"), library, ...peerArguments(work)];
+}
+
 function python(name: string, library: string): Contender {
-  const argv = (): string[] => [installed("torch", "bin/python"), join(PEERS, "from_python.py"), library];
   const variables = [`PYTHONPATH=${BUILT}`, "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1"];
-  return { name, commands: ({ ranks, sizes }) => [launch(ranks, variables, ...argv(), ...sizes.map(String))] };
+  return {
+    name,
+    lacksBarrier: true,
+    commands: (work) => [launch(work.ranks, variables, ...fromPython(library, work))],
+  };
+}
+
+function mpi4py(name: string, mpi: string, library: string, launcher: (ranks: number) => string[]): Contender {
+  const variables = (): string[] => [`MPI4PY_LIBMPI=${installed(mpi, `lib/${library}`)}`, "OMP_NUM_THREADS=1"];
+  return {
+    name,
+    lacksBarrier: true,
+    commands: (work) => [["env", ...variables(), ...launcher(work.ranks), ...fromPython("mpi4py", work)]],
+  };
 }
 
 export const CONTENDERS = {
@@ -86,21 +112,13 @@ export const CONTENDERS = {
   mapped: engine("muster's engine, mapped files", "shared"),
   tcp: engine("muster's engine, TCP", "private", "MUSTER_TRANSPORT=tcp"),
   python: python("muster from Python", "muster"),
-  openMpi: openMpi("Open MPI, shared memory", "--mca", "btl", "self,sm"),
+  mpi4pyOpenMpi: mpi4py("mpi4py on Open MPI", "openmpi", "libmpi.so.40", (ranks) => mpirun(ranks, ...SHARED_MEMORY)),
+  mpi4pyMpich: mpi4py("mpi4py on MPICH", "mpich", "libmpi.so.12", mpiexec),
+  openMpi: openMpi("Open MPI, shared memory", ...SHARED_MEMORY),
   openMpiTcp: openMpi("Open MPI, TCP", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"),
   mpich: {
     name: "MPICH, shared memory",
-    commands: (work) => [
-      [
-        installed("mpich", "bin/mpiexec"),
-        "-n",
-        `${work.ranks}`,
-        "-bind-to",
-        "core",
-        join(BUILT, "mpich"),
-        ...peerArguments(work),
-      ],
-    ],
+    commands: (work) => [[...mpiexec(work.ranks), join(BUILT, "mpich"), ...peerArguments(work)]],
   },
   gloo: {
     name: "Gloo library, TCP",

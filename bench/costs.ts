@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { startAgents } from "../test/support/job.ts";
 import { MUSTER, scratch } from "../test/support/muster.ts";
-import { BUILT, execute, mpirun } from "./contenders.ts";
+import { BUILT, execute, mpirun, SHARED_MEMORY } from "./contenders.ts";
 import { type Host, output } from "./host.ts";
 import { against, figure, median, table } from "./report.ts";
 
@@ -26,7 +26,7 @@ export async function startUp(host: Host, rounds: number): Promise<string> {
     const [ours, theirs]: [number[], number[]] = [[], []];
     for (let round = 0; round < rounds; round++) {
       ours.push(await secondsOf(() => output(host, [MUSTER, "run", "-n", `${ranks}`, MUSTER, "barrier"])));
-      theirs.push(await secondsOf(() => output(host, mpirun(ranks, "--mca", "pml", "ob1", "--mca", "btl", "self,sm"))));
+      theirs.push(await secondsOf(() => output(host, [...mpirun(ranks, ...SHARED_MEMORY), join(BUILT, "openmpi")])));
     }
     rows.push([`${ranks}`, figure(median(ours)), figure(median(theirs)), against(median(theirs) / median(ours), goal)]);
   }

@@ -4,7 +4,7 @@ import { CONTENDERS, type ContenderName } from "./contenders.ts";
 import { sizeName } from "./report.ts";
 
 const PANELS: [title: string, lines: ContenderName[]][] = [
-  ["From Python", ["python", "torch"]],
+  ["From Python", ["python", "mpi4pyOpenMpi", "mpi4pyMpich", "torch"]],
   ["Engines, shared memory", ["mapped", "private", "openMpi", "mpich"]],
   ["Engines, TCP", ["tcp", "openMpiTcp", "gloo"]],
 ];
@@ -18,6 +18,8 @@ const COLOURS: Record<ContenderName, string> = {
   openMpi: "#d98e04",
   openMpiTcp: "#d98e04",
   mpich: "#777777",
+  mpi4pyOpenMpi: "#d98e04",
+  mpi4pyMpich: "#777777",
 };
 const [WIDTH, LEFT, TOP, HEIGHT] = [330, 52, 34, 250];
 const DECADES = ["0.1 µs", "1 µs", "10 µs", "100 µs", "1 ms", "10 ms", "100 ms", "1 s"];

@@ -1,7 +1,6 @@
-"""The method of `muster bench`, from Python. Usage: from_python.py torch|muster BYTES..."""
+"""The method of `muster bench`, from Python. Usage: from_python.py muster|mpi4py|torch allreduce|pingpong BYTES..."""
 
 import json
-import os
 import statistics
 import sys
 import time
@@ -10,10 +9,22 @@ import numpy as np
 
 BATCHES = 9
 BATCH_SECONDS = 0.02
-RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
-class Torch:
+class Library:
+    """Each loop makes its calls as a program would, with no wrapper between."""
+
+    def allocate(self, count):
+        array = np.zeros(count, np.float32)
+        return array, array
+
+    def repeat_allreduce(self, data, repeats):
+        allreduce = self.allreduce
+        for _ in range(repeats):
+            allreduce(data)
+
+
+class Torch(Library):
     def __init__(self):
         import torch
         import torch.distributed
@@ -21,6 +32,7 @@ class Torch:
         self.torch = torch
         torch.set_num_threads(1)
         torch.distributed.init_process_group("gloo")
+        self.rank, self.size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         self.allreduce = torch.distributed.all_reduce
 
     def allocate(self, count):
@@ -33,40 +45,75 @@ class Torch:
         return tensor.item()
 
 
-class Muster:
+class Muster(Library):
     def __init__(self):
         import muster
 
         self.client = muster.connect()
         if not self.client.in_process:
             sys.exit("muster's calls are not running in this process")
+        self.rank, self.size = self.client.rank, self.client.size
         self.allreduce = self.client.allreduce
 
-    def allocate(self, count):
-        array = np.zeros(count, np.float32)
-        return array, array
+    def repeat_pingpong(self, data, repeats):
+        send, recv = self.client.send, self.client.recv
+        if self.rank == 0:
+            for _ in range(repeats):
+                send(1, data)
+                recv(1, out=data)
+        else:
+            for _ in range(repeats):
+                recv(0, out=data)
+                send(0, data)
 
     def slowest(self, seconds):
         return self.allreduce(seconds, op="max")
 
 
-def measure(library, count):
+class Mpi4py(Library):
+    def __init__(self):
+        from mpi4py import MPI
+
+        self.mpi, self.world = MPI, MPI.COMM_WORLD
+        self.rank, self.size = self.world.rank, self.world.size
+
+    def repeat_allreduce(self, data, repeats):
+        allreduce, in_place = self.world.Allreduce, self.mpi.IN_PLACE
+        for _ in range(repeats):
+            allreduce(in_place, data)
+
+    def repeat_pingpong(self, data, repeats):
+        send, recv = self.world.Send, self.world.Recv
+        if self.rank == 0:
+            for _ in range(repeats):
+                send(data, 1)
+                recv(data, 1)
+        else:
+            for _ in range(repeats):
+                recv(data, 0)
+                send(data, 0)
+
+    def slowest(self, seconds):
+        return self.world.allreduce(seconds, self.mpi.MAX)
+
+
+def measure(library, call, count):
+    repeat = getattr(library, f"repeat_{call}")
+    factor = sum(1 + rank % 3 for rank in range(library.size)) if call == "allreduce" else 1
     data, view = library.allocate(count)
     pattern = (1 + np.arange(count) % 251).astype(np.float32)
 
     def verify():
-        view[:] = pattern * (1 + RANK % 3)
-        library.allreduce(data)
-        if not np.array_equal(view, pattern * sum(1 + rank % 3 for rank in range(SIZE))):
+        view[:] = pattern * (1 + library.rank % 3)
+        repeat(data, 1)
+        if not np.array_equal(view, pattern * factor):
             sys.exit(f"a result of {count} elements is wrong")
         view[:] = 0
         library.slowest(0.0)
 
     def time_batch(repeats):
-        allreduce = library.allreduce
         began = time.perf_counter()
-        for _ in range(repeats):
-            allreduce(data)
+        repeat(data, repeats)
         return library.slowest(time.perf_counter() - began) / repeats
 
     verify()
@@ -75,14 +122,14 @@ def measure(library, count):
         repeats *= 2
     median = statistics.median(time_batch(repeats) for _ in range(BATCHES))
     verify()
-    return median
+    return median / 2 if call == "pingpong" else median
 
 
 def main():
-    library = {"torch": Torch, "muster": Muster}[sys.argv[1]]()
-    sizes = [int(size) for size in sys.argv[2:]]
-    rows = [{"bytes": size, "microseconds": measure(library, size // 4) * 1e6} for size in sizes]
-    if RANK == 0:
+    library = {"torch": Torch, "muster": Muster, "mpi4py": Mpi4py}[sys.argv[1]]()
+    sizes = [int(size) for size in sys.argv[3:]]
+    rows = [{"bytes": size, "microseconds": measure(library, sys.argv[2], size // 4) * 1e6} for size in sizes]
+    if library.rank == 0:
         print(json.dumps(rows))
 
 
