@@ -1,17 +1,21 @@
 /** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
 
+import { awaitFormed } from "../comm/calls.ts";
 import { procedure } from "../comm/describe.ts";
 import { interruption } from "../comm/faults.ts";
 import { readSettings, type Settings } from "../comm/settings.ts";
+import { Neighbours } from "../identity/neighbours.ts";
+import { adviceOnEndedRanks } from "../identity/started-together.ts";
 import type { Role } from "../identity/types.ts";
 import type { Params } from "../methods/parameters.ts";
 import { METHODS, type Method, type MethodName, parametersOf } from "../methods/table.ts";
 import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
 import { chooseLocation } from "../store/choose-location.ts";
+import type { KnownCause } from "../util/dismissal.ts";
 import { toMusterError, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
-import { watchAbsentees } from "./absentees.ts";
+import { watchNeighbours } from "./ended-ranks.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter, split } from "./handlers/collectives.ts";
 import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
@@ -52,11 +56,16 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
   bench,
 };
 
+/** Ranks that a launcher has started together usually make their first calls within this long of each other. */
+const REFUSING_SECONDS = 5;
+
 export interface AgentOptions {
   role: Role;
   env: Environment;
   flags: Flags;
   socketPath: string;
+  /** An agent that `muster run` provides has none. */
+  ownerPid: number | undefined;
   lookupCache: AgentLookupCache;
   /** Stops new callers from finding this agent, and returns the function that ends its process. */
   retire: (() => () => void) | undefined;
@@ -71,6 +80,7 @@ export class Agent implements AgentState {
   readonly lookupCache: AgentLookupCache;
   worlds: Worlds;
   readonly #options: AgentOptions;
+  #causeOfLeaving: KnownCause | undefined;
   #settings: Settings | undefined;
   #timeout: { seconds: number | undefined } | undefined;
 
@@ -95,8 +105,26 @@ export class Agent implements AgentState {
         return this.#settings;
       },
       location: (world) => chooseLocation(role, world, env, flags),
-      onForming: role.launched ? (plane) => watchAbsentees(plane, role, this.socketPath) : undefined,
+      adviceOnMissing: adviceOnEndedRanks(role),
+      onForming: (plane) => void watchNeighbours(plane, () => this.#neighbours(), this.#options),
     });
+  }
+
+  #neighbours(): Neighbours | undefined {
+    return Neighbours.of(this.role, this.env, this.#options.ownerPid ?? process.pid);
+  }
+
+  /** A script often ends on a call's error. Only in a world that has formed will ranks on other hosts see that. */
+  async #formBeforeRefusing({ method, params, worlds, caller }: Request): Promise<void> {
+    const world = worlds.started(params.world);
+    if (!world || world.plane.isStarted || this.role.launched || !this.#neighbours()) return;
+    const timeout = Math.min(caller.timeout ?? REFUSING_SECONDS, REFUSING_SECONDS);
+    await awaitFormed(world, method, { timeout, signal: caller.signal }, true).catch(() => {});
+  }
+
+  /** A rank often leaves on its way out. Only one that joins again has put the failure behind it. */
+  firstCause(): KnownCause | undefined {
+    return this.worlds.all().some(({ plane }) => plane.isStarted) ? this.worlds.firstCause() : this.#causeOfLeaving;
   }
 
   defaultTimeout(): number | undefined {
@@ -108,6 +136,7 @@ export class Agent implements AgentState {
   async leave(arena: Arena): Promise<void> {
     const exit = this.#options.retire?.();
     if (exit) arena.defer(() => setTimeout(exit, 1));
+    this.#causeOfLeaving = this.firstCause();
     const left = this.worlds;
     this.worlds = this.#freshWorlds();
     await left.close();
@@ -141,6 +170,7 @@ export class Agent implements AgentState {
       outcome = await (params.layout ? moveByLayout : HANDLERS[name])(request);
     } catch (cause) {
       if (method.order === "collectives" && client.signal?.aborted) this.#abandon(request, cause);
+      else if (method.order) await this.#formBeforeRefusing(request);
       throw cause;
     } finally {
       request.releaseTurn();

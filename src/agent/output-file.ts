@@ -3,7 +3,7 @@ import { closeSync, fchmodSync, lstatSync, openSync, readlinkSync, renameSync, t
 import { dirname } from "node:path";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { MusterError, quote, systemError, usageError } from "../util/errors.ts";
-import { removeQuietly, scratchName } from "../util/scratch-files.ts";
+import { forgetDraft, newDraft, removeQuietly } from "../util/scratch-files.ts";
 import {
   type ArrayFormat,
   checkNpyType,
@@ -84,7 +84,8 @@ export class OutputFile {
 
   #openDraft(existing: Stats | undefined): { descriptor: number } {
     const target = existing ? followLinks(this.#path) : this.#path;
-    const path = `${dirname(target)}/${scratchName()}`;
+    const path = newDraft(dirname(target));
+    this.#request.arena.defer(() => forgetDraft(path));
     const descriptor = openSync(path, "wx+");
     this.#draft = { path, descriptor, target };
     this.#request.arena.defer(() => {

@@ -1,6 +1,7 @@
 /** An agent's life: from taking its socket to ending with its owner. */
 import { ownWorld } from "../identity/worlds.ts";
 import { onExit } from "../native/lifetime.ts";
+import { leaveCause, PRIVATE_SIGNAL } from "../util/dismissal.ts";
 import { within } from "../util/pacing.ts";
 import { isRunning, type ProcessName } from "../util/processes.ts";
 import { Agent, type AgentOptions } from "./agent.ts";
@@ -23,7 +24,7 @@ function watchOwner(owner: ProcessName, onEnd: () => void): void {
  * Returns false if another agent has the socket.
  */
 export function serve(
-  options: Omit<AgentOptions, "retire" | "lookupCache"> & {
+  options: Omit<AgentOptions, "retire" | "lookupCache" | "ownerPid"> & {
     isProvided: boolean;
     isDetached: boolean;
     firstCallerKey?: CallerKey;
@@ -38,7 +39,7 @@ export function serve(
     unlist();
     return () => process.exit(0);
   };
-  const agent = new Agent({ ...options, lookupCache, retire: isProvided ? undefined : retire });
+  const agent = new Agent({ ...options, ownerPid: owner?.pid, lookupCache, retire: isProvided ? undefined : retire });
   // A mistake in the settings should stop the command that made it, and not stay behind in an agent. But a program
   // under `muster run` may never call muster at all.
   if (!isProvided && !role.undescribedPeers && (role.role === "worker" || role.role === "server")) {
@@ -46,19 +47,21 @@ export function serve(
   }
   if (!claimPath(options.socketPath)) return false;
   const unlist = listen(agent);
-  // A dead socket tells the owner's next command not to start a new agent, which would be out of step.
-  const unlistUnlessMissed = (): void => {
-    lookupCache.forgetAll();
-    if (!(isDetached && owner && isRunning(owner))) unlist();
-  };
   const end = async (): Promise<void> => {
-    unlistUnlessMissed();
+    const exit = retire();
     await within(FAREWELL_MILLISECONDS, agent.worlds.close());
-    unlistUnlessMissed();
-    process.exit(0);
+    lookupCache.forgetAll();
+    exit();
   };
-  for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, end);
-  // Schedulers send these to every process of a job, to ask for a checkpoint.
+  // Schedulers send these to every process of a job, and a script that traps one may still call its peers.
+  for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, isProvided || isDetached ? () => {} : end);
+  if (isProvided) {
+    process.on(PRIVATE_SIGNAL, () => {
+      leaveCause(options.socketPath, agent.firstCause());
+      void end();
+    });
+  }
+  // These ask for a checkpoint.
   for (const signal of ["SIGUSR1", "SIGUSR2"]) process.on(signal, () => {});
   if (owner) watchOwner(owner, end);
   return true;

@@ -3,8 +3,10 @@
 import { chooseUserCheck } from "../auth/user-check.ts";
 import { Activity } from "../comm/activity.ts";
 import { ControlPlane, type WorldPlan } from "../comm/control-plane.ts";
+import { FORMING_SECONDS } from "../comm/deadline.ts";
 import type { Settings } from "../comm/settings.ts";
 import type { World } from "../comm/world.ts";
+import { isStartedTogether } from "../identity/started-together.ts";
 import type { Role, RoleWorld, Seat, SplitName, WorldName } from "../identity/types.ts";
 import { isSplitName } from "../identity/world-names.ts";
 import { ownWorld, requireWholeJob, seatIn } from "../identity/worlds.ts";
@@ -12,12 +14,17 @@ import type { StoreLocation } from "../store/location.ts";
 import { openStore } from "../store/open-store.ts";
 import type { StoreOptions } from "../store/store.ts";
 import { hostOf } from "../util/addresses.ts";
-import { usageError } from "../util/errors.ts";
+import type { KnownCause } from "../util/dismissal.ts";
+import { type MusterError, usageError } from "../util/errors.ts";
 
 export interface Situation {
   role: Role;
   settings(): Settings;
   location(world: RoleWorld): StoreLocation;
+  /** What to do about a rank that is missing. */
+  adviceOnMissing?: string;
+  /** Given where this process only stands in for a rank that has ended: what it tells the others. */
+  ending?(world: RoleWorld, rank: number): MusterError;
   onForming?(plane: ControlPlane): void;
 }
 
@@ -86,6 +93,24 @@ export class Worlds {
     return world.isFormed ? world : undefined;
   }
 
+  /** Undefined unless the first failure has a culprit. A rank that is only late is none. */
+  firstCause(): KnownCause | undefined {
+    const { role } = this.#situation;
+    const failed = this.all().filter((each) => each.failure ?? each.plane.failure);
+    const world = failed.find(({ name }) => name === this.#activity.firstFailedWorld) ?? failed[0];
+    const failure = world?.failure ?? world?.plane.failure;
+    if (!world || !failure || failure.kind === "timeout" || failure.ranks.length === 0) return undefined;
+    const offset = seatIn(role, world.plane.root.name as RoleWorld).rank - role.rank;
+    const culprits = failure.ranks.map((rank) => (world.members[rank] ?? rank) - offset);
+    const scope = world.isSeated ? world.plane.membership.causeOf(world.id)?.scope : undefined;
+    return {
+      message: failure.message,
+      culprits: culprits.filter((rank) => rank >= 0 && rank < role.size),
+      isVictim: !culprits.includes(role.rank),
+      isAnnounced: world.isFormed && (scope === "all" || scope === "member"),
+    };
+  }
+
   #isOwn(name: string): boolean {
     return name === this.#situation.role.role;
   }
@@ -114,12 +139,15 @@ export class Worlds {
           ? await openStore(location, { ...options, userCheck: await chooseUserCheck(settings, location) })
           : undefined,
         advice: location.advice,
+        adviceOnMissing: this.#situation.adviceOnMissing,
+        ending: this.#situation.ending?.(name, seat.rank),
         hostOf: (rank) => knownHost(role, name, rank),
       };
     };
     const plane: ControlPlane = new ControlPlane({
       name,
       noun: "rank",
+      formingSeconds: isStartedTogether(role) ? Number.POSITIVE_INFINITY : FORMING_SECONDS,
       activity: this.#activity,
       prepare,
       first,

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname } from "node:path";
 import { isatty } from "node:tty";
 import loader from "../../build/loader.so" with { type: "file" };
 import c from "../../ffi/include/muster.h" with { type: "text" };
@@ -7,7 +7,7 @@ import python from "../clients/muster.py" with { type: "text" };
 import typescript from "../clients/muster.ts" with { type: "text" };
 import { systemError, usageError } from "../util/errors.ts";
 import { parseChoice } from "../util/parse.ts";
-import { removeQuietly, scratchName } from "../util/scratch-files.ts";
+import { newDraft, removeQuietly } from "../util/scratch-files.ts";
 import type { Command } from "./command.ts";
 import { print } from "./output.ts";
 
@@ -17,7 +17,7 @@ const CHOICES = [...(Object.keys(SOURCES) as (keyof typeof SOURCES)[]), "library
 /** A program that has the old library loaded would crash if its file were written over, so a new file takes its name. */
 function replaceFile(path: string, bytes: Buffer): void {
   const target = existsSync(path) ? realpathSync(path) : path;
-  const draft = join(dirname(target), scratchName());
+  const draft = newDraft(dirname(target));
   try {
     writeFileSync(draft, bytes, { mode: 0o777, flag: "wx" });
     renameSync(draft, target);

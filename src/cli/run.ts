@@ -1,3 +1,4 @@
+import { PARENT_VARIABLE } from "../identity/launcher-mark.ts";
 import { usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readVariable } from "../util/parse.ts";
 import type { Command, Invocation } from "./command.ts";
@@ -65,7 +66,7 @@ export const runCommand: Command = {
   wrapsProgram: true,
   async run(invocation) {
     if (invocation.flags["dry-run"] === "true") return launch(invocation);
-    const { PARENT_VARIABLE, runParent } = await import("../launch/parent.ts");
+    const { runParent } = await import("../launch/parent.ts");
     const { [PARENT_VARIABLE]: parent, ...env } = invocation.env;
     if (parent === undefined) return runParent(env, warn);
     return launch({ ...invocation, env }, Number(parent));

@@ -36,6 +36,10 @@ export class Activity {
     this.#firstFailure ??= { world, message };
   }
 
+  get firstFailedWorld(): string | undefined {
+    return this.#firstFailure?.world;
+  }
+
   /** A rank that leaves this world after another world has failed is probably a victim, and not the culprit. */
   priorFailure(world: string): string {
     const first = this.#firstFailure;

@@ -81,6 +81,7 @@ export async function whenFormed<Value>(
   const deadline = new CallDeadline(caller, {
     describe: () => (hasPeers() ? nameWaiting(world, call, numbers?.()[0] ?? 0) : describeCall(call)),
     isForming: () => !plane.isFormed,
+    formingSeconds: plane.formingSeconds,
     waitReason: (isUrgent) =>
       hasPeers() ? waitReasonOf(world, call, numbers?.()[1] ?? 0, isUrgent) : plane.waitReason(isUrgent),
     giveUp: (timeout) => giveUp(world, call, harmless, timeout),

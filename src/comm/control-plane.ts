@@ -2,6 +2,7 @@
 import { Leader } from "../membership/leader.ts";
 import { Member } from "../membership/member.ts";
 import type { Formation, FormationPlan, PeerInfo, Question, Table, WaitReason } from "../membership/protocol.ts";
+import { StandIn } from "../membership/stand-in.ts";
 import { type Loss, Membership, type MembershipEvent, type Scope } from "../membership/state.ts";
 import * as C from "../native/bindings.ts";
 import type { ControlEvent } from "../native/control.ts";
@@ -21,6 +22,8 @@ import { type Plane, runRequest, World } from "./world.ts";
 export interface WorldPlan extends Omit<FormationPlan, "world" | "noun" | "terms" | "rpc"> {
   settings: Settings;
   oneHost: boolean;
+  /** Given where this process only stands in for a rank that has ended. */
+  ending?: MusterError;
 }
 
 export interface PlaneOptions {
@@ -28,6 +31,8 @@ export interface PlaneOptions {
   name: string;
   noun: Noun;
   activity: Activity;
+  /** How long a call without a timeout waits for it to form. */
+  formingSeconds: number;
   /** Called on first use. It may wait for `first` to form. */
   prepare(): Promise<WorldPlan>;
   first?: Plane;
@@ -49,6 +54,12 @@ function readCause(text: string): Failure {
   return text ? JSON.parse(text) : { kind: "system", message: "a rank has run out of memory", ranks: [] };
 }
 
+function startFormation(plan: FormationPlan, ending: MusterError | undefined): Formation {
+  const { store, rank } = plan;
+  if (store && ending) return new StandIn({ ...plan, store }, ending);
+  return rank === 0 || !store ? new Leader(plan) : new Member({ ...plan, store });
+}
+
 export class ControlPlane implements Plane {
   readonly root: World;
   readonly node: World;
@@ -60,6 +71,7 @@ export class ControlPlane implements Plane {
   readonly survey: Survey = new Survey(this);
   readonly activity: Activity;
   readonly noun: Noun;
+  readonly formingSeconds: number;
   /** True once every rank has its links. */
   isFormed = false;
   /** Why it could not form, or has been left. */
@@ -76,6 +88,7 @@ export class ControlPlane implements Plane {
     this.#options = options;
     this.activity = options.activity;
     this.noun = options.noun;
+    this.formingSeconds = options.formingSeconds;
     this.root = new World(options.name, this);
     this.node = new World("node", this);
     this.leaders = new World("leaders", this);
@@ -120,7 +133,7 @@ export class ControlPlane implements Plane {
   }
 
   async #meet(): Promise<Layout> {
-    const { settings, oneHost, store, ...seat } = await this.#options.prepare();
+    const { settings, oneHost, store, ending, ...seat } = await this.#options.prepare();
     try {
       if (this.failure) throw this.failure;
       this.#endpoint = new PeerEndpoint(seat.size, settings, oneHost, {
@@ -133,7 +146,7 @@ export class ControlPlane implements Plane {
     }
     const terms = { algorithm: settings.algorithm, liveness: settings.liveness };
     const plan = { ...seat, world: this.root.name, noun: this.noun, terms, rpc: this.#endpoint };
-    const formation = seat.rank === 0 || !store ? new Leader({ ...plan, store }) : new Member({ ...plan, store });
+    const formation = startFormation({ ...plan, store }, ending);
     if (formation instanceof Member) formation.onLateFailure = (error) => this.hasTable && this.root.failAll(error);
     this.#formation = formation;
     this.membership.member = seat.rank;

@@ -5,6 +5,7 @@ import { within } from "../util/pacing.ts";
 import { Stopwatch } from "../util/stopwatch.ts";
 import { formatSeconds } from "../util/wording.ts";
 
+/** The limit on forming where nothing shows that the other ranks have been started. */
 export const FORMING_SECONDS = 30 * 60;
 const FIRST_NOTE_SECONDS = 10;
 const NOTE_GROWTH = 3;
@@ -17,7 +18,7 @@ const FORMING_LEAD_SECONDS = 2;
 const UNKNOWN: WaitReason = { ranks: [], text: "ranks that cannot be asked" };
 
 export interface Caller {
-  /** Seconds. Without it, forming has a limit and nothing else does. */
+  /** Seconds. Without it, forming may have a limit and nothing else does. */
   timeout?: number;
   /** Aborts when the caller has gone. */
   signal?: AbortSignal;
@@ -30,6 +31,7 @@ export interface Subject {
   /** The call, as a message names it. */
   describe(): string;
   isForming(): boolean;
+  formingSeconds: number;
   waitReason(isUrgent: boolean): Promise<WaitReason>;
   /** Acts on a timeout, or with none on the caller's going, and resolves to the error that the call ends with. */
   giveUp(timeout?: MusterError): Promise<MusterError>;
@@ -109,7 +111,7 @@ export class CallDeadline {
   };
 
   get #limit(): number {
-    return this.caller.timeout ?? (this.subject.isForming() ? FORMING_SECONDS : Number.POSITIVE_INFINITY);
+    return this.caller.timeout ?? (this.subject.isForming() ? this.subject.formingSeconds : Number.POSITIVE_INFINITY);
   }
 
   #schedule(): void {

@@ -6,7 +6,7 @@ import type { Noun } from "../util/wording.ts";
 import { Activity } from "./activity.ts";
 import { awaitFormed, nextCollective } from "./calls.ts";
 import { ControlPlane } from "./control-plane.ts";
-import type { Caller } from "./deadline.ts";
+import { type Caller, FORMING_SECONDS } from "./deadline.ts";
 import { procedure } from "./describe.ts";
 import { readSettings } from "./settings.ts";
 import { allgatherJson } from "./values.ts";
@@ -28,7 +28,13 @@ export interface JoinRequest {
 
 export async function joinWorld({ name, noun, seat, store, env, flags, caller, advice }: JoinRequest): Promise<World> {
   const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
-  const plane = new ControlPlane({ name, noun, activity: new Activity(), prepare: async () => plan });
+  const plane = new ControlPlane({
+    name,
+    noun,
+    formingSeconds: FORMING_SECONDS,
+    activity: new Activity(),
+    prepare: async () => plan,
+  });
   await awaitFormed(plane.root, "joining", caller).catch(async (cause) => {
     await plane.close();
     throw cause;

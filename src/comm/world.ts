@@ -22,6 +22,7 @@ export interface Plane extends Surveyor {
   readonly survey: Survey;
   readonly clients: { add(world: World): number };
   readonly own: { member?: number; peer?: PeerInfo };
+  readonly formingSeconds: number;
   readonly isStarted: boolean;
   readonly hasTable: boolean;
   readonly isFormed: boolean;

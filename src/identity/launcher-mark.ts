@@ -11,6 +11,9 @@ import { digest } from "./values.ts";
 
 export const MARK = "MUSTER_LAUNCH";
 
+/** Holds the pid of a launcher's parent process in its supervisor, and goes no further. */
+export const PARENT_VARIABLE = "MUSTER_INTERNAL_PARENT";
+
 const RUN_VARIABLES = ["MUSTER_RANK", "MUSTER_SIZE", "MUSTER_SOCKET", "MUSTER_JOB", "MUSTER_RENDEZVOUS"];
 /** One that `run` inherited was meant for `run` itself. */
 const FORCED_SOURCE = "MUSTER_SOURCE";

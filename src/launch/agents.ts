@@ -1,7 +1,7 @@
 /** Starts the ranks' agents and tells when each is ready. */
 import { closeSync } from "node:fs";
 import { NULL_DEVICE, openPipe, spawn } from "../native/supervise.ts";
-import type { Environment } from "../util/parse.ts";
+import type { Environment, Flags } from "../util/parse.ts";
 
 /** An agent prints its socket's path once it listens. All print into one pipe, which saves a descriptor a rank. */
 export class AgentStarter {
@@ -9,8 +9,8 @@ export class AgentStarter {
   readonly #pipe = openPipe();
   readonly #waiting = new Map<string, () => void>();
 
-  constructor(flags: readonly string[]) {
-    this.#flags = flags;
+  constructor(flags: Flags) {
+    this.#flags = Object.entries(flags).map(([name, text]) => `--${name}=${text}`);
   }
 
   /** Returns the agent's pid. It leads its own process group, out of reach of the signals meant for its rank. */

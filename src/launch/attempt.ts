@@ -3,7 +3,7 @@ import { closeSync } from "node:fs";
 import type { Console } from "../native/console.ts";
 import { ERRNO, SystemCallError } from "../native/errno.ts";
 import { type Exit, NULL_DEVICE, spawn } from "../native/supervise.ts";
-import { recordDeparture } from "../util/departures.ts";
+import { PRIVATE_SIGNAL, readCause } from "../util/dismissal.ts";
 import { quote, toMusterError } from "../util/errors.ts";
 import { within } from "../util/pacing.ts";
 import type { Environment } from "../util/parse.ts";
@@ -16,9 +16,12 @@ import type { Logs } from "./logs.ts";
 import { type PromptRule, showPrompts } from "./prompts.ts";
 import { type Reaper, sendSignal } from "./reaper.ts";
 import type { Request } from "./request.ts";
+import type { StandIns } from "./stand-ins.ts";
 
 /** Usually only agents are left at the end, and waiting for them is cheaper than listing every process. */
 const AGENT_EXIT_MILLISECONDS = 100;
+/** An agent that has not said by then what it knows of a failure is stopped. */
+const AGENT_WORD_MILLISECONDS = 1000;
 
 /** As a shell reports a program that is missing, or cannot be run. */
 const STATUS_OF_ERRNO: Record<number, number> = { [ERRNO.ENOENT]: 127, [ERRNO.EACCES]: 126 };
@@ -34,6 +37,7 @@ export interface Surroundings {
   console: Console;
   logs: Logs | undefined;
   prompts: PromptRule | undefined;
+  standIns: StandIns;
   warn(message: string): void;
 }
 
@@ -57,6 +61,8 @@ export class Attempt {
   #awaited: number;
   #stopping = false;
   #promptTimer: Timer | undefined;
+  #judgeTimer: Timer | undefined;
+  #onLastEnd: (() => void) | undefined;
 
   constructor(children: readonly Child[], inherited: Environment, around: Surroundings) {
     this.#around = around;
@@ -91,7 +97,9 @@ export class Attempt {
     member.agent = agents.start(member.env, () => this.#try(member, () => this.#startChild(member)));
     this.#around.reaper.watch(member.agent, (exit) => {
       member.agent = undefined;
+      if (member.fault) member.fault.cause = readCause(member.env.MUSTER_SOCKET ?? "");
       if (this.#stopping) return;
+      this.#judge();
       if (member.relay === undefined) {
         this.#fail(member, `could not start: its agent ${describeExit(exit)}`, { status: exit.status || 1 }, true);
       } else if (member.pid !== undefined && exit.status !== 0) {
@@ -128,21 +136,44 @@ export class Attempt {
   #ended(member: Member, exit: Exit): void {
     member.pid = undefined;
     // The end of its agent is how the rank's peers learn that it has gone.
-    if (member.agent !== undefined) sendSignal(member.agent, "SIGTERM");
+    if (member.agent !== undefined) sendSignal(member.agent, PRIVATE_SIGNAL);
+    if (this.#onLastEnd && this.#members.every(({ pid }) => pid === undefined)) this.#onLastEnd();
     if (this.#stopping) return;
-    const { env, seat } = member.child;
     if (exit.status !== 0) this.#fail(member, describeExit(exit), exit);
-    else if (env.MUSTER_SOCKET) recordDeparture(env.MUSTER_SOCKET, seat);
-    if (member.child.awaited && --this.#awaited === 0) this.#over.resolve();
+    else if (member.child.env.MUSTER_SOCKET) this.#around.standIns.add(member.child.seat, member.env);
+    if (member.child.awaited) this.#awaited--;
+    this.#judge();
   }
 
   #fail(member: Member, what: string, { status, signal }: Exit, final = false): void {
     const account = `${member.child.name} on ${this.#around.host} ${what}`;
     // A shell reports a command that was killed as 128 plus the signal.
     member.fault = { account, status, at: performance.now(), killed: signal !== undefined || status > 128, final };
-    const wait = culpritWait(member.fault, this.#around.request.graceSeconds);
-    if (wait > 0) setTimeout(this.#over.resolve, wait);
-    else this.#over.resolve();
+    this.#judge();
+  }
+
+  /** The milliseconds until this member's fault should stop the job. */
+  #patience({ fault, agent, relay, child }: Member): number {
+    if (!fault) return Number.POSITIVE_INFINITY;
+    const isAgentToTell = agent !== undefined && relay !== undefined && !fault.killed && !fault.final;
+    if (isAgentToTell) return fault.at + AGENT_WORD_MILLISECONDS - performance.now();
+    // Any culprit is on another node, and it is the alarm that waits for it.
+    if (this.#awaited === 0) return 0;
+    const hasEnded = (rank: number): boolean =>
+      this.#members.some(
+        ({ child: { seat }, pid: living }) =>
+          seat.role === child.seat.role && seat.rank === rank && living === undefined,
+      );
+    // A culprit that has ended is no longer cleaning up.
+    if (fault.cause?.culprits.length && fault.cause.culprits.every(hasEnded)) fault.cause.isAnnounced = false;
+    return culpritWait(fault, this.#around.request.graceSeconds);
+  }
+
+  #judge(): void {
+    clearTimeout(this.#judgeTimer);
+    const wait = Math.min(...this.#members.map((member) => this.#patience(member)));
+    if (wait <= 0 || (this.#awaited === 0 && !this.fault)) this.#over.resolve();
+    else if (Number.isFinite(wait)) this.#judgeTimer = setTimeout(() => this.#judge(), wait);
   }
 
   /** From here on, a child's end is the launcher's doing and no failure. */
@@ -150,10 +181,17 @@ export class Attempt {
     this.#around.reaper.collect();
     this.#stopping = true;
     clearInterval(this.#promptTimer);
+    clearTimeout(this.#judgeTimer);
   }
 
   signalChildren(signal: NodeJS.Signals, whom: "process" | "group"): void {
     for (const { pid } of this.#members) if (pid !== undefined) sendSignal(whom === "group" ? -pid : pid, signal);
+  }
+
+  /** The descendants that a signal to the living children's groups does not reach. */
+  #signalOthers(): void {
+    const reached = new Set([process.pid, ...this.#members.flatMap(({ pid, agent }) => [pid, agent])]);
+    for (const { pid, group } of descendants()) if (!reached.has(group)) sendSignal(pid, "SIGTERM");
   }
 
   /** Children, and commands that they started, that are still running. An agent only waits for its rank. */
@@ -172,18 +210,19 @@ export class Attempt {
 
   /**
    * Ends every descendant: by `signal`, and by SIGKILL after the grace or once `hurry` resolves. Resolves to a message
-   * if that took SIGKILL.
+   * if that took SIGKILL. With `isSent` they have all had the signal. Another would kill what the children's traps have
+   * started, so it goes only to what outlives the children.
    */
-  async stop(signal: NodeJS.Signals, hurry: Promise<void>): Promise<string | undefined> {
+  async stop(signal: NodeJS.Signals, hurry: Promise<void>, isSent: boolean): Promise<string | undefined> {
     const { reaper, request, host, warn } = this.#around;
-    this.signalChildren(signal, "group");
+    if (!isSent) this.signalChildren(signal, "group");
     this.signalChildren("SIGCONT", "group");
     for (const { pid, agent } of this.#members)
-      if (pid === undefined && agent !== undefined) sendSignal(agent, "SIGTERM");
+      if (pid === undefined && agent !== undefined) sendSignal(agent, PRIVATE_SIGNAL);
     if (this.#members.every(({ pid }) => pid === undefined)) await within(AGENT_EXIT_MILLISECONDS, reaper.childless());
     if (!reaper.collect()) return undefined;
-    const reached = new Set([process.pid, ...this.#members.flatMap(({ pid, agent }) => [pid, agent])]);
-    for (const { pid, group } of descendants()) if (!reached.has(group)) sendSignal(pid, "SIGTERM");
+    if (isSent && this.#members.some(({ pid }) => pid !== undefined)) this.#onLastEnd = () => this.#signalOthers();
+    else this.#signalOthers();
     let why = `still running ${formatSeconds(request.graceSeconds)} after ${signal}; --grace TIME allows longer`;
     const hurried = hurry.then(() => {
       why = "a second signal cut the grace short";

@@ -1,5 +1,7 @@
 /** Which of a job's failures came first, and how to say so. */
+import type { KnownCause } from "../util/dismissal.ts";
 import { ERROR_KINDS } from "../util/errors.ts";
+import { LONGEST_TIMER_MILLISECONDS } from "../util/pacing.ts";
 
 export interface Fault {
   /** Such as "rank 3 on gpu-08 exited with status 7". */
@@ -10,6 +12,8 @@ export interface Fault {
   killed?: boolean;
   /** Whether a restart is pointless or unwanted. */
   final?: boolean;
+  /** What the child's agent knew. */
+  cause?: KnownCause;
   /** The end of the child's output. */
   tail?: string;
 }
@@ -17,19 +21,24 @@ export interface Fault {
 /** Ends closer together than this may have been seen in either order. */
 const TIE_MILLISECONDS = 50;
 const TAIL_LINES = 10;
+const CLEANING_UP_SECONDS = 10;
 
-/** A rank that reports a lost peer is a victim, even if it ends before the culprit does. */
-export function isConsequence(fault: Fault): boolean {
-  return fault.status === ERROR_KINDS.peer_lost.status;
+/** A rank is a victim if its agent knows another to be at fault, or it reports a lost peer, even if it ends first. */
+export function isConsequence({ cause, killed, status }: Fault): boolean {
+  return cause && !killed ? cause.isVictim : status === ERROR_KINDS.peer_lost.status;
 }
 
 /**
  * The milliseconds until a fault should stop the job. A victim's waits for the culprit's, which may still be cleaning
- * up: a third of the grace, from 1 to 10 seconds.
+ * up: a third of the grace, from 1 to 10 seconds. A culprit that is known to have been alive gets the grace, and at least
+ * those 10 seconds.
  */
 export function culpritWait(fault: Fault, graceSeconds: number): number {
   if (!isConsequence(fault)) return 0;
-  return fault.at + 1000 * Math.min(Math.max(graceSeconds / 3, 1), 10) - performance.now();
+  const seconds = fault.cause?.isAnnounced
+    ? Math.max(graceSeconds, CLEANING_UP_SECONDS)
+    : Math.min(Math.max(graceSeconds / 3, 1), CLEANING_UP_SECONDS);
+  return Math.min(fault.at + 1000 * seconds - performance.now(), LONGEST_TIMER_MILLISECONDS);
 }
 
 export function firstCause(faults: readonly Fault[]): Fault | undefined {
@@ -41,14 +50,21 @@ export function firstCause(faults: readonly Fault[]): Fault | undefined {
   return causes.find((fault) => fault.killed && fault.at - first.at < TIE_MILLISECONDS) ?? first;
 }
 
-export function describeFault({ account, tail = "" }: Fault): string {
+function printable(text: string): string {
+  return text.replace(/[^\P{Cc}\t]/gu, "?");
+}
+
+export function describeFault(fault: Fault): string {
+  const { account, cause, tail = "" } = fault;
   const lines = tail
     .split("\n")
     .map((line) => line.split("\r").findLast((drawing) => drawing.trim() !== ""))
     .filter((line) => line !== undefined)
     .slice(-TAIL_LINES)
-    .map((line) => `\n  | ${line.replace(/[^\P{Cc}\t]/gu, "?")}`);
-  return lines.length === 0 ? account : `${account}; its last output:${lines.join("")}`;
+    .map((line) => `\n  | ${printable(line)}`);
+  const told = lines.length === 0 ? account : `${account}; its last output:${lines.join("")}`;
+  // The culprit has not failed by itself: it ended well, or had to be stopped.
+  return cause && isConsequence(fault) ? `${told}\n  the first cause: ${printable(cause.message)}` : told;
 }
 
 const SIGNAL_NAMES =

@@ -1,5 +1,5 @@
 import { launcherMark } from "../identity/launcher-mark.ts";
-import type { Departure } from "../util/departures.ts";
+import type { RoleName } from "../identity/types.ts";
 import type { Environment } from "../util/parse.ts";
 import { shellQuote } from "../util/wording.ts";
 import { proxyExceptions, withProxiesSetAside } from "./proxies.ts";
@@ -13,7 +13,7 @@ export interface Child {
   /** What starts each line of its output. */
   label: string;
   /** Who it is within the job. */
-  seat: Departure;
+  seat: { role: RoleName; rank: number };
   /** Its place among this node's children of its role. */
   localRank: number;
   logName: string;

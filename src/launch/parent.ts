@@ -3,14 +3,15 @@
  * it passes signals on and waits. Its child, the supervisor, does the work in a session of its own. Both are subreapers,
  * so the survivor inherits every descendant, however it detached, and kills it.
  */
+
+import { findSlurmTask } from "../identity/ancestors.ts";
+import { PARENT_VARIABLE } from "../identity/launcher-mark.ts";
 import { type Exit, hangupIsIgnored, spawn } from "../native/supervise.ts";
+import { PRIVATE_SIGNAL } from "../util/dismissal.ts";
 import type { Environment } from "../util/parse.ts";
 import { Reaper, sendSignal } from "./reaper.ts";
 import { removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
 import { awaitStoppedReaders, isInBackground, relayTerminal, resumeInBackground } from "./terminal.ts";
-
-/** Holds the parent's pid in the supervisor, and goes no further. */
-export const PARENT_VARIABLE = "MUSTER_INTERNAL_PARENT";
 
 /** Under nohup, a hang-up is not one of them. */
 export function endingSignals(): NodeJS.Signals[] {
@@ -26,6 +27,8 @@ export const TERMINAL_SIGNALS = ["SIGCONT", "SIGWINCH"] as const;
 /** Call before the supervisor starts. Handlers run from the event loop, so none of them runs before it has. */
 function passSignalsOn(supervisor: () => number, sharesInput: boolean): void {
   const pass = (signal: NodeJS.Signals): void => sendSignal(supervisor(), signal);
+  // The supervisor must be able to tell Slurm's SIGTERM, which reaches the ranks too, from one for this process alone.
+  const term = findSlurmTask() ? PRIVATE_SIGNAL : "SIGTERM";
   let mayRead = sharesInput;
   let endWatch: (() => void) | undefined;
   const suspend = (): void => {
@@ -40,7 +43,7 @@ function passSignalsOn(supervisor: () => number, sharesInput: boolean): void {
       // A job that is ending must not be suspended again.
       mayRead = false;
       endWatch?.();
-      pass(signal);
+      pass(signal === "SIGTERM" ? term : signal);
     });
   }
   process.on("SIGTSTP", suspend);

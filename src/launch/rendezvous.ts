@@ -5,6 +5,7 @@ import { FORMING_SECONDS } from "../comm/deadline.ts";
 import { joinWorld } from "../comm/join.ts";
 import type { World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
+import { isStartedTogether } from "../identity/started-together.ts";
 import { digest } from "../identity/values.ts";
 import { ownWorld } from "../identity/worlds.ts";
 import { ANY_RANK } from "../membership/protocol.ts";
@@ -103,7 +104,9 @@ async function servesStore(store: HttpStore, seconds: number, signal: AbortSigna
 export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Promise<Rendezvous> {
   const { placement, env, flags, warn } = meeting;
   const { location, rank } = chooseRendezvous(meeting);
-  const timeout = readTimeout({}, flags) ?? placement.backend.joinSeconds ?? readTimeout(env, {}) ?? FORMING_SECONDS;
+  const limit =
+    placement.scheduler && isStartedTogether(placement.scheduler) ? Number.POSITIVE_INFINITY : FORMING_SECONDS;
+  const timeout = readTimeout({}, flags) ?? placement.backend.joinSeconds ?? readTimeout(env, {}) ?? limit;
   const hostRank = location.kind === "http" ? (location.hostRank ?? 0) : 0;
   const host = rank === undefined ? hostingWithoutRank(placement) : rank === hostRank ? "yes" : "no";
   const token = readToken(env);

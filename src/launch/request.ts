@@ -20,7 +20,7 @@ export interface Request extends Meeting {
   placement: Placement | undefined;
   /** The flags that reach the ranks as variables, and those that reach their agents as flags. */
   forwarded: Variables;
-  agentFlags: string[];
+  agentFlags: Flags;
   graceSeconds: number;
   maxRestarts: number;
   /** Signals that the user wants to stop the job, whether or not they would anyway. */
@@ -99,7 +99,7 @@ function readForwarded(options: Options): Pick<Request, "forwarded" | "agentFlag
   if (timeout) parseDuration(timeout);
   return {
     forwarded: { ...(timeout && { MUSTER_TIMEOUT: timeout.text }), ...(device && { MUSTER_INTERFACE: device.text }) },
-    agentFlags: [device, name].flatMap((setting) => (setting ? `${setting.name}=${setting.text}` : [])),
+    agentFlags: { ...(device && { interface: device.text }), ...(name && { hostname: name.text }) },
   };
 }
 

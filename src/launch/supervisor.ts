@@ -1,7 +1,9 @@
 /** The launcher's working half: runs a job's generations, and answers signals. See parent.ts for the other half. */
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { findSlurmTask } from "../identity/ancestors.ts";
 import { Console } from "../native/console.ts";
+import { PRIVATE_SIGNAL } from "../util/dismissal.ts";
 import { type MusterError, toMusterError } from "../util/errors.ts";
 import { hostName } from "../util/machine.ts";
 import { within } from "../util/pacing.ts";
@@ -19,11 +21,15 @@ import { promptRule } from "./prompts.ts";
 import { Reaper } from "./reaper.ts";
 import type { Request } from "./request.ts";
 import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
+import { StandIns } from "./stand-ins.ts";
 
 /** Schedulers signal both halves of the launcher at once, so only a later signal counts as a second one. */
 const REPEAT_MILLISECONDS = 500;
 /** What a signalled launcher allows, beyond the grace, for its reader and for the other launchers. */
 const PARTING_MILLISECONDS = 2000;
+/** Slurm signals a job's processes one after another: those of a node within the first time, and all within the second. */
+const NODE_SKEW_MILLISECONDS = 100;
+const JOB_SKEW_MILLISECONDS = 1000;
 
 export interface Duty {
   request: Request;
@@ -40,6 +46,9 @@ export class Supervisor {
   readonly #signalled = Promise.withResolvers<undefined>();
   readonly #hurry = Promise.withResolvers<void>();
   #signal: { name: NodeJS.Signals; at: number } | undefined;
+  readonly #isUnderSlurm = findSlurmTask() !== undefined;
+  /** Whether Slurm has sent SIGTERM to every process of the job. */
+  #isSignalledBySlurm = false;
   #attempt: Attempt | undefined;
   #console: Console | undefined;
   #logs: Logs | undefined;
@@ -49,7 +58,18 @@ export class Supervisor {
     this.#directory = runDirectoryOf(duty.parent, duty.env);
     // A signal of its own, because it comes as the parent's main thread dies, while the parent still shows as the parent.
     process.on("SIGALRM", () => this.#onParentKilled());
-    for (const name of endingSignals()) process.on(name, () => this.#onEndingSignal(name));
+    for (const name of endingSignals()) {
+      process.on(name, () => {
+        const isSlurms = name === "SIGTERM" && this.#isUnderSlurm;
+        this.#isSignalledBySlurm ||= isSlurms;
+        // At a time limit Slurm sends two, which is no call to hurry.
+        if (!isSlurms || !this.#signal) this.#onEndingSignal(name);
+      });
+    }
+    process.on(PRIVATE_SIGNAL, async () => {
+      await Bun.sleep(NODE_SKEW_MILLISECONDS);
+      if (!this.#isSignalledBySlurm) this.#onEndingSignal("SIGTERM");
+    });
     for (const name of NOTICE_SIGNALS) {
       const stops = duty.request.stoppingSignals.includes(name);
       process.on(name, () => (stops ? this.#onEndingSignal(name) : this.#attempt?.signalChildren(name, "process")));
@@ -67,7 +87,9 @@ export class Supervisor {
     if (!this.#signal) {
       this.#signal = { name, at: performance.now() };
       this.#signalled.resolve(undefined);
-      this.#duty.launchers.raiseAlarm(this.#signalFault() as Fault);
+      const raiseAlarm = (): void => this.#duty.launchers.raiseAlarm(this.#signalFault() as Fault);
+      if (this.#isSignalledBySlurm) setTimeout(raiseAlarm, JOB_SKEW_MILLISECONDS);
+      else raiseAlarm();
     } else if (performance.now() - this.#signal.at > REPEAT_MILLISECONDS) {
       this.#hurry.resolve();
     }
@@ -129,13 +151,14 @@ export class Supervisor {
     const doubt = metByAddress && !request.job && describeOtherCommand(agreement.offers, agreement.launcher);
     if (doubt && restarts === 0) this.#duty.warn(doubt);
     const plan = makePlan(request, { ...agreement, restarts, directory });
-    this.#attempt = this.#prepare(plan, directory);
-    const fault = await this.#supervise(this.#attempt, plan);
+    const standIns = new StandIns(request.agentFlags);
+    this.#attempt = this.#prepare(plan, directory, standIns);
+    const fault = await this.#supervise(this.#attempt, plan).finally(() => standIns.close());
     removeRunDirectory(directory);
     return fault;
   }
 
-  #prepare(plan: Plan, directory: string): Attempt {
+  #prepare(plan: Plan, directory: string, standIns: StandIns): Attempt {
     const { request, env, parent, warn } = this.#duty;
     const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
     const inherited = completeVariables(plan, env, pathWithMuster(this.#directory, env), request);
@@ -153,6 +176,7 @@ export class Supervisor {
       reaper: this.#reaper,
       console: this.#console,
       logs: this.#logs,
+      standIns,
       warn,
     };
     return new Attempt(plan.children, inherited, around);
@@ -162,11 +186,12 @@ export class Supervisor {
     const { launchers, request } = this.#duty;
     await Promise.race([attempt.run(), launchers.alarm(), this.#signalled.promise]);
     attempt.freeze();
+    if (this.#isUnderSlurm && attempt.fault) await within(NODE_SKEW_MILLISECONDS, this.#signalled.promise);
     let alarmTimer: Timer | undefined;
     const raiseAlarm = (): void => {
       const { fault } = attempt;
       clearTimeout(alarmTimer);
-      if (fault)
+      if (fault && !this.#isSignalledBySlurm)
         alarmTimer = setTimeout(
           () => launchers.raiseAlarm(fault),
           Math.max(0, culpritWait(fault, request.graceSeconds)),
@@ -180,7 +205,7 @@ export class Supervisor {
         ? { ...fault, final: true }
         : (signal ?? fault);
     };
-    const killed = await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise);
+    const killed = await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise, this.#isSignalledBySlurm);
 
     let outOfTime = false;
     const patience = this.#signalled.promise

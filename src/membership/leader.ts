@@ -205,6 +205,9 @@ export class Leader implements Formation {
 
   async answer(asked: Question): Promise<Reply> {
     const question = readQuestion(asked);
+    if (question.type === "ended" && question.size === this.#plan.size && this.#state === "gathering") {
+      this.#reject(MusterError.from(question.failure));
+    }
     if (this.#state === "over" || !("peer" in question || "instance" in question)) return { over: true };
     const instance = question.type === "report" ? question.peer.instance : question.instance;
     if (question.type === "give-up") this.#reject(MusterError.from(question.failure));

@@ -73,6 +73,7 @@ export type Question =
   | { type: "progress"; instance: string }
   | LinksQuestion
   | { type: "give-up"; instance: string; failure: Failure }
+  | { type: "ended"; size: number; failure: Failure }
   | { type: "ping" }
   | { type: "table"; table: Table; rank: number; onward: number[] }
   | { type: "failure"; failure: Failure; peers: PeerInfo[] };
@@ -126,6 +127,8 @@ export interface FormationPlan {
   store: Store | undefined;
   /** What to set if nobody else turns up. */
   advice?: string;
+  /** What to do about any rank that is missing. */
+  adviceOnMissing?: string;
   /** A rank's host, where the environment tells it. */
   hostOf?(rank: number): string | undefined;
 }

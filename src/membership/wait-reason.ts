@@ -7,7 +7,7 @@ export function notJoined(plan: FormationPlan, ranks: number[], detail = ""): Wa
   if (ranks.length === 0) return stillLinking(plan.noun);
   const hosts = [...new Set(ranks.flatMap((rank) => plan.hostOf?.(rank) ?? []))];
   const where = hosts.length > 0 ? ` on ${listOf(hosts)}` : "";
-  const advice = ranks.length === plan.size - 1 ? plan.advice : undefined;
+  const advice = [plan.adviceOnMissing, ranks.length === plan.size - 1 && plan.advice].filter(Boolean).join("; ");
   const joined = `${ranks.length === 1 ? "has" : "have"} not joined through ${plan.store?.describe()}`;
   return { ranks, text: `${nameRanks(ranks, plan.noun)}${where}, which ${joined}${detail}`, advice };
 }

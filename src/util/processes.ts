@@ -62,13 +62,18 @@ export function* lineage(pid = process.pid): Generator<ProcessInfo> {
   for (let info = processInfo(pid); info; info = processInfo(info.parent)) yield info;
 }
 
+function allProcesses(): ProcessInfo[] {
+  const names = canSeeProcesses() ? readdirSync("/proc").filter((name) => /^\d+$/.test(name)) : [];
+  return names.flatMap((name) => processInfo(Number(name)) ?? []);
+}
+
+export function childrenOf(pid: number): ProcessInfo[] {
+  return allProcesses().filter(({ parent }) => parent === pid);
+}
+
 /** Of this process. */
 export function descendants(): ProcessInfo[] {
-  const names = canSeeProcesses() ? readdirSync("/proc").filter((name) => /^\d+$/.test(name)) : [];
-  const byParent = Map.groupBy(
-    names.flatMap((name) => processInfo(Number(name)) ?? []),
-    ({ parent }) => parent,
-  );
+  const byParent = Map.groupBy(allProcesses(), ({ parent }) => parent);
   const found = [...(byParent.get(process.pid) ?? [])];
   for (const { pid } of found) found.push(...(byParent.get(pid) ?? []));
   return found;

@@ -103,13 +103,22 @@ describe.concurrent("an agent", () => {
     await expectExits([job.start(0, `muster join --owner ${owner.pid}`)], 2, "--owner", "a running process");
   });
 
-  test.each(["SIGKILL", "SIGTERM"])("ended by %s is reported, and not replaced until join", async (signal) => {
+  test("outlasts the signals that a scheduler sends to every process", async () => {
+    using job = new Scripts(1);
+    const { script, agent } = await joined(job, "await end; muster allreduce 7");
+    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) agent.signal(signal);
+    job.mark("end");
+    expect(await outputs([script])).toEqual(["7"]);
+    await agent.ended();
+  });
+
+  test("that is killed is reported, and not replaced until join", async () => {
     using job = new Scripts(1);
     const { script, agent } = await joined(
       job,
       "await end; muster barrier; echo $?; muster join >/dev/null; muster allreduce 7",
     );
-    agent.signal(signal);
+    agent.signal("SIGKILL");
     await agent.ended();
     job.mark("end");
     const [{ stdout, stderr }] = await results([script]);

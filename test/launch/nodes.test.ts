@@ -167,9 +167,10 @@ describe.concurrent("failure", () => {
     }
   });
 
-  test("a culprit is blamed even if its victim on another node ends first", async () => {
-    const culprit = "muster abort broken; until [ -s victim ] && ! kill -0 $(cat victim); do sleep 0.01; done; exit 9";
-    const script = `muster barrier; [ $RANK = 1 ] && { ${culprit}; }; echo $$ >victim; muster barrier`;
+  test.each([4, 1])("a culprit is blamed even if its victim on another node ends first, with %d", async (own) => {
+    const culprit =
+      "muster abort broken; until [ -s victim ] && ! kill -0 $(cat victim); do sleep 0.01; done; sleep 0.3; exit 9";
+    const script = `muster barrier; [ $RANK = 1 ] && { ${culprit}; }; echo $$ >victim; muster barrier || exit ${own}`;
     for (const { status, stderr } of await results(nodes(ranked(2, "--grace 30"), script, { cwd: scratch() }))) {
       expect(stderr).toContain(`muster: rank 1 on ${HOST} exited with status 9`);
       expect(status).toBe(9);

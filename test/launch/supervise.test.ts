@@ -103,6 +103,22 @@ describe.concurrent("failure", () => {
     expect(status).toBe(9);
   });
 
+  test("a culprit that outlasts a victim of any status gets to say why", async () => {
+    const gone = "until [ -s victim ] && ! kill -0 $(cat victim) 2>&-; do sleep 0.01; done";
+    const culprit = `muster abort broken; ${gone}; sleep 1.3; echo Traceback >&2; exit 9`;
+    const script = `muster barrier; [ $RANK = 1 ] && { ${culprit}; }; echo $$ >victim; muster barrier; muster leave; exit 1`;
+    const { status, stderr } = await run("-n 2", script, { cwd: scratch() });
+    expect(stderr).toContain(`muster: rank 1 on ${HOST} exited with status 9; its last output:\n  | Traceback`);
+    expect(status).toBe(9);
+  });
+
+  test("a culprit that ends well is named as the first cause", async () => {
+    const script = "muster barrier; [ $RANK = 1 ] && exec muster abort broken; muster barrier 2>&-; exit 1";
+    const { status, stderr } = await run("-n 2", script);
+    expect(stderr).toContain(`the first cause: rank 1 on ${HOST} aborted the world worker: broken`);
+    expect(status).toBe(1);
+  });
+
   test("a rank that leaves early fails those that wait for it", async () => {
     const { status, stderr } = await run("-n 2", "muster barrier; [ $RANK = 1 ] || muster barrier");
     expect(stderr).toMatch(/rank 0 on .* exited with status 4; its last output:\n.*rank 1/);

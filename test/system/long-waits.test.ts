@@ -70,6 +70,28 @@ test.concurrent.each([0, 2])(
   },
 );
 
+test.concurrent("under run, a rank that has ended is missed before rank 0 has called", async () => {
+  const first = 'until [ -e "$DIR/failed" ]; do sleep 0.1; done';
+  const { outputs } = await shellJob(
+    3,
+    `case $RANK in 0) ${first};; 1) muster barrier 2>&1 || touch "$DIR/failed";; esac`,
+  );
+  expect(outputs[1]).toContain(`rank 2 on ${HOST} has ended without joining the world worker`);
+});
+
+test.concurrent("under run, a server that has ended fails the world that needs it", async () => {
+  const script = "[ $TRAINING_ROLE = PSERVER ] || muster barrier --world all";
+  const { status, stderr } = await muster(["run", "--server_num=1", "--worker_num=2", "sh", "-c", script]);
+  expect(stderr).toContain(`rank 2 on ${HOST} has ended without joining the world all`);
+  expect(status).toBe(4);
+});
+
+test.concurrent("under run, the stand-in for a rank 0 that has ended fails no world that had formed", async () => {
+  const script = `muster barrier; [ $RANK = 0 ] || { sleep ${WAIT_SECONDS + 2}; muster send $((3 - RANK)) x; muster recv $((3 - RANK)); }`;
+  const { status, outputs } = await shellJob(3, script);
+  expect([status, outputs]).toEqual([0, ["", "x\n", "x\n"]]);
+});
+
 test.concurrent("under run, a server that has ended does not fail the workers' slow forming", async () => {
   const script = `[ $TRAINING_ROLE = TRAINER ] || exit 0; [ $MUSTER_RANK = 0 ] || sleep ${WAIT_SECONDS + 1}; muster allreduce 1`;
   const { status, stdout } = await muster(["run", "--server_num=1", "--worker_num=2", "sh", "-c", script]);

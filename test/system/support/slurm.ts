@@ -35,7 +35,7 @@ export async function startSlurm(login, nodes, { prefix = "" } = {}) {
     SelectTypeParameters=CR_CPU
     SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
     SlurmdParameters=config_overrides
-    NodeName=${names} NodeHostname=${hostNames} CPUs=8
+    NodeName=${names} NodeHostname=${hostNames} CPUs=32
     PartitionName=all Nodes=ALL Default=YES\n`,
   );
   // Left to detect the version, slurmd insists on the machine's control groups, which these tests stay out of.
