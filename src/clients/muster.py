@@ -940,6 +940,8 @@ def _load_extension(path: str) -> _Extension | None:
     descriptors = arrays.array("i")
     with _reach(path) as agent, contextlib.suppress(ConnectionError):
         agent.sendall(b"\1\n", socket.MSG_NOSIGNAL)
+        # An agent that has no library to give would wait for more.
+        agent.shutdown(socket.SHUT_WR)
         build, passed, _, _ = agent.recvmsg(4096, socket.CMSG_LEN(descriptors.itemsize), socket.MSG_CMSG_CLOEXEC)
         for _, _, data in passed:
             descriptors.frombytes(data)

@@ -72,6 +72,14 @@ describe.each(RELEASES.map((commit) => [commit.slice(0, 7), commit]))("the relea
     expect(await linesOfJob(["-n", "3"], argv, { cwd, env })).toEqual(PASSED);
   });
 
+  test("today's Python client works with its agent", async () => {
+    const own = scratch();
+    writeFileSync(join(own, "muster.py"), await printed([MUSTER, "client", "python"]));
+    const program = "import muster; job = muster.connect(); print(job.allreduce(job.rank + 1))";
+    const env = { PATH: `${dirname(released)}:${cleanEnv().PATH}` };
+    expect(await printed([released, "run", "-n", "2", PYTHON, "-c", program], { cwd: own, env })).toBe("3\n3\n");
+  });
+
   // Its own tests compile them, with the header and the library that its own binary gives.
   test("its C programs pass their checks, or if it had no header its agent is refused", async () => {
     const support = join(tree, "test/clients/c-support.ts");
