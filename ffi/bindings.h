@@ -225,9 +225,9 @@ typedef struct muster_relay muster_relay;
 
 MUSTER_API int32_t muster_adopt_orphans(void);
 /* `strings` holds the arguments and then the variables, each ended by a zero byte. A negative descriptor is /dev/null.
- */
+ * `descriptors` is the child's soft limit on them, or 0 for this process's. */
 MUSTER_API int32_t muster_spawn(const char *path, char *strings, int32_t arguments, int32_t variables,
-                                const int32_t stdio[3], int32_t supervisor);
+                                const int32_t stdio[3], int32_t supervisor, int32_t descriptors);
 /* A child that has ended, without reaping it: its pid, 0 if none has, or -ECHILD if there are no children. */
 MUSTER_API int32_t muster_ended_child(void);
 /* The child's exit status, or 256 plus the signal that killed it. */

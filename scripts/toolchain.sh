@@ -2,6 +2,7 @@
 # Sourced by the other scripts: enters the checkout and puts the pinned Bun and the packages in place, without root.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+checkout=$PWD
 
 bun_version=$(sed -n 's/.*"packageManager": "bun@\(.*\)".*/\1/p' package.json)
 case $(uname -m) in
@@ -36,12 +37,20 @@ compile_loader() {
   "${@:2}" -std=c99 -DMUSTER_LIBRARY_ -O2 -fPIC -fvisibility=hidden -shared -s -o "$1" -x c ffi/include/muster.h -ldl
 }
 
-# compile_binary OUTPUT [FLAG...] embeds the two libraries in build/ of the current directory.
+# compile_prelude OUTPUT COMPILER... takes two steps, because Zig hides the C library's headers under -nostdlib.
+compile_prelude() {
+  "${@:2}" -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -Wall -Wextra -O1 -fPIC -fvisibility=hidden -ffreestanding \
+    -fno-stack-protector -c -o "$1.o" ffi/prelude.c
+  "${@:2}" -shared -nostdlib -s -Wl,-e,prelude -o "$1" "$1.o"
+}
+
+# compile_binary OUTPUT [FLAG...] embeds the two libraries and the prelude in build/ of the current directory.
 # Without the two autoload flags, a .env or bunfig.toml in a job's directory could change a rank. Trimming drops the
 # parts of Bun and the locales that muster never uses, which is nearly half of the file.
 compile_binary() {
   bun build src/cli/main.ts --compile --bytecode --format=esm --splitting --minify --trim-locales=en \
     --no-compile-autoload-dotenv --no-compile-autoload-bunfig --outfile "$@" >/dev/null
+  bun "$checkout/scripts/add-prelude.ts" "$1" build/prelude.so
 }
 
 if [[ $(bun --version 2>/dev/null) != "$bun_version" ]]; then

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,6 +24,7 @@ typedef struct {
   char **argv, **envp;
   const int32_t *stdio;
   bool supervisor;
+  int32_t descriptors;
   pid_t parent;
   int error;
 } spawn_request;
@@ -44,6 +46,14 @@ static bool redirect(const int32_t stdio[3]) {
   return true;
 }
 
+/* Bun has raised its own limit, past what select(2) can take. */
+static bool limit_descriptors(int32_t count) {
+  struct rlimit limit;
+  if (count == 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0 || (rlim_t)count > limit.rlim_max) return true;
+  limit.rlim_cur = (rlim_t)count;
+  return setrlimit(RLIMIT_NOFILE, &limit) == 0;
+}
+
 /* Shares the parent's memory until exec, so no handler of the parent's may run here. */
 static int become_child(void *argument) {
   spawn_request *request = argument;
@@ -58,7 +68,7 @@ static int become_child(void *argument) {
   sigemptyset(&none);
   if ((request->supervisor ? setsid() : setpgid(0, 0)) >= 0 &&
       prctl(PR_SET_PDEATHSIG, request->supervisor ? SIGALRM : SIGKILL) == 0 && getppid() == request->parent &&
-      redirect(request->stdio) && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+      redirect(request->stdio) && limit_descriptors(request->descriptors) && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
     execvpe(request->path, request->argv, request->envp);
   request->error = errno;
   _exit(127);
@@ -70,14 +80,15 @@ static char *point_at(char **pointers, int32_t count, char *strings) {
 }
 
 int32_t muster_spawn(const char *path, char *strings, int32_t arguments, int32_t variables, const int32_t stdio[3],
-                     int32_t supervisor) {
+                     int32_t supervisor, int32_t descriptors) {
   /* For a script without "#!", execvpe copies the argument pointers onto the stack. */
   size_t stack_bytes = SPAWN_STACK_BYTES + 16 * (size_t)arguments;
   char *stack = malloc(stack_bytes);
   char **pointers = calloc((size_t)arguments + (size_t)variables + 2, sizeof *pointers);
   int32_t result = -ENOMEM;
   if (stack && pointers) {
-    spawn_request request = {path, pointers, pointers + arguments + 1, stdio, supervisor != 0, getpid(), 0};
+    spawn_request request = {path,     pointers, pointers + arguments + 1, stdio, supervisor != 0, descriptors,
+                             getpid(), 0};
     point_at(request.envp, variables, point_at(request.argv, arguments, strings));
     sigset_t all, before;
     sigfillset(&all);

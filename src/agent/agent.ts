@@ -13,8 +13,9 @@ import { validate } from "../methods/validate.ts";
 import type { Arena } from "../native/memory.ts";
 import { chooseLocation } from "../store/choose-location.ts";
 import type { KnownCause } from "../util/dismissal.ts";
-import { toMusterError, usageError } from "../util/errors.ts";
+import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
+import { STARTING_LIMITS } from "../util/starting-context.ts";
 import { watchNeighbours } from "./ended-ranks.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter, split } from "./handlers/collectives.ts";
@@ -59,6 +60,16 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
 /** Ranks that a launcher has started together usually make their first calls within this long of each other. */
 const REFUSING_SECONDS = 5;
 
+/** With fewer, an agent could not even take the connection of the command that it would have to tell. */
+const LEAST_DESCRIPTORS = 24;
+
+function requireDescriptors(): void {
+  const { mostDescriptors = LEAST_DESCRIPTORS } = STARTING_LIMITS;
+  if (mostDescriptors >= LEAST_DESCRIPTORS) return;
+  const limit = `the limit on descriptors, ulimit -n, is ${mostDescriptors}`;
+  throw new MusterError("system", `${limit}; a rank needs at least ${LEAST_DESCRIPTORS}`);
+}
+
 export interface AgentOptions {
   role: Role;
   env: Environment;
@@ -101,6 +112,7 @@ export class Agent implements AgentState {
     return new Worlds({
       role,
       settings: () => {
+        requireDescriptors();
         this.#settings ??= readSettings(env, flags);
         return this.#settings;
       },

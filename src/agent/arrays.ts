@@ -1,7 +1,9 @@
 /** The part of a caller's file that a call works on. */
+
 import { fstatSync, type Stats, statSync } from "node:fs";
 import type { Span } from "../native/memory.ts";
 import { quote, usageError } from "../util/errors.ts";
+import { systemPath } from "../util/path-bytes.ts";
 import {
   type ArrayFormat,
   elementBytes,
@@ -83,7 +85,7 @@ function isOverwritten(request: Request, { backing }: Span): boolean {
   const { out } = request.params;
   if (out === undefined || !backing) return false;
   try {
-    const [input, output] = [fstatSync(backing.descriptor), statSync(out)];
+    const [input, output] = [fstatSync(backing.descriptor), statSync(systemPath(out))];
     return input.ino === output.ino && input.dev === output.dev && isFilledInPlace(request, out, output);
   } catch {
     return false;

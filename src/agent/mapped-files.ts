@@ -1,7 +1,9 @@
 /** The files that callers name, mapped. A training loop names the same few again and again, so mappings are kept. */
+
 import { type BigIntStats, closeSync, constants, fstatSync, openSync, statSync } from "node:fs";
 import { type Arena, mapFile, type Span, unmapFile } from "../native/memory.ts";
 import { errorCode, quote, systemError, systemReason, usageError } from "../util/errors.ts";
+import { systemPath } from "../util/path-bytes.ts";
 
 /** Mappings keep their files' memory in use, so they go once calls have stopped for this long. */
 const KEEP_FILES_MILLISECONDS = 5000;
@@ -62,7 +64,7 @@ export class MappedFiles {
   }
 
   #find(name: string, path: string, writable: boolean): Mapping {
-    const found = statSync(path, { bigint: true });
+    const found = statSync(systemPath(path), { bigint: true });
     if (!found.isFile()) {
       const advice = found.isFIFO() ? "; a command reads a pipe as its standard input, with -" : "";
       throw usageError(`${name} is ${quote(path)}; expected a regular file${advice}`);
@@ -76,7 +78,10 @@ export class MappedFiles {
     }
     this.#forget(key);
 
-    const descriptor = openSync(path, (writable ? constants.O_RDWR : constants.O_RDONLY) | constants.O_NONBLOCK);
+    const descriptor = openSync(
+      systemPath(path),
+      (writable ? constants.O_RDWR : constants.O_RDONLY) | constants.O_NONBLOCK,
+    );
     try {
       const opened = fstatSync(descriptor, { bigint: true });
       const span = mapFile(path, descriptor, Number(opened.size), writable);

@@ -1,8 +1,9 @@
 /** A file that takes a call's result. */
 import { closeSync, fchmodSync, lstatSync, openSync, readlinkSync, renameSync, type Stats, statSync } from "node:fs";
-import { dirname } from "node:path";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { MusterError, quote, systemError, usageError } from "../util/errors.ts";
+import { requireFileSize, withUmask } from "../util/file-context.ts";
+import { directoryOf, escapeBytes, systemPath } from "../util/path-bytes.ts";
 import { forgetDraft, newDraft, removeQuietly } from "../util/scratch-files.ts";
 import {
   type ArrayFormat,
@@ -22,9 +23,9 @@ export type FormatFor = (bytes: number) => ArrayFormat | undefined;
 
 /** Not realpath, which Bun cannot do without /proc. `..` is left for the kernel, which knows of links. */
 function followLinks(path: string): string {
-  if (!lstatSync(path).isSymbolicLink()) return path;
-  const target = readlinkSync(path);
-  return followLinks(target.startsWith("/") ? target : `${dirname(path)}/${target}`);
+  if (!lstatSync(systemPath(path)).isSymbolicLink()) return path;
+  const target = escapeBytes(readlinkSync(systemPath(path), "latin1"));
+  return followLinks(target.startsWith("/") ? target : `${directoryOf(path)}/${target}`);
 }
 
 /** The format of an array made of rows of this format. */
@@ -44,7 +45,7 @@ export class OutputFile {
   readonly #parameter: "file" | "out";
   readonly #path: string;
   readonly #inPlace: Span | undefined;
-  #draft: { path: string; descriptor: number; target: string } | undefined;
+  #draft: { path: string | Buffer; descriptor: number; target: string } | undefined;
   #bytes = 0;
 
   /** Finds out now whether the file can be written, before any rank has been told of this call. */
@@ -54,7 +55,7 @@ export class OutputFile {
     this.#path = request.params[parameter] ?? "";
     const name = request.spell(parameter);
     try {
-      const existing = statSync(this.#path, { throwIfNoEntry: false });
+      const existing = statSync(systemPath(this.#path), { throwIfNoEntry: false });
       if (existing && !existing.isFile()) throw usageError(`${name} is ${quote(this.#path)}; expected a regular file`);
       if (this.#hasRange || (existing && isFilledInPlace(request, this.#path, existing))) {
         const whole = request.agent.files.map(name, this.#path, true, request.arena);
@@ -84,9 +85,9 @@ export class OutputFile {
 
   #openDraft(existing: Stats | undefined): { descriptor: number } {
     const target = existing ? followLinks(this.#path) : this.#path;
-    const path = newDraft(dirname(target));
+    const path = newDraft(systemPath(directoryOf(target)));
     this.#request.arena.defer(() => forgetDraft(path));
-    const descriptor = openSync(path, "wx+");
+    const descriptor = withUmask(this.#request.client.files, () => openSync(path, "wx+"));
     this.#draft = { path, descriptor, target };
     this.#request.arena.defer(() => {
       closeSync(descriptor);
@@ -130,10 +131,11 @@ export class OutputFile {
     }
     if (place) return place.slice(0, bytes);
 
-    const grows = this.#inPlace && (isDescriptorPath(this.#path) || statSync(this.#path).nlink === 0);
+    const grows = this.#inPlace && (isDescriptorPath(this.#path) || statSync(systemPath(this.#path)).nlink === 0);
     const descriptor = grows
       ? this.#inPlace?.backing?.descriptor
-      : (this.#draft ?? this.#openDraft(statSync(this.#path))).descriptor;
+      : (this.#draft ?? this.#openDraft(statSync(systemPath(this.#path)))).descriptor;
+    requireFileSize(this.#request.client.files, quote(this.#path), header.length + bytes);
     reserve(this.#path, descriptor ?? -1, header.length + bytes);
     const whole = mapFile(this.#path, descriptor ?? -1, header.length + bytes, true);
     this.#request.arena.defer(() => unmapFile(whole));
@@ -143,7 +145,7 @@ export class OutputFile {
 
   commit(extra: object = {}): Outcome {
     try {
-      if (this.#draft) renameSync(this.#draft.path, this.#draft.target);
+      if (this.#draft) renameSync(this.#draft.path, systemPath(this.#draft.target));
     } catch (cause) {
       throw systemError(`cannot write ${this.#path}`, cause);
     }

@@ -10,6 +10,7 @@ import { METHODS, type Method, type MethodName } from "../methods/table.ts";
 import type { Arena } from "../native/memory.ts";
 import type { Descriptor } from "../native/records.ts";
 import { usageError } from "../util/errors.ts";
+import type { FileContext } from "../util/file-context.ts";
 import type { Environment, Flags } from "../util/parse.ts";
 import { countOf } from "../util/wording.ts";
 import type { Operands } from "../values/operands.ts";
@@ -73,6 +74,7 @@ export interface Client extends Caller {
   dialect: Dialect;
   /** Its result goes into JSON, which has a limit. */
   takesJson: boolean;
+  files?: FileContext;
   arena: Arena;
   inputs(params: Params, method: MethodName): Inputs;
   /** Work done and work in all, in bytes, for a progress bar. */

@@ -4,6 +4,7 @@
  * first type is 0, which no JSON-RPC message starts with.
  */
 import type { MethodName } from "../methods/table.ts";
+import type { FileContext } from "../util/file-context.ts";
 
 export const SHELL_VERSION = 2;
 
@@ -41,6 +42,9 @@ export interface ShellRequest {
   /** The value is the command's to stream, if it is asked for. */
   streams: boolean;
   json: boolean;
+  /** Gathered values get no newline. */
+  raw?: boolean;
+  files?: FileContext;
   /** The command's role and rank, where an agent that it was only pointed to could be another rank's. */
   identity?: string;
   callerKey?: CallerKey;

@@ -5,16 +5,16 @@ import { METHODS } from "../methods/table.ts";
 import { Arena, Span } from "../native/memory.ts";
 import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
+import { type InputCheck, linesCheck, numbersCheck, tooManyLines } from "../values/input-limits.ts";
 import { fromText } from "../values/operands.ts";
 import { nonBlankLines, withoutByteOrderMark } from "../values/text.ts";
 import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
-import { outcomeToJson } from "./json-values.ts";
-import { type Client, checkCount, type Dialect, type Inputs, type Outcome } from "./request.ts";
+import { type Client, checkCount, type Dialect, type Inputs } from "./request.ts";
+import { toPrint } from "./shell-output.ts";
 import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
 
 const OUTPUT_BYTES = 2 ** 17;
-const NEWLINE = Span.of("\n");
 
 const DIALECT: Dialect = {
   spell: (name, method) => ((name === "to" || name === "from") && method !== "sendrecv" ? "RANK" : `--${name}`),
@@ -24,20 +24,6 @@ const DIALECT: Dialect = {
   marksFloats: false,
 };
 
-function endsInNewline({ data }: Value): boolean {
-  return data.length > 0 && data.slice(data.length - 1).bytes()[0] === 10;
-}
-
-function toPrint(outcome: Outcome, json: boolean): Span[] {
-  if (!outcome) return [];
-  if (json) return [Span.of(outcomeToJson(outcome)), NEWLINE];
-  if ("plain" in outcome) return [Span.of(outcome.plain)];
-  if ("values" in outcome)
-    return outcome.values.flatMap((value) => (endsInNewline(value) ? [value.data] : [value.data, NEWLINE]));
-  const { form, data } = outcome.value;
-  return form === "text" || form === "json" ? [data, NEWLINE] : [data];
-}
-
 function textValue(latin1: string): Value {
   return { form: "text", data: Span.of(Buffer.from(latin1, "latin1")) };
 }
@@ -45,7 +31,7 @@ function textValue(latin1: string): Value {
 export class ShellSession {
   readonly #arena = new Arena();
   readonly #read = frameReader((type, payload) => this.#onFrame(type, payload));
-  #input: (PromiseWithResolvers<Span> & { append: (bytes: Uint8Array) => Span; all: Span }) | undefined;
+  #input: (PromiseWithResolvers<Span> & { append: (bytes: Buffer) => Span; all: Span }) | undefined;
 
   constructor(
     readonly agent: Agent,
@@ -73,8 +59,13 @@ export class ShellSession {
     }
   }
 
-  #stream(): Promise<Span> {
-    const input = { ...Promise.withResolvers<Span>(), append: this.#arena.accumulator(), all: Span.empty };
+  #stream(check?: InputCheck): Promise<Span> {
+    const accumulate = this.#arena.accumulator();
+    const append = (bytes: Buffer): Span => {
+      check?.(bytes);
+      return accumulate(bytes);
+    };
+    const input = { ...Promise.withResolvers<Span>(), append, all: Span.empty };
     const { signal } = this.connection;
     const abandon = (): void => input.reject(new MusterError("system", "the command ended before its input did"));
     this.#input = input;
@@ -83,13 +74,6 @@ export class ShellSession {
     signal.addEventListener("abort", () => setImmediate(abandon));
     void this.connection.write(frame(FRAME.wantInput));
     return input.promise;
-  }
-
-  async #streamText(): Promise<Buffer> {
-    const data = await this.#stream();
-    if (data.length > LIMITS.textInputBytes)
-      throw usageError(`standard input has ${data.length} bytes; past ${LIMITS.textInputBytes}, use --file`);
-    return data.bytes();
   }
 
   #inputs({ method, operands, streams }: ShellRequest): Inputs {
@@ -103,12 +87,14 @@ export class ShellSession {
         return streams ? { form: "raw", data: await this.#stream() } : textValue(operands[0] ?? "");
       },
       many: async (count) => {
-        const texts = streams ? nonBlankLines(await this.#streamText()) : operands;
+        const texts = streams ? nonBlankLines((await this.#stream(linesCheck())).bytes(), LIMITS.ranks + 1) : operands;
+        if (streams && texts.length > LIMITS.ranks) throw tooManyLines();
         checkCount(method, texts.length, count);
         return texts.map(textValue);
       },
       numbers: async () => {
-        if (streams) return fromText([withoutByteOrderMark(await this.#streamText()).toString()], "standard input");
+        const input = streams && (await this.#stream(numbersCheck())).bytes();
+        if (input) return fromText([withoutByteOrderMark(input).toString()], "standard input");
         return fromText(
           operands.map((operand) => Buffer.from(operand, "latin1").toString()),
           "a value",
@@ -154,6 +140,7 @@ export class ShellSession {
       if (callerKey && !isGuess) this.agent.lookupCache.meet(callerKey);
       const client: Client = {
         dialect: DIALECT,
+        files: request.files,
         takesJson: request.json,
         signal: connection.signal,
         hasGone: connection.hasHungUp,
@@ -163,7 +150,7 @@ export class ShellSession {
         progress: (done, total) => void connection.write(frame(FRAME.progress, `${done} ${total}`)),
       };
       await this.agent.call(request.method, request.params, client, (outcome) =>
-        this.#print(toPrint(outcome, request.json)),
+        this.#print(toPrint(outcome, request)),
       );
     } catch (cause) {
       ending = JSON.stringify(toMusterError(cause));

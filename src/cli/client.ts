@@ -1,5 +1,4 @@
 import { existsSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
 import { isatty } from "node:tty";
 import loader from "../../build/loader.so" with { type: "file" };
 import c from "../../ffi/include/muster.h" with { type: "text" };
@@ -7,7 +6,9 @@ import python from "../clients/muster.py" with { type: "text" };
 import typescript from "../clients/muster.ts" with { type: "text" };
 import { systemError, usageError } from "../util/errors.ts";
 import { parseChoice } from "../util/parse.ts";
+import { directoryOf, escapeBytes, systemPath } from "../util/path-bytes.ts";
 import { newDraft, removeQuietly } from "../util/scratch-files.ts";
+import { operandBytes } from "./arguments.ts";
 import type { Command } from "./command.ts";
 import { print } from "./output.ts";
 
@@ -16,11 +17,11 @@ const CHOICES = [...(Object.keys(SOURCES) as (keyof typeof SOURCES)[]), "library
 
 /** A program that has the old library loaded would crash if its file were written over, so a new file takes its name. */
 function replaceFile(path: string, bytes: Buffer): void {
-  const target = existsSync(path) ? realpathSync(path) : path;
-  const draft = newDraft(dirname(target));
+  const target = existsSync(systemPath(path)) ? escapeBytes(realpathSync(systemPath(path), "latin1")) : path;
+  const draft = newDraft(systemPath(directoryOf(target)));
   try {
     writeFileSync(draft, bytes, { mode: 0o777, flag: "wx" });
-    renameSync(draft, target);
+    renameSync(draft, systemPath(target));
   } finally {
     removeQuietly(draft);
   }
@@ -34,8 +35,9 @@ function writeLibrary(path: string | undefined): void {
     return;
   }
   try {
-    const isSpecial = statSync(path, { throwIfNoEntry: false })?.isFile() === false;
-    (isSpecial ? writeFileSync : replaceFile)(path, bytes);
+    const isSpecial = statSync(systemPath(path), { throwIfNoEntry: false })?.isFile() === false;
+    if (isSpecial) writeFileSync(systemPath(path), bytes);
+    else replaceFile(path, bytes);
   } catch (cause) {
     throw systemError(`cannot write ${path}`, cause);
   }
@@ -51,7 +53,7 @@ export const clientCommand: Command = {
     const choice = first === undefined ? undefined : parseChoice({ name: "the language", text: first }, CHOICES);
     if (choice === undefined || rest.length > (choice === "library" ? 1 : 0))
       throw usageError(`client needs one of ${CHOICES.join(", ")}, and only library takes a path`);
-    if (choice === "library") writeLibrary(rest[0]);
+    if (choice === "library") writeLibrary(operandBytes(rest).map(escapeBytes)[0]);
     else print(SOURCES[choice]);
     return 0;
   },

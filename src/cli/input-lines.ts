@@ -1,12 +1,12 @@
 /** The lines of standard input, for a command that needs their number first. A large file is read again, not held. */
 import { fstatSync, readSync } from "node:fs";
 import { errorCode, MusterError, systemError, usageError } from "../util/errors.ts";
+import { LIMITS } from "../util/limits.ts";
 import { nonBlankLines } from "../values/text.ts";
 
 const CHUNK_BYTES = 2 ** 16;
 /** Smaller files are held, which also suits those of /proc and /sys, whose sizes mean nothing. */
 const LARGE_FILE_BYTES = 2 ** 20;
-const HELD_GIB = 1;
 /** Left alone, the collector lets garbage grow to several times the input that is held. */
 const CHUNKS_BETWEEN_COLLECTIONS = 32;
 
@@ -31,14 +31,14 @@ function fill(buffer: Buffer, position: number | null): Buffer {
 
 function holdStream(): [Chunks, length: number] {
   const chunks: Buffer[] = [];
-  for (let length = 0; length <= HELD_GIB * 2 ** 30; ) {
+  for (let length = 0; length <= LIMITS.shardPipeBytes; ) {
     const chunk = fill(Buffer.allocUnsafe(CHUNK_BYTES), null);
     chunks.push(chunk);
     length += chunk.length;
     if (chunk.length < CHUNK_BYTES) return [() => chunks, length];
   }
   throw usageError(
-    `standard input has more than ${HELD_GIB} GiB; redirect a file, which may have any size, with <FILE`,
+    `standard input has more than ${LIMITS.shardPipeBytes / 2 ** 30} GiB; redirect a file, which may have any size, with <FILE`,
   );
 }
 

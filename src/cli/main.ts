@@ -1,10 +1,12 @@
 import { version } from "../../package.json";
 import { ERROR_KINDS, quote, toMusterError, usageError } from "../util/errors.ts";
+import { startingEnvironment } from "../util/starting-context.ts";
 import { didYouMean, findSpelling } from "../util/suggest.ts";
 import { CALL_FLAGS, flagsOf, JOB_FLAGS } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
-import { parseCommandLine } from "./flags.ts";
+import { type CommandLine, parseCommandLine } from "./flags.ts";
 import { print, warn } from "./output.ts";
+import { withExactPaths } from "./paths.ts";
 
 const LEADING_FLAGS = [...CALL_FLAGS, ...JOB_FLAGS, { name: "version", aliases: ["V"], help: "" }];
 
@@ -38,7 +40,8 @@ async function dispatch(words: string[]): Promise<number> {
   const name = findCommand(typed);
   const command = await (COMMANDS[name] as NonNullable<(typeof COMMANDS)[string]>)();
   const before = words.slice(0, words.length - leading.operands.length);
-  const line = parseCommandLine([...before, ...rest], flagsOf(command), command.wrapsProgram);
+  const parse = (given: string[]): CommandLine => parseCommandLine(given, flagsOf(command), command.wrapsProgram);
+  const line = parse([...before, ...rest]);
   if (line.flags.help === "true") {
     print((await import("./help.ts")).commandHelp(name, command));
     return 0;
@@ -46,7 +49,9 @@ async function dispatch(words: string[]): Promise<number> {
   if (command.operands === undefined && line.operands[0] !== undefined) {
     throw usageError(`${name} takes no values, but was given ${quote(line.operands[0])}`);
   }
-  return command.run({ ...line, env: process.env });
+  const env = startingEnvironment();
+  const flags = withExactPaths(line.flags, env, [...before, ...rest], (exact) => parse(exact).flags);
+  return command.run({ ...line, flags, env });
 }
 
 /** ffi/include/muster.h sets this, since a program that ignores SIGCHLD cannot learn an exit status. */

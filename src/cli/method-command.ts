@@ -7,14 +7,17 @@ import { METHODS, type Method, type MethodName, ownParameters } from "../methods
 import { errorCode, quote, systemError, usageError } from "../util/errors.ts";
 import { fs } from "../util/lazy-fs.ts";
 import { readSetting } from "../util/parse.ts";
+import { STARTING_LIMITS } from "../util/starting-context.ts";
 import type { Conversation } from "./agent-link.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
 import type { Intent } from "./find-agent.ts";
 import { ResultPrinter } from "./output.ts";
+import { pathForAgent } from "./paths.ts";
 import { callerKeyOf, openShortcut } from "./shortcut.ts";
 
 const INPUT_BYTES = 2 ** 17;
+const RAW_FLAG = { name: "raw", help: "print the values end to end, and add no newline" };
 
 async function* standardInput(): AsyncGenerator<Uint8Array> {
   const buffer = Buffer.allocUnsafe(INPUT_BYTES);
@@ -27,16 +30,6 @@ async function* standardInput(): AsyncGenerator<Uint8Array> {
     else if (length === 0) return;
     else yield buffer.subarray(0, length);
   }
-}
-
-/** The agent has another working directory and other descriptors. `..` is left for the kernel, which knows of links. */
-function pathForAgent(path: string): string {
-  const own = `/proc/${process.pid}/`;
-  if (!path.startsWith("/")) return `${process.cwd()}/${path}`;
-  return path
-    .replace(/^\/dev\/stdin$/, `${own}fd/0`)
-    .replace(/^\/dev\/fd\//, `${own}fd/`)
-    .replace(/^\/proc\/(thread-)?self\//, own);
 }
 
 function flagNames(method: MethodName): ParameterName[] {
@@ -68,7 +61,10 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   }
   const streams = values.includes("-");
   if (streams && values.length > 1) throw usageError(`${name} takes values or -, for standard input, but not both`);
-  return { method: name, params, operands: streams ? [] : operandBytes(values), streams, json: flags.json === "true" };
+  const namesFile = (params.file ?? params.out) !== undefined;
+  const files = namesFile ? { umask: process.umask(), largestBytes: STARTING_LIMITS.fileBytes } : undefined;
+  const [json, raw] = [flags.json === "true", flags.raw === "true"];
+  return { method: name, params, operands: streams ? [] : operandBytes(values), streams, json, raw, files };
 }
 
 export async function callAgent(
@@ -96,7 +92,7 @@ export function describeMethod(name: MethodName, run: Command["run"]): Command {
     details: method.details,
     example: method.example,
     operands: method.operands,
-    flags,
+    flags: name === "gather" || name === "allgather" ? [...flags, RAW_FLAG] : flags,
     run,
   };
 }

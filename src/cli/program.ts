@@ -1,6 +1,7 @@
-/** Runs the user's program as the shell would have: with the same bytes for arguments, and the same descriptors. */
+/** Runs the user's program as the shell would have: with the same arguments, descriptors, limits and signals. */
 import { readdirSync, readlinkSync } from "node:fs";
-import { errorCode, systemReason } from "../util/errors.ts";
+import { systemReason } from "../util/errors.ts";
+import { RESTORER } from "../util/starting-context.ts";
 import { shellQuote } from "../util/wording.ts";
 import { operandBytes } from "./arguments.ts";
 import { warn } from "./output.ts";
@@ -25,7 +26,7 @@ function attempt<Result>(read: () => Result): Result | undefined {
   }
 }
 
-/** The runtime can pass only UTF-8, and cannot run a script without `#!`. Each word is quoted, then escaped for %b. */
+/** The runtime can pass only UTF-8. Each word is quoted, then escaped for %b. */
 function throughShell(argv: string[]): string[] {
   const octal = (byte: string): string => `\\0${byte.charCodeAt(0).toString(8)}`;
   const words = operandBytes(argv).map((word) => shellQuote(word).replace(/[\\\x80-\xff]/g, octal));
@@ -33,12 +34,8 @@ function throughShell(argv: string[]): string[] {
 }
 
 function spawn(argv: string[], stdio: Descriptors): Bun.Subprocess {
-  try {
-    if (!argv.some((word) => word.includes("\uFFFD"))) return Bun.spawn(argv, { stdio });
-  } catch (cause) {
-    if (errorCode(cause) !== "ENOEXEC") throw cause;
-  }
-  return Bun.spawn(throughShell(argv), { stdio });
+  const words = argv.some((word) => word.includes("\uFFFD")) ? throughShell(argv) : argv;
+  return Bun.spawn([process.execPath, ...words], { argv0: RESTORER, stdio });
 }
 
 /** Resolves to the status as a shell would report it. */
@@ -49,6 +46,6 @@ export async function runProgram(argv: string[], descriptors: Descriptors): Prom
     return await child.exited;
   } catch (cause) {
     warn(`cannot run ${argv[0]}: ${systemReason(cause)}`);
-    return errorCode(cause) === "ENOENT" ? 127 : 126;
+    return 126;
   }
 }

@@ -134,7 +134,7 @@ export class PeerEndpoint implements PeerRpc {
   }
 
   #explain(peer: PeerInfo, errno: number): string {
-    if (errno === ERRNO.EMFILE) return "; raise the limit on descriptors, ulimit -Hn";
+    if (errno === ERRNO.EMFILE) return "; raise ulimit -Hn";
     if (peer.stackId === this.peer.stackId) return "";
     if (peer.addresses.every(isLoopback)) return `; ${peer.host} offers no address but loopback`;
     return this.peer.addresses.every(isLoopback) ? `; ${this.peer.host} offers no address but loopback` : "";

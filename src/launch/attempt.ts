@@ -25,10 +25,6 @@ const AGENT_WORD_MILLISECONDS = 1000;
 
 /** As a shell reports a program that is missing, or cannot be run. */
 const STATUS_OF_ERRNO: Record<number, number> = { [ERRNO.ENOENT]: 127, [ERRNO.EACCES]: 126 };
-const LIMIT_OF_ERRNO: Record<number, string> = {
-  [ERRNO.EAGAIN]: " (the limit on processes, ulimit -u)",
-  [ERRNO.EMFILE]: " (the limit on descriptors, ulimit -n)",
-};
 
 export interface Surroundings {
   request: Request;
@@ -88,7 +84,7 @@ export class Attempt {
       start();
     } catch (cause) {
       const errno = cause instanceof SystemCallError ? cause.errno : 0;
-      const what = `could not start: ${toMusterError(cause).message}${LIMIT_OF_ERRNO[errno] ?? ""}`;
+      const what = `could not start: ${toMusterError(cause).message}`;
       this.#fail(member, what, { status: STATUS_OF_ERRNO[errno] ?? 1 }, true);
     }
   }

@@ -75,7 +75,8 @@ export const METHODS = {
   },
   allgather: {
     summary: "Give every rank every rank's value",
-    details: "Prints a line for each rank, in rank order. With --out the values are written end to end.",
+    details:
+      "Prints a line for each rank, in rank order. With --raw or --out, or if some value is not text, they go end to end.",
     example: 'muster allgather "$(hostname)"',
     parameters: ["value", ...ARRAY, "layout"],
     operands: "VALUE | -",

@@ -48,7 +48,7 @@ export const FUNCTIONS = {
   muster_is_locked: { args: ["ptr"], returns: "i32" },
   muster_hung_up: { args: ["i32"], returns: "i32" },
   muster_adopt_orphans: { args: [], returns: "i32" },
-  muster_spawn: { args: ["ptr", "ptr", "i32", "i32", "ptr", "i32"], returns: "i32" },
+  muster_spawn: { args: ["ptr", "ptr", "i32", "i32", "ptr", "i32", "i32"], returns: "i32" },
   muster_ended_child: { args: [], returns: "i32" },
   muster_reap: { args: ["i32"], returns: "i32" },
   muster_shares_group: { args: ["i32"], returns: "i32" },

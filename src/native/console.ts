@@ -1,6 +1,6 @@
 /** Bindings for ffi/console.c and ffi/relay.c. */
 import type { Pointer } from "bun:ffi";
-import { ERRNO, SystemCallError } from "./errno.ts";
+import { ERRNO, SystemCallError, startError } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
 const native = bind(
@@ -54,7 +54,7 @@ export class Console {
     const bits = shown | (mayPrompt ? MAY_PROMPT : 0);
     const relay = native.muster_relay_start(this.#handle, cString(label), log ?? -1, bits, ends);
     const [output, error] = ends as unknown as [number, number];
-    if (!relay) throw new SystemCallError("cannot relay a child's output", output);
+    if (!relay) throw startError("cannot relay a child's output", output);
     return { index: this.#relays.push(relay as Pointer) - 1, output, error };
   }
 

@@ -2,7 +2,7 @@
 import { type Pointer, toArrayBuffer } from "bun:ffi";
 import type { Socket } from "bun";
 import * as C from "./bindings.ts";
-import { checked, SystemCallError } from "./errno.ts";
+import { checked, startError } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 import { listenForSignals } from "./signal-socket.ts";
 
@@ -84,7 +84,7 @@ export class NativeControl {
     const error = new Int32Array(1);
     const name = Buffer.from(instance, "hex");
     const handle = native.muster_control_open(size, name, livenessSeconds * 1000, mailboxBytes, error);
-    if (!handle) throw new SystemCallError("cannot set up this rank's links", error[0] ?? 0);
+    if (!handle) throw startError("cannot set up this rank's links", error[0] ?? 0);
     this.#open = handle as Pointer;
     this.#signals = listenForSignals(native.muster_control_event_socket(handle), () => this.drain());
   }

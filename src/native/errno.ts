@@ -1,4 +1,4 @@
-import { MusterError } from "../util/errors.ts";
+import { limitBehind, MusterError, PROCESS_LIMIT } from "../util/errors.ts";
 import { bind } from "./load.ts";
 
 /** The same on x86-64 and arm64. */
@@ -11,6 +11,7 @@ export const ERRNO = {
   EFAULT: 14,
   ENODEV: 19,
   EMFILE: 24,
+  EFBIG: 27,
   EPIPE: 32,
   EPROTO: 71,
   EADDRINUSE: 98,
@@ -20,7 +21,8 @@ export const ERRNO = {
 } as const;
 
 export function errnoText(errno: number): string {
-  return String(bind("muster_error_text").muster_error_text(errno));
+  const code = Object.entries(ERRNO).find(([, number]) => number === errno)?.[0];
+  return String(bind("muster_error_text").muster_error_text(errno)) + limitBehind(code);
 }
 
 export class SystemCallError extends MusterError {
@@ -30,6 +32,13 @@ export class SystemCallError extends MusterError {
     super("system", `${action}: ${errnoText(errno)}`);
     this.errno = errno;
   }
+}
+
+/** For a call that starts a process or a thread. */
+export function startError(action: string, errno: number): SystemCallError {
+  const error = new SystemCallError(action, errno);
+  if (errno === ERRNO.EAGAIN) error.message += PROCESS_LIMIT;
+  return error;
 }
 
 /** Passes on the result of a C function that returns a negative errno when it fails. */

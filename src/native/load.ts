@@ -2,7 +2,7 @@
 import { dlopen, type FFIFunction, type Library } from "bun:ffi";
 import { closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import embeddedLibrary from "../../build/libmuster.so" with { type: "file" };
-import { systemError } from "../util/errors.ts";
+import { errorCode, systemError } from "../util/errors.ts";
 import { FUNCTIONS } from "./bindings.ts";
 
 const SYS_MEMFD_CREATE = process.arch === "arm64" ? 279 : 319;
@@ -25,8 +25,9 @@ function copyToMemory(): string {
     writeFileSync(descriptor, readFileSync(embeddedLibrary));
     if (existsSync(path)) libraryDescriptor = descriptor;
     if (libraryDescriptor !== undefined) return path;
-  } catch {
-    // As without /proc, Bun's own way may still work.
+  } catch (cause) {
+    // As without /proc, Bun's own way may still work, but that writes a file too.
+    if (errorCode(cause) === "EFBIG") throw cause;
   }
   closeSync(descriptor);
   return embeddedLibrary;

@@ -1,6 +1,6 @@
 /** Bytes at a fixed address, which C may work on while JavaScript goes on. They can be more than any Buffer holds. */
 import { type Pointer, ptr, toArrayBuffer } from "bun:ffi";
-import { MusterError } from "../util/errors.ts";
+import { limitBehind, MusterError } from "../util/errors.ts";
 import { LOCK_EXCLUSIVE, LOCK_SHARED, LOCK_TEST, UNLOCK } from "./bindings.ts";
 import { checked, ERRNO, SystemCallError } from "./errno.ts";
 import { bind } from "./load.ts";
@@ -82,7 +82,8 @@ export class Span {
 
 function resize(block: Span, length: number): Span {
   const address = native.muster_resize(block.pointer, length);
-  if (length > 0 && !address) throw new MusterError("system", `cannot allocate ${length} bytes: out of memory`);
+  if (length > 0 && !address)
+    throw new MusterError("system", `cannot allocate ${length} bytes: out of memory${limitBehind("ENOMEM")}`);
   return new Span(Number(address ?? 0), length);
 }
 

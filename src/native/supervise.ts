@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { Environment } from "../util/parse.ts";
-import { checked, ERRNO } from "./errno.ts";
+import { STARTING_LIMITS } from "../util/starting-context.ts";
+import { checked, ERRNO, startError } from "./errno.ts";
 import { bind, cString } from "./load.ts";
 
 const native = bind(
@@ -51,17 +52,17 @@ export function spawn({ path, argv, env, stdio }: Program, kind: "child" | "supe
   const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
   const strings = packStrings([...argv, ...variables]);
   const supervisor = Number(kind === "supervisor");
-  return checked(
-    `cannot run ${path}`,
-    native.muster_spawn(
-      packStrings([path]),
-      strings,
-      argv.length,
-      variables.length,
-      Int32Array.from(stdio),
-      supervisor,
-    ),
+  const pid = native.muster_spawn(
+    packStrings([path]),
+    strings,
+    argv.length,
+    variables.length,
+    Int32Array.from(stdio),
+    supervisor,
+    STARTING_LIMITS.descriptors ?? 0,
   );
+  if (pid < 0) throw startError(`cannot run ${path}`, -pid);
+  return pid;
 }
 
 export interface Exit {

@@ -5,6 +5,7 @@
 import type { Stats } from "node:fs";
 import { chmod, lstat, mkdir, readlink } from "node:fs/promises";
 import { errorCode, MusterError } from "../util/errors.ts";
+import { type FileContext, requireFileSize } from "../util/file-context.ts";
 import { type Batch, bytesOf, isLast } from "./batches.ts";
 import { digestIfReadable, type Pulse } from "./digest.ts";
 import { Draft } from "./draft.ts";
@@ -34,7 +35,10 @@ export class Destination implements Receiver {
   readonly #drafts = new Map<Entry, Draft>();
 
   /** `top` has no symbolic link in it, and its parent exists. */
-  constructor(readonly top: string) {}
+  constructor(
+    readonly top: string,
+    readonly context?: FileContext,
+  ) {}
 
   #parent({ path }: Entry): Directory | undefined {
     if (path === "") return undefined;
@@ -79,6 +83,7 @@ export class Destination implements Receiver {
   async #draftOf(entry: Entry): Promise<Draft> {
     let draft = this.#drafts.get(entry);
     if (!draft) {
+      requireFileSize(this.context, show(this.top + entry.path), entry.size);
       await this.#openParent(entry);
       draft = new Draft(this.top + entry.path);
       this.#drafts.set(entry, draft);

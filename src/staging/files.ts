@@ -5,12 +5,13 @@
 import type { Stats } from "node:fs";
 import { type FileHandle, lstat } from "node:fs/promises";
 import { errorCode, MusterError, systemError } from "../util/errors.ts";
+import { systemPath } from "../util/path-bytes.ts";
 
 /** Enough to hide a file server's latency, and few enough descriptors for any limit. */
 const CONCURRENCY = 16;
 
 export function toPath(text: string): string {
-  return Buffer.from(text).toString("latin1");
+  return Buffer.from(systemPath(text)).toString("latin1");
 }
 
 export function raw(path: string): Buffer {

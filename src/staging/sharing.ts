@@ -3,10 +3,12 @@
  * across hosts, so each rank tries to make the same marker there, and whoever finds it made leaves the work to its
  * maker. If sharing goes unnoticed, several ranks write the same files, which is only slower.
  */
+import { mkdirSync } from "node:fs";
 import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
 import type { Call } from "../comm/calls.ts";
 import { BARRIER_STEP, broadcastJson } from "../comm/values.ts";
 import { errorCode, MusterError } from "../util/errors.ts";
+import { type FileContext, withUmask } from "../util/file-context.ts";
 import { scratchName } from "../util/scratch-files.ts";
 import { attempt, parentOf, raw, show, unlessMissing } from "./files.ts";
 
@@ -60,14 +62,20 @@ function markerOf(top: string, { isDirectory, nonce }: Origin): string {
 }
 
 /** Makes the directories that lead to this rank's destination. Resolves to its real path, unless it is the source. */
-export function openDestination(call: Call, root: number, origin: Origin, path: string): Promise<string | undefined> {
+export function openDestination(
+  call: Call,
+  root: number,
+  origin: Origin,
+  path: string,
+  files: FileContext | undefined,
+): Promise<string | undefined> {
   return attempt("write", path, async () => {
     if ((await identify(call, path)) === origin.identity) return undefined;
     const top = await resolve(path);
     if (hostIdOf(call, call.rank) === hostIdOf(call, root) && top.startsWith(`${origin.path}/`)) {
       throw new MusterError("system", `cannot copy ${show(origin.path)} into itself, as ${show(top)}`);
     }
-    await mkdir(raw(`${parentOf(top)}/`), { recursive: true });
+    withUmask(files, () => mkdirSync(raw(`${parentOf(top)}/`), { recursive: true }));
     // If something else is there, the copying says so.
     if (origin.isDirectory) await mkdir(raw(top), origin.mode | 0o700).catch(() => {});
     return top;

@@ -4,6 +4,7 @@ import type { Call } from "../comm/calls.ts";
 import { broadcastJson } from "../comm/values.ts";
 import type { Arena, Span } from "../native/memory.ts";
 import { MusterError } from "../util/errors.ts";
+import type { FileContext } from "../util/file-context.ts";
 import { randomHex } from "../util/random.ts";
 import { Destination } from "./destination.ts";
 import { attempt, modeOf, parentOf, raw, show, toPath } from "./files.ts";
@@ -22,6 +23,7 @@ export interface Staging {
   /** For a destination that is filled in place, and not replaced: gives the room for so many bytes. */
   inPlace?(bytes: number): Span;
   arena: Arena;
+  files?: FileContext;
   note?(message: string): void;
   progress?(done: number, total: number): void;
 }
@@ -70,9 +72,9 @@ export async function stage(call: Call, staging: Staging): Promise<number> {
 
   const origin = await broadcastJson(call, root, source && (await announce(call, source, staging, check)));
   const placed = path && inPlace ? placeReceiver(origin, path, inPlace) : undefined;
-  const top = path && !inPlace ? await openDestination(call, root, origin, path) : undefined;
+  const top = path && !inPlace ? await openDestination(call, root, origin, path, staging.files) : undefined;
   const isWriter = await electWriter(call, root, origin, top, source?.top);
-  const receiver = top && isWriter ? new Destination(top) : placed;
+  const receiver = top && isWriter ? new Destination(top, staging.files) : placed;
 
   let reportedAt = Number.NEGATIVE_INFINITY;
   const advance = (done: number): void => {

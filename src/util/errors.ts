@@ -71,10 +71,30 @@ export function systemError(action: string, cause: unknown): MusterError {
   return new MusterError("system", `${action}: ${systemReason(cause)}`);
 }
 
+const LIMIT_OF_CODE: Record<string, string> = {
+  EMFILE: " (the limit on descriptors, ulimit -n)",
+  EFBIG: " (the limit on file size, ulimit -f, or the file system's)",
+  ENOMEM: " (the host's memory, or the limit on it, ulimit -v or -d)",
+};
+
+/** To follow the system's words for an errno name, which do not say what to raise. */
+export function limitBehind(code: string | undefined): string {
+  return LIMIT_OF_CODE[code ?? ""] ?? "";
+}
+
+/** For EAGAIN from starting a process or a thread, where it has this one meaning. */
+export const PROCESS_LIMIT = " (the limit on processes, ulimit -u)";
+
+function limitOf(cause: unknown): string {
+  const { code, syscall } = (cause ?? {}) as { code?: string; syscall?: string };
+  if (code === "EAGAIN" && syscall === "posix_spawn") return PROCESS_LIMIT;
+  return limitBehind(code);
+}
+
 /** The system's own words, without the code, call and path that the runtime wraps around them. */
 export function systemReason(cause: unknown): string {
   const text = cause instanceof Error ? cause.message : String(cause);
-  return /^E[A-Z0-9]+: ([^,]+)/.exec(text)?.[1] ?? text;
+  return (/^E[A-Z0-9]+: ([^,]+)/.exec(text)?.[1] ?? text) + limitOf(cause);
 }
 
 /** The errno name of a failed system call, such as `ENOENT`. */
@@ -84,7 +104,7 @@ export function errorCode(cause: unknown): string | undefined {
 
 export function toMusterError(cause: unknown): MusterError {
   if (cause instanceof MusterError) return cause;
-  return new MusterError("system", cause instanceof Error ? cause.message : String(cause));
+  return new MusterError("system", cause instanceof Error ? cause.message + limitOf(cause) : String(cause));
 }
 
 /** Users' text for a message: escaped, so that it cannot drive a terminal, and cut short. */

@@ -10,6 +10,8 @@ export const LIMITS = {
   inlineValues: 2 * MIB,
   /** Numbers and lists from standard input, which are parsed as one string. */
   textInputBytes: 256 * MIB,
+  /** `shard` holds a pipe's items, since it must count them first. */
+  shardPipeBytes: 1024 * MIB,
   rpcCallsInFlight: 4096,
   storeValueBytes: 16 * MIB,
   storeTotalBytes: 256 * MIB,

@@ -19,21 +19,27 @@ export function isObject(value: unknown): value is Record<string, unknown> {
 
 const [QUOTE, BACKSLASH, COMMA, MINUS, CAPITAL_I, CAPITAL_N] = [0x22, 0x5c, 0x2c, 0x2d, 0x49, 0x4e];
 
-/** Calls `visit` with the position and code of each character that is not in a string. */
-function outsideStrings(text: string, visit: (index: number, code: number) => void): void {
-  for (let index = 0, inString = false; index < text.length; index++) {
-    const code = text.charCodeAt(index);
-    if (code === QUOTE) inString = !inString;
-    else if (!inString) visit(index, code);
-    else if (code === BACKSLASH) index++;
-  }
+/** Takes a text's pieces in order, and calls `visit` with the position and code of each character outside strings. */
+function outsideStrings(visit: (index: number, code: number) => void): (text: string) => void {
+  const next = { index: 0, inString: false };
+  return (text) => {
+    let { index, inString } = next;
+    for (; index < text.length; index++) {
+      const code = text.charCodeAt(index);
+      if (code === QUOTE) inString = !inString;
+      else if (!inString) visit(index, code);
+      else if (code === BACKSLASH) index++;
+    }
+    next.index = index - text.length;
+    next.inString = inString;
+  };
 }
 
-/** Before parsing, since a parsed value takes many times the memory of its text. */
-function checkLimits(text: string): void {
+/** For a text's pieces before it is parsed, since a parsed value takes many times the memory of its text. */
+export function jsonLimitCheck(): (text: string) => void {
   let depth = 0;
   let values = 0;
-  outsideStrings(text, (_, code) => {
+  return outsideStrings((_, code) => {
     // Brackets and braces differ in one bit.
     const opens = (code | 0x20) === 0x7b;
     if ((code | 0x20) === 0x7d) depth--;
@@ -48,13 +54,13 @@ function checkLimits(text: string): void {
 function quoteBareWords(text: string): string {
   const parts: string[] = [];
   let copied = 0;
-  outsideStrings(text, (index, code) => {
+  outsideStrings((index, code) => {
     const word = code === CAPITAL_N ? "NaN" : code === CAPITAL_I ? "Infinity" : undefined;
     if (!word || index < copied || !text.startsWith(word, index)) return;
     const start = code === CAPITAL_I && text.charCodeAt(index - 1) === MINUS ? index - 1 : index;
     parts.push(text.slice(copied, start), `"${text.slice(start, index + word.length)}"`);
     copied = index + word.length;
-  });
+  })(text);
   return parts.join("") + text.slice(copied);
 }
 
@@ -67,7 +73,7 @@ const LOSSY_NUMBER = /[:,[\s]-?\d+[.eE]|^-?\d+[.eE]|-0|\d{16}/;
 
 /** Throws a SyntaxError or a RangeError that says what is wrong. */
 export function parseJson(text: string): unknown {
-  if (text.length > LIMITS.jsonDepth) checkLimits(text);
+  if (text.length > LIMITS.jsonDepth) jsonLimitCheck()(text);
   const reviver = LOSSY_NUMBER.test(text) ? keepText : undefined;
   try {
     return JSON.parse(text, reviver);

@@ -2,6 +2,7 @@
 import { badValue, quote, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
 import { countOf } from "../util/wording.ts";
+import { findGaps } from "./cells.ts";
 import { isObject, parseJson } from "./json.ts";
 import { expectedInPlaceOf, type Numeral, readNumeral, toNumeral } from "./numerals.ts";
 
@@ -13,10 +14,20 @@ export interface Operands {
   shape: Shape;
   /** The same on all ranks whose values match. A number and a list of one do. */
   outline: string;
-  /** It is one number, or one list of them. */
+  /** It is one number or one list of them, and so its outline is only a count. */
   isFlat: boolean;
   /** Plain numbers from a command line, which print as such. */
   isPlain: boolean;
+  /** What the caller should hear of how its text was read. */
+  remark?: string;
+}
+
+export function tooManyNumbers(name: string): Error {
+  return usageError(`${name} has more than ${LIMITS.inlineValues} numbers; pass large data with --file`);
+}
+
+export function tooMuchJson(name: string, cause: RangeError): Error {
+  return usageError(`${name} is too much for JSON: ${cause.message}`);
 }
 
 export function fromJson(value: unknown, name: string): Operands {
@@ -60,16 +71,16 @@ function readWords(text: string, name: string): Numeral[] {
     if (word === "") continue;
     const numeral = readNumeral(word);
     if (!numeral) throw badValue(placeOf(text, index, name), word, expectedInPlaceOf(word));
-    if (numerals.push(numeral) > LIMITS.inlineValues) {
-      throw usageError(`${name} has more than ${LIMITS.inlineValues} numbers; pass large data with --file`);
-    }
+    if (numerals.push(numeral) > LIMITS.inlineValues) throw tooManyNumbers(name);
   }
   return numerals;
 }
 
 function placeOf(text: string, index: number, name: string): string {
   if (!/[\r\n]/.test(text.trim())) return name;
-  return `${name}, line ${text.slice(0, index).split(/\r\n?|\n/).length},`;
+  let line = 1;
+  for (let at = 0; at < index; at++) if (text[at] === "\n" || (text[at] === "\r" && text[at + 1] !== "\n")) line++;
+  return `${name}, line ${line},`;
 }
 
 /** Arguments, or standard input: numbers between blanks and line ends, or one JSON array or object. */
@@ -80,7 +91,7 @@ export function fromText(texts: readonly string[], name: string): Operands {
     try {
       parsed = parseJson(text);
     } catch (cause) {
-      if (cause instanceof RangeError) throw usageError(`${name} is too much for JSON: ${cause.message}`);
+      if (cause instanceof RangeError) throw tooMuchJson(name, cause);
       throw badValue(name, text, `numbers, or one JSON array or object (${(cause as Error).message})`);
     }
     return fromJson(parsed, name);
@@ -88,8 +99,14 @@ export function fromText(texts: readonly string[], name: string): Operands {
   // An empty argument is most often a variable that was never set.
   if (texts.some((each) => each.trim() === "")) throw badValue(name, "", "a number");
   const numerals = readWords(texts.join(" "), name);
+  const { gaps, hasColumns } = findGaps(texts.join(" "));
   const shape = numerals.length === 1 ? 0 : [...numerals.keys()];
-  return { numerals, shape, outline: countOf(numerals.length, "number"), isFlat: true, isPlain: true };
+  const outline = countOf(numerals.length, "number");
+  if (gaps.length === 0) return { numerals, shape, outline, isFlat: true, isPlain: true };
+  const remark = hasColumns
+    ? `${name} has ${gaps[0]}; the result leaves empty cells out, so later columns move left`
+    : undefined;
+  return { numerals, shape, outline: `${outline} with ${gaps.join(", ")}`, isFlat: false, isPlain: true, remark };
 }
 
 export function render(shape: Shape, leaf: (index: number) => string): string {

@@ -11,16 +11,45 @@ export function withoutByteOrderMark(bytes: Buffer): Buffer {
 }
 
 /** The lines that are not blank, as Latin-1 text, a character a byte, so that bytes that are not UTF-8 pass unchanged. */
-export function nonBlankLines(bytes: Buffer): string[] {
+export function nonBlankLines(bytes: Buffer, most = Number.POSITIVE_INFINITY): string[] {
   const text = withoutByteOrderMark(bytes).toString("latin1");
-  const lines = text.includes("\n") ? text.split("\n").map(withoutReturns) : text.split("\r");
-  return lines.filter((line) => /[^ \t]/.test(line));
+  const lineEnd = text.includes("\n") ? "\n" : "\r";
+  const lines: string[] = [];
+  for (let start = 0; start < text.length && lines.length < most; ) {
+    const found = text.indexOf(lineEnd, start);
+    const end = found < 0 ? text.length : found;
+    const line = withoutReturns(text.slice(start, end));
+    if (line !== "" && /[^ \t]/.test(line)) lines.push(line);
+    start = end + 1;
+  }
+  return lines;
 }
 
 function withoutReturns(line: string): string {
   let end = line.length;
   while (line[end - 1] === "\r") end--;
   return line.slice(0, end);
+}
+
+/** Bytes that may be more than a Buffer holds. */
+interface Sliceable {
+  length: number;
+  slice(start: number, end: number): { bytes(): Buffer };
+}
+
+const SCAN_BYTES = 2 ** 20;
+
+/** UTF-8 with no zero byte. */
+export function isText(data: Sliceable): boolean {
+  for (let start = 0; start < data.length; ) {
+    const piece = data.slice(start, Math.min(start + SCAN_BYTES, data.length)).bytes();
+    // The last character may be cut, so it starts the next piece.
+    const end =
+      start + piece.length < data.length ? piece.findLastIndex((byte) => (byte & 0xc0) !== 0x80) : piece.length;
+    if (end <= 0 || piece.includes(0) || !isUtf8(piece.subarray(0, end))) return false;
+    start += end;
+  }
+  return true;
 }
 
 export function asBase64(bytes: Buffer): { base64: string } {

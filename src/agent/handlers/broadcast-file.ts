@@ -2,13 +2,16 @@
  * If every rank has named a file, the root decides how it is broadcast, and says so. An array that it has mapped goes out
  * from those same pages, and anything else is staged. If some rank has not, the file's bytes are a value like any other.
  */
+
 import { fchmodSync, mkdirSync, type Stats, statSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { resolve } from "node:path";
 import type { Call } from "../../comm/calls.ts";
 import { broadcastStep } from "../../comm/values.ts";
 import * as C from "../../native/bindings.ts";
 import { Span } from "../../native/memory.ts";
 import { MusterError, quote, systemError, toMusterError, usageError } from "../../util/errors.ts";
+import { withUmask } from "../../util/file-context.ts";
+import { directoryOf, systemPath } from "../../util/path-bytes.ts";
 import { DTYPES, type Dtype } from "../../values/dtypes.ts";
 import { openArray } from "../arrays.ts";
 import { fileError } from "../mapped-files.ts";
@@ -32,7 +35,7 @@ function look(request: Request, parameter: "file" | "out", mustExist: boolean): 
   const [name, path = ""] = [request.spell(parameter), request.params[parameter]];
   let found: Stats | undefined;
   try {
-    found = mustExist ? statSync(path) : statSync(path, { throwIfNoEntry: false });
+    found = mustExist ? statSync(systemPath(path)) : statSync(systemPath(path), { throwIfNoEntry: false });
   } catch (cause) {
     throw fileError(name, path, cause);
   }
@@ -82,9 +85,9 @@ function openTarget(request: Request, isRoot: boolean): Target | undefined {
   return { parameter, path: request.params[parameter] ?? "", found, inPlace };
 }
 
-function makeParents(path: string): void {
+function makeParents({ client }: Request, path: string): void {
   try {
-    mkdirSync(dirname(path), { recursive: true });
+    withUmask(client.files, () => mkdirSync(systemPath(directoryOf(path)), { recursive: true }));
   } catch (cause) {
     throw systemError(`cannot make the directory of ${quote(path)}`, cause);
   }
@@ -131,7 +134,7 @@ function roomFor(
     // Replacing the root's file would cut its client off from it. The same bytes may as well land where they are.
     return [request.agent.files.map(request.spell(parameter), path, true, request.arena).slice(offset, offset + bytes)];
   }
-  if (!found) makeParents(path);
+  if (!found) makeParents(request, path);
   const file = new OutputFile(request, parameter);
   const room = file.room(bytes);
   if (mode !== 0 && room.backing) fchmodSync(room.backing.descriptor, mode);
@@ -174,6 +177,7 @@ async function moveTree(request: Request, call: Call, root: number, target: Targ
         return file.room(length);
       }),
     arena,
+    files: client.files,
     note: client.note,
     progress: client.progress,
   });
@@ -205,7 +209,7 @@ export function broadcastFile(request: Request, isRoot: boolean, root: number): 
   return request.collective(descriptor, async (call) => {
     let file: OutputFile | undefined;
     const room = (bytes: number): Span => {
-      if (target && !target.found) makeParents(target.path);
+      if (target && !target.found) makeParents(request, target.path);
       file = target?.inPlace ?? new OutputFile(request, target?.parameter ?? "out");
       return file.room(bytes);
     };

@@ -8,11 +8,13 @@ import * as C from "../../native/bindings.ts";
 import { Span } from "../../native/memory.ts";
 import type { Descriptor } from "../../native/records.ts";
 import { quote, usageError } from "../../util/errors.ts";
+import { shellQuote } from "../../util/wording.ts";
 import { checkOperator, DTYPE_BYTES, DTYPES, OPERATORS } from "../../values/dtypes.ts";
 import { encodingFor, type Result } from "../../values/encodings.ts";
 import type { ArrayFormat } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
-import { openArray, rowFormat } from "../arrays.ts";
+import { isText, withoutByteOrderMark } from "../../values/text.ts";
+import { type FileArray, openArray, rowFormat } from "../arrays.ts";
 import { withFiles } from "../file-locks.ts";
 import { agreeOnOutline, isLong } from "../outlines.ts";
 import { OutputFile } from "../output-file.ts";
@@ -35,7 +37,7 @@ function toJson({ text, isFloat }: Result, marksFloats: boolean): string {
 async function reduceInline(request: Request, seat: Seat, root: number): Promise<Outcome> {
   const { op = "sum", dtype } = request.params;
   const { marksFloats, value } = request.dialect;
-  const { numerals, shape, outline, isFlat, isPlain } = await request.inputs.numbers();
+  const { numerals, shape, outline, isFlat, isPlain, remark } = await request.inputs.numbers();
   let kept: Shape = shape;
   if (request.method === "reduce_scatter") {
     if (typeof shape === "object" && !Array.isArray(shape))
@@ -70,6 +72,7 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
     const output = data.slice(first * encoding.bytes, last * encoding.bytes);
     await request.collective(descriptor, (call) => call.step({ input: data, output }));
   }
+  if (remark) request.caller.note?.(remark);
   const results = numerals.map((_, index) => encoding.read(view, index * encoding.bytes, seat.size));
   if (request.method === "reduce" && seat.rank !== root) return undefined;
   const json = render(kept, (index) => toJson(results[index] as Result, marksFloats));
@@ -78,11 +81,25 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
   return { json, plain: line && `${line}\n` };
 }
 
+const TEXT_SAMPLE_BYTES = 2 ** 16;
+
+/** A command can read numbers from text, but not with --file, which would overwrite them with sums of their bytes. */
+function refuseText(request: Request, { data, dtype }: FileArray): void {
+  const { file = "", out } = request.params;
+  const wouldBeLost = out === undefined && !request.hasRange && /\.(txt|csv|tsv|json)$/i.test(file);
+  if (request.dialect.mapsFiles || (dtype && !wouldBeLost)) return;
+  const sample = withoutByteOrderMark(data.slice(0, Math.min(data.length, TEXT_SAMPLE_BYTES)).bytes());
+  if (!sample.some((byte) => byte >= 0x30 && byte <= 0x39) || !isText(Span.of(sample))) return;
+  const command = `muster ${request.method.replace("_", "-")} - <${shellQuote(file)}`;
+  throw usageError(`${quote(file)} holds text, but --file is for binary elements; to read its numbers: ${command}`);
+}
+
 async function reduceFile(request: Request, seat: Seat, root: number): Promise<Outcome> {
   const { op = "sum", out } = request.params;
   const keeps = request.method !== "reduce" || seat.rank === root;
   const array = openArray(request, { writable: keeps && out === undefined });
   const { data, dtype } = array;
+  refuseText(request, array);
   if (!dtype)
     throw usageError(`${request.spell("dtype")} is needed for a file that is not .npy: one of ${DTYPES.join(", ")}`);
   if (typeof dtype !== "string") {
