@@ -7,6 +7,7 @@ const MUSTER_FLAGS: FlagSpec[] = [
   { name: "stdin", value: "RANK", help: "the rank that reads standard input, or none (default: each node's first)" },
   { name: "grace", aliases: ["shutdown-timeout"], value: "TIME", help: "between SIGTERM and SIGKILL (default 3)" },
   { name: "max-restarts", value: "N", help: "restart the whole job this often after a failure (default 0)" },
+  { name: "torch", help: "run the ranks' torch.distributed on muster, in Gloo's place" },
   { name: "dry-run", help: "print the children's commands and variables, and start nothing" },
   { name: "nnodes", value: "N", help: "the number of launchers (default: the scheduler's tasks, else 1)" },
   { name: "node-rank", value: "N", help: "this launcher's place among them (default: by arrival)" },

@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { plainRendezvous } from "../agent/owner.ts";
-import type { Status } from "../status/report.ts";
+import { type Status, worldsInUse } from "../status/report.ts";
 import { MusterError } from "../util/errors.ts";
 import { LONGEST_TIMER_MILLISECONDS } from "../util/pacing.ts";
 import type { Environment } from "../util/parse.ts";
@@ -63,10 +63,20 @@ function socketsIn(directory: string): string[] {
   }
 }
 
+/** Each process group of torch's is a job, which the backend names `OUTER/torch-ID/GROUP-ID`. */
+export function torchGroupOf({ glance }: Witness): { outer: string; job: string; group: string } | undefined {
+  const [, job, outer = "", group = ""] =
+    /^((.*)\/torch-[\da-f]{8})\/([^/]*)-[\da-f]{8}$/s.exec(glance.job ?? "") ?? [];
+  return job === undefined ? undefined : { outer, job, group };
+}
+
 /** The live agents of this user on this host, job by job. */
 export async function localJobs(env: Environment): Promise<Witness[][]> {
   const witnesses = await glanceAt(socketsIn(runtimeDirectory(env)));
-  const jobOf = ({ glance: { job, rendezvous } }: Witness): string =>
-    JSON.stringify([job, plainRendezvous(rendezvous)]);
-  return [...Map.groupBy(witnesses, jobOf).values()];
+  const jobOf = (witness: Witness): string =>
+    torchGroupOf(witness)?.job ?? JSON.stringify([witness.glance.job, plainRendezvous(witness.glance.rendezvous)]);
+  // A launcher's own agents would only stand beside its ranks' groups, as a second job with nothing to show.
+  const outers = new Set(witnesses.flatMap((witness) => torchGroupOf(witness)?.outer ?? []));
+  const isIdle = ({ glance }: Witness): boolean => outers.has(glance.job ?? "") && worldsInUse(glance).length === 0;
+  return [...Map.groupBy(witnesses, jobOf).values()].filter((job) => !job.every(isIdle));
 }

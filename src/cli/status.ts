@@ -11,7 +11,7 @@ import type { Command, Invocation } from "./command.ts";
 import { findAgent } from "./find-agent.ts";
 import { describeMethod } from "./method-command.ts";
 import { print, warn } from "./output.ts";
-import { askStatus, glanceAt, localJobs, type Witness } from "./status-agents.ts";
+import { askStatus, glanceAt, localJobs, torchGroupOf, type Witness } from "./status-agents.ts";
 import { renderStatus } from "./status-view.ts";
 import { isTerminal, painter, printable, terminalSize } from "./style.ts";
 
@@ -22,7 +22,7 @@ const ANSWER_SECONDS = 60;
 type Job = Witness[];
 
 function nameOf([first]: Job): string {
-  return first?.glance.job ?? first?.glance.rendezvous ?? "";
+  return (first && torchGroupOf(first)?.job) ?? first?.glance.job ?? first?.glance.rendezvous ?? "";
 }
 
 function listJobs(jobs: Job[]): string {
@@ -56,7 +56,11 @@ async function findJob({ env, flags }: Invocation, role: Role): Promise<Job> {
   const all = (await localJobs(env)).filter((job) => nameOf(job) !== "" || job[0]?.glance.size !== 1);
   const there = all.filter(([first]) => rendezvous === undefined || first?.glance.rendezvous === rendezvous);
   if (isRank && (flags.job === undefined || own.length > 0)) {
-    const job = there.find(([first]) => first?.glance.job === (own[0]?.glance.job ?? role.job));
+    const ownName = own[0]?.glance.job ?? role.job;
+    const job = [...there, ...all.filter(([first]) => first && torchGroupOf(first))].find(
+      ([first]) => first && (torchGroupOf(first)?.outer ?? first.glance.job) === ownName,
+    );
+    if (job?.[0] && torchGroupOf(job[0])) return job;
     if (!job && own.length === 0 && all.length > 0) warn(`other jobs on this host:${listJobs(all)}`);
     return [...own, ...(job ?? [])];
   }
@@ -69,8 +73,21 @@ async function findJob({ env, flags }: Invocation, role: Role): Promise<Job> {
   throw usageError(`--job is ${quote(flags.job)}, but no such job is on this host${others}`);
 }
 
+/** The default group comes first, and the others are its other worlds. */
+async function surveyTorch(job: Job, seconds: number): Promise<Status | undefined> {
+  const groups = [...Map.groupBy(job, (witness) => torchGroupOf(witness)?.group ?? "")];
+  groups.sort(([a], [b]) => a.length - b.length || a.localeCompare(b));
+  const ask = async ([group, [witness]]: [string, Job]): Promise<Status> => ({
+    ...(await askStatus((witness as Witness).path, {}, seconds)),
+    world: `torch-group-${group}`,
+  });
+  const [first, ...others] = await Promise.all(groups.map(ask));
+  return first && { ...first, job: nameOf(job), rendezvous: undefined, otherWorlds: others.flatMap(worldsInUse) };
+}
+
 /** One agent for each role that has a world in use, since servers know nothing of the workers' world. */
 async function survey(job: Job, world: string | undefined, seconds: number): Promise<Status | undefined> {
+  if (job[0] && torchGroupOf(job[0])) return surveyTorch(job, seconds);
   const knowing = job.filter(({ glance }) => worldsInUse(glance).some((each) => !world || each.world === world));
   const byRole = [...Map.groupBy(knowing, ({ glance }) => glance.seenFrom.role).values()].flatMap(
     ([first]) => first ?? [],

@@ -127,9 +127,14 @@ def connect(
     return Client(path, world, timeout=timeout, pickle=pickle)
 
 
+def _find_program() -> str | None:
+    """A wheel puts it beside Python, whose environment need not have been activated."""
+    return shutil.which("muster") or shutil.which("muster", path=os.path.dirname(sys.executable or ""))
+
+
 def _find_agent(world: str | None, timeout: _Timeout, identity: dict[str, object]) -> str:
     # Only muster can tell whether $MUSTER_SOCKET is still ours: the children of a nested launcher all inherit one.
-    program = shutil.which("muster")
+    program = _find_program()
     if not program:
         given = [name for name, value in identity.items() if value is not None]
         if given:

@@ -70,6 +70,8 @@ export class Options {
   /** Whether the flags and variables are that launcher's, so that the children get its defaults too. */
   readonly likePaddle: boolean;
   readonly likeTorchrun: boolean;
+  /** Whether the children's torch.distributed is to run on muster. */
+  readonly replacesGloo: boolean;
   readonly #torchrunVariables: Map<string, string>;
   readonly #read = new Set<string>();
 
@@ -84,7 +86,9 @@ export class Options {
     this.likePaddle = spelling.paddle || readVariable(env, ...paddleVariables) !== undefined;
     const likeEither =
       flags["nproc-per-node"] !== undefined || readVariable(env, ...this.#torchrunVariables.values()) !== undefined;
-    this.likeTorchrun = spelling.torchrun || (likeEither && !this.likePaddle);
+    const torch = this.get("torch") ?? readVariable(env, "MUSTER_TORCH");
+    this.replacesGloo = torch !== undefined && parseBoolean(torch);
+    this.likeTorchrun = spelling.torchrun || this.replacesGloo || (likeEither && !this.likePaddle);
   }
 
   /** One setting under its several names. Flags must agree, and a variable counts only if no other name is given. */

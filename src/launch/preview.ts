@@ -10,6 +10,7 @@ import { makePlan } from "./plan.ts";
 import { freePorts } from "./ports.ts";
 import type { Request } from "./request.ts";
 import { pathWithMuster, runDirectoryOf } from "./run-directory.ts";
+import { useTorchBackend } from "./torch-backend.ts";
 
 /** Whatever only the other launchers could tell, it takes them to be like this one. */
 export function previewChildren(request: Request, placement: Placement, env: Environment): Child[] {
@@ -27,6 +28,7 @@ export function previewChildren(request: Request, placement: Placement, env: Env
   const rendezvous = count === 1 ? join(directory, "meet") : `http://${formatEndpoint(addressOf(0), freePort())}`;
   const plan = makePlan(request, { offers, launcher, restarts: 0, directory, rendezvous, master });
   planBackups(plan.children, env, request.output.logDirectory, directory);
+  if (request.torch.replacesGloo) useTorchBackend(plan.children, runDirectory, env);
   completeVariables(plan, env, pathWithMuster(runDirectory, env), request);
   return plan.children;
 }

@@ -22,6 +22,7 @@ import { Reaper } from "./reaper.ts";
 import type { Request } from "./request.ts";
 import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
 import { StandIns } from "./stand-ins.ts";
+import { useTorchBackend, writeTorchBackend } from "./torch-backend.ts";
 
 /** Schedulers signal both halves of the launcher at once, so only a later signal counts as a second one. */
 const REPEAT_MILLISECONDS = 500;
@@ -107,6 +108,7 @@ export class Supervisor {
     let error: MusterError | undefined;
     try {
       createRunDirectory(this.#directory);
+      if (this.#duty.request.torch.replacesGloo) writeTorchBackend(this.#directory);
       this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite, temporaryLogs);
       if (temporaryLogs) warn(`redirected output goes to ${logDirectory}`);
       for (let restarts = 0; ; restarts++) {
@@ -161,6 +163,7 @@ export class Supervisor {
   #prepare(plan: Plan, directory: string, standIns: StandIns): Attempt {
     const { request, env, parent, warn } = this.#duty;
     const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
+    if (request.torch.replacesGloo) useTorchBackend(plan.children, this.#directory, env);
     const inherited = completeVariables(plan, env, pathWithMuster(this.#directory, env), request);
     writeBackups(backups);
     this.#logs?.record(plan);

@@ -8,6 +8,7 @@ import type { Shape } from "./shape.ts";
 
 export interface TorchSettings {
   role: string;
+  replacesGloo: boolean;
   /** What torchrun sets unless the user has. */
   defaults: Variables;
   /** The one GPU that each local rank is to see. */
@@ -34,10 +35,12 @@ function defaultsFor({ env }: Options, ranks: number): Variables {
 
 export function readTorchSettings(options: Options, { kind, slots, nodes }: Shape): TorchSettings {
   const role = options.get("role")?.text ?? "default";
-  if (kind !== "collective") return { role, defaults: {} };
+  const { replacesGloo } = options;
+  if (kind !== "collective") return { role, replacesGloo, defaults: {} };
   const ranks = slots.filter(({ node }) => node === undefined || node === nodes?.own).length;
   return {
     role,
+    replacesGloo,
     defaults: options.likeTorchrun ? defaultsFor(options, ranks) : {},
     virtualGpus: readVirtualGpus(options, ranks),
   };

@@ -6,7 +6,10 @@ import { dependencies, version } from "../../package.json";
 import { compile, output } from "../native/programs.ts";
 import { connect } from "../support/job.ts";
 import { cleanEnv, ROOT, scratch, start } from "../support/muster.ts";
+import { createNetwork } from "./support/hosts.ts";
+import { jobFile } from "./support/job.ts";
 import { installed } from "./support/programs.ts";
+import { NO_GLOO, NOTICE } from "./support/torch.ts";
 
 const ARM64 = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"];
 const directory = scratch();
@@ -27,6 +30,57 @@ test("both archives have a checksum, and the notices of what they embed", async 
     for (const name of ["Bun", "Zig", ...Object.keys(dependencies)]) expect(notices).toContain(`==== ${name}`);
     expect(notices).toContain("JavaScriptCore");
   }
+});
+
+const wheel = (machine) =>
+  join(directory, `muster-${version}-py3-none-manylinux_2_17_${machine}.manylinux2014_${machine}.whl`);
+
+test("a wheel is the whole set-up for a job that torchrun restarts", async () => {
+  const cwd = scratch();
+  const python = join(cwd, "venv/bin/python");
+  await output([installed("torch", "bin/python3"), "-m", "venv", "--system-site-packages", "--without-pip", "venv"], {
+    cwd,
+  });
+  await output([python, "-m", "pip", "install", "--no-index", wheel("x86_64")], { cwd });
+  cpSync(jobFile("torch/restarted.py"), join(cwd, "job.py"));
+
+  await using network = await createNetwork(["alpha"]);
+  const torchrun = [python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1", "job.py"];
+  const argv = ["env", "PATH=/usr/bin:/bin", "MUSTER_TORCH=1", ...torchrun];
+  const { status, stdout, stderr } = await network.hosts[0].start(argv, { cwd, env: NO_GLOO }).done;
+  expect([status, stdout], stderr).toEqual([0, "muster 3 42\n".repeat(2)]);
+  expect(stderr.split(NOTICE)).toHaveLength(3);
+
+  writeFileSync(join(cwd, "typed.py"), "import muster, muster_torch\nname: str = muster.connect().rank\n");
+  const mypy = await start(
+    [
+      installed("python", "bin/mypy"),
+      "--python-executable",
+      python,
+      "--follow-imports=silent",
+      "--config-file",
+      writeMypySettings(cwd),
+      "typed.py",
+    ],
+    { cwd },
+  ).done;
+  expect(mypy.stdout).toMatch(/^typed.py:2: error: .*"int".*\nFound 1 error/);
+});
+
+/** Reading torch's own types would take a minute. */
+function writeMypySettings(cwd) {
+  const path = join(cwd, "mypy.ini");
+  writeFileSync(path, "[mypy]\n[mypy-torch.*,numpy.*]\nfollow_imports = skip\nfollow_imports_for_stubs = True\n");
+  return path;
+}
+
+test("pip takes the arm64 wheel for that machine, and it holds that executable", async () => {
+  const target = scratch();
+  const flags = ["--no-index", "--platform=manylinux2014_aarch64", "--only-binary=:all:", "--target", target];
+  await output([installed("python", "bin/pip"), "install", ...flags, wheel("aarch64")]);
+  expect(readFileSync(join(target, "bin/muster")).equals(readFileSync(unpacked("arm64")))).toBe(true);
+  const sums = readFileSync(join(directory, "SHA256SUMS"), "utf8");
+  for (const machine of ["x86_64", "aarch64"]) expect(sums).toContain(`_${machine}.whl`);
 });
 
 /** The library is the part of the binary that starts as an ELF file and names the library's functions. */

@@ -1,0 +1,92 @@
+"""Tensors as the memory that the engine reads and writes."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, Callable, Sequence
+
+import torch
+from torch import Tensor
+
+
+class _Bytes(ctypes.c_char * 2**47):  # type: ignore[misc]
+    """One type for tensors of every size, since making a type takes longer than a call. It keeps its tensor alive."""
+
+    __slots__ = ("owner",)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds just its elements, in order."""
+    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def memory_of(tensor: Tensor) -> memoryview:
+    """Of a plain tensor."""
+    size, address = tensor.nbytes, tensor.data_ptr()
+    if not size:
+        return memoryview(bytearray())
+    if not address or tensor.untyped_storage().nbytes() < size:
+        raise ValueError(f"muster was given a {type(tensor).__name__} that has no memory of its own")
+    memory = _Bytes.from_address(address)
+    memory.owner = tensor
+    return memoryview(memory).cast("B")[:size]
+
+
+def check(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        if not tensor.is_cpu:
+            raise RuntimeError(
+                f"muster works on CPU tensors, and this one is on {tensor.device}; move it to the CPU, or give this "
+                "group another backend than muster and run without --torch and MUSTER_TORCH"
+            )
+        if tensor.layout != torch.strided:
+            raise ValueError(f"muster was given a tensor of the layout {tensor.layout}, and needs a dense one here")
+
+
+def read(tensors: Sequence[Tensor]) -> memoryview:
+    """Their bytes end to end: in place if they can be, and otherwise a copy."""
+    check(tensors)
+    plain = [each if is_plain(each) else each.detach().resolve_conj().resolve_neg().contiguous() for each in tensors]
+    if len(plain) == 1:
+        return memory_of(plain[0])
+    joined, start = memory_of(_allocate(plain)), 0
+    for tensor in plain:
+        joined[start : start + tensor.nbytes] = memory_of(tensor)
+        start += tensor.nbytes
+    return joined
+
+
+def write(tensors: Sequence[Tensor], is_read: bool = False) -> tuple[memoryview, Callable[[], None] | None]:
+    """Room for their bytes end to end, and what copies that into them, unless it is their own memory."""
+    check(tensors)
+    if len(tensors) == 1 and is_plain(tensors[0]):
+        return memory_of(tensors[0]), None
+    room = read(tensors) if is_read else memory_of(_allocate(tensors))
+
+    def deliver() -> None:
+        start = 0
+        for tensor in tensors:
+            part = room[start : start + tensor.nbytes]
+            start += len(part)
+            if is_plain(tensor):
+                memory_of(tensor)[:] = part
+            else:
+                assign(tensor, from_bytes(part, tensor.dtype, tensor.shape))
+
+    return room, deliver
+
+
+def _allocate(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.empty(sum(each.nbytes for each in tensors), dtype=torch.uint8, device="cpu")
+
+
+def from_bytes(data: memoryview, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    memory_of(tensor)[:] = data
+    return tensor
+
+
+def assign(tensor: Tensor, value: Any) -> None:
+    """As with Gloo, the tensor may be a leaf that needs a gradient, or have been made for inference."""
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        (tensor if tensor.is_sparse else tensor.data).copy_(value)
