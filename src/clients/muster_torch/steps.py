@@ -33,7 +33,8 @@ def _reduction(operation: str, root: int, op: Any, given: Sequence[Tensor]) -> _
     dtype = given[0].dtype
     if any(tensor.dtype != dtype for tensor in given):
         raise ValueError(f"the tensors of one {operation} must have one dtype")
-    name, word = _DTYPES.get(dtype), OPERATORS.get(op.op.name)
+    asked = op.op.name
+    name, word = _DTYPES.get(dtype), OPERATORS.get(asked)
     if dtype == torch.bool:
         name, word = ("uint8", word) if word == "bxor" else (name, _ON_BOOLEANS.get(word or ""))
     elif not dtype.is_floating_point and not dtype.is_complex:
@@ -41,10 +42,10 @@ def _reduction(operation: str, root: int, op: Any, given: Sequence[Tensor]) -> _
     elif word in ("band", "bor", "bxor") or (dtype.is_complex and word in ("min", "max")):
         word = None
     if not name or not word:
-        raise RuntimeError(f"muster cannot use ReduceOp.{op.op.name} with {dtype}")
+        raise RuntimeError(f"muster cannot use ReduceOp.{asked} with {dtype}")
     call = _call(operation, root, word)
     call.dtype = name
-    if word == "sum" and op.op.name == "AVG":
+    if word == "sum" and asked == "AVG":
         call.name = "AVG"
     return call
 
