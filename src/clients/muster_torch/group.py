@@ -130,7 +130,8 @@ class Group(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [_CPU]
+        # From 2.15, torch gives a new group that has devices a flight recorder, which needs a backend in C++.
+        return [_CPU] if self in dist.distributed_c10d._world.pg_map else []
 
     def _get_backend(self, device: torch.device) -> Any:
         return _Backend(self)
