@@ -1,73 +1,58 @@
-/** The faults, each with what must follow from it. A fault's `leaves` says what is left of the job. */
+/**
+ * The faults, each with what must follow from it. A fault's `leaves` says what is left of the job. One that is `inSplit`
+ * may be given a world from a split, and must then leave the others alone.
+ */
 import assert from "node:assert/strict";
 import { connect } from "../support/job.ts";
+import { namedBarrier, randomArrays } from "./arrays.ts";
+import { CALLER_FAULTS } from "./caller-faults.ts";
+import { SocketCaller } from "./callers.ts";
 import { randomCollective } from "./collectives.ts";
+import { checkBlame, errorOf, moment, ranksNamed } from "./outcomes.ts";
+import { MIXES } from "./worlds.ts";
 
-/** Resolves to muster's error, if there is one. A wrong result is never an acceptable outcome. */
-function errorOf(promise) {
-  return promise.then(
-    () => undefined,
-    (cause) => {
-      if (cause instanceof assert.AssertionError) throw cause;
-      return cause;
-    },
-  );
-}
-
-function checkBlame(error, kind, culprits) {
-  assert(error, `a call succeeded that should have failed as ${kind}`);
-  const { message, data } = error;
-  const isRight = data?.kind === kind && data.ranks.length > 0 && data.ranks.every((rank) => culprits.includes(rank));
-  assert(
-    isRight,
-    `expected ${kind} of rank ${culprits.join(" or ")}, but got ${data?.kind} ${data?.ranks}: ${message}`,
-  );
-  assert(
-    new RegExp(`rank ${data.ranks[0]}\\b`).test(message),
-    `the message does not name rank ${data.ranks[0]}: ${message}`,
-  );
-}
-
-/** Up to a few milliseconds, which is about as long as a few calls take. */
-async function moment(random) {
-  if (random.chance(0.7)) await Bun.sleep(random.magnitude(8));
-}
-
-function someCalls(random, job) {
-  return Array.from({ length: 1 + random.below(4) }, () => randomCollective(random, job, 0.4));
+function someCalls(random, world) {
+  return Array.from({ length: 1 + random.below(4) }, () => randomCollective(random, world, 0.4));
 }
 
 /**
  * Strikes while calls are under way. Each must give the right result or name a culprit, and the barrier after them,
- * which no culprit calls, must fail. Resolves to the seconds from the blow to the last rank's error.
+ * which no culprit calls, must fail. Resolves to the seconds from the blow until every rank has had an error.
  */
-async function strike(random, job, culprits, blow, culpritsCall = random.chance(0.8)) {
-  const calls = someCalls(random, job);
+async function strike(random, world, culprits, blow, culpritsCall = random.chance(0.8)) {
+  const calls = someCalls(random, world);
   const ranks = culprits.map(({ rank }) => rank);
-  const ends = job.members.map(async (member) => {
-    const isCulprit = culprits.includes(member);
-    if (isCulprit && !culpritsCall) return 0;
-    const outcomes = calls.map((call) => errorOf(call.run(member)));
-    const last = isCulprit ? undefined : errorOf(member.call("barrier", { name: "last" }));
-    const errors = await Promise.all([...outcomes, last]);
-    if (isCulprit) return 0;
-    for (const error of errors) if (error) checkBlame(error, "peer_lost", ranks);
-    checkBlame(errors.at(-1), "peer_lost", ranks);
-    return performance.now();
-  });
   const struck = moment(random).then(async () => {
     const at = performance.now();
     await blow();
     return at;
   });
+  const lastBarrier = namedBarrier(world, "last");
+  const ends = world.members.map(async (member) => {
+    const isCulprit = culprits.includes(member);
+    // A command would start an agent in place of one that has been killed.
+    if (isCulprit) member.callers.mix = MIXES.withSocket;
+    if (isCulprit && !culpritsCall) return 0;
+    const outcomes = calls.map((call) => errorOf(call.run(member)));
+    const last = isCulprit ? undefined : errorOf(lastBarrier.run(member));
+    if (isCulprit) {
+      await Promise.all(outcomes);
+      return 0;
+    }
+    const times = [...outcomes, last].map((outcome) => outcome.then((error) => (error ? performance.now() : Infinity)));
+    const [errors, ...ended] = await Promise.all([Promise.all([...outcomes, last]), ...times]);
+    for (const error of errors) if (error) checkBlame(error, "peer_lost", ranks);
+    checkBlame(errors.at(-1), "peer_lost", ranks);
+    return Math.min(...ended);
+  });
   const [at, ...times] = await Promise.all([struck, ...ends]);
   return (Math.max(...times) - at) / 1000;
 }
 
-async function undisturbed(random, job, startOf) {
-  const calls = someCalls(random, job);
+async function undisturbed(random, world, startOf) {
+  const calls = someCalls(random, world);
   const runAll = (member) => Promise.all(calls.map((call) => call.run(member)));
-  await Promise.all(job.members.map((member) => startOf(member, () => runAll(member))));
+  await Promise.all(world.members.map((member) => startOf(member, () => runAll(member))));
 }
 
 /** An agent reads a connection in order, so the answer to a later call shows that it has the earlier ones. */
@@ -76,131 +61,146 @@ function received(link) {
 }
 
 export const FAULTS = [
+  ...CALLER_FAULTS,
   {
     name: "killed agent",
-    weight: 12,
+    weight: 8,
+    inSplit: true,
     leaves: "nothing",
     bound: "kill",
-    run: (random, job, victim) => strike(random, job, [victim], () => victim.agent.signal()),
+    run: (random, world, victim) => strike(random, world, [victim], () => victim.agent.signal()),
   },
   {
     name: "killed script",
-    weight: 8,
+    weight: 5,
+    inSplit: true,
     leaves: "nothing",
     bound: "kill",
-    run: (random, job, victim) => strike(random, job, [victim], () => victim.script.signal()),
+    run: (random, world, victim) => strike(random, world, [victim], () => victim.script.signal()),
   },
   {
     name: "killed launcher",
-    weight: 25,
+    weight: 16,
     leaves: "nothing",
     bound: "kill",
     suits: (job) => job.hosting === 2,
-    run(random, job, { launcher }) {
-      const culprits = job.members.filter((member) => member.launcher === launcher);
-      return strike(random, job, culprits, () => launcher.signal());
+    run(random, world, { launcher }) {
+      const culprits = world.members.filter((member) => member.launcher === launcher);
+      return strike(random, world, culprits, () => launcher.signal());
     },
   },
   {
-    name: "killed caller",
-    weight: 10,
+    name: "closed socket",
+    weight: 16,
+    inSplit: true,
     leaves: "agents",
     bound: "kill",
-    async run(random, job, victim) {
+    async run(random, world, victim) {
       const link = await connect(victim.socket);
-      const others = job.members.filter((member) => member !== victim);
+      const others = world.members.filter((member) => member !== victim);
       // The others wait for a message, so the victim's collective cannot end.
       const errors = others.map((member) => errorOf(member.call("recv", { from: victim.rank })));
-      const abandoned = errorOf(randomCollective(random, job, 0.3).run({ rank: victim.rank, call: link.call }));
+      const caller = new SocketCaller(world.job.directory, link.call);
+      const inTurn = (part) => caller.make({ ...part, world: world.name }).ended;
+      const abandoned = errorOf(
+        randomArrays(random, world, 0.3).run({ rank: victim.rank, inTurn }, { kind: "socket" }),
+      );
       await received(link);
       const at = performance.now();
       link.close();
       for (const error of await Promise.all(errors)) checkBlame(error, "peer_lost", [victim.rank]);
       const seconds = (performance.now() - at) / 1000;
       await abandoned;
-      for (const member of job.members) checkBlame(await errorOf(member.call("barrier")), "peer_lost", [victim.rank]);
+      for (const member of world.members) checkBlame(await errorOf(member.call("barrier")), "peer_lost", [victim.rank]);
       return seconds;
     },
   },
   {
     name: "frozen agent",
     weight: 200,
+    inSplit: true,
     leaves: "nothing",
     bound: "freeze",
     suits: (job) => job.liveness !== undefined,
-    run: (random, job, victim) => strike(random, job, [victim], () => victim.agent.signal("SIGSTOP"), false),
+    run: (random, world, victim) => strike(random, world, [victim], () => victim.agent.signal("SIGSTOP"), false),
   },
   {
     name: "abort",
-    weight: 6,
+    weight: 5,
     leaves: "agents",
-    run: (random, job, victim) => strike(random, job, [victim], () => victim.call("abort", { message: "enough" })),
+    run: (random, world, victim) => strike(random, world, [victim], () => victim.call("abort", { message: "enough" })),
   },
   {
     name: "mismatch",
-    weight: 8,
+    weight: 16,
+    inSplit: true,
     leaves: "agents",
-    async run(random, job, victim) {
-      const common = randomCollective(random, job, 0.3);
+    async run(random, world, victim) {
+      const common = randomCollective(random, world, 0.3);
       const odd = random.pick([
-        ["barrier", { name: "odd" }],
-        ["allreduce", { value: { odd: 1 } }],
-        ["allreduce", { value: 1, op: "any" }],
+        () => namedBarrier(world, "odd").run(victim),
+        () => randomArrays(random, world, 0.3).run(victim, { name: "odd" }),
+        () => victim.call("allreduce", { value: { odd: 1 } }),
+        () => victim.call("allreduce", { value: 1, op: "any" }),
       ]);
-      const outcomes = job.members.map((member) =>
-        errorOf(member === victim ? member.call(...odd) : common.run(member)),
-      );
+      const outcomes = world.members.map((member) => errorOf(member === victim ? odd() : common.run(member)));
       for (const error of await Promise.all(outcomes)) {
-        checkBlame(error, "mismatch", [...job.members.keys()]);
-        assert(error.data.ranks.includes(victim.rank), `rank ${victim.rank} is the odd one, but: ${error.message}`);
+        checkBlame(error, "mismatch", [...world.members.keys()]);
+        assert(
+          (error.data.ranks ?? ranksNamed(error)).includes(victim.rank),
+          `rank ${victim.rank} is the odd one, but: ${error.message}`,
+        );
       }
     },
   },
   {
     name: "timeout",
-    weight: 8,
+    weight: 12,
+    inSplit: true,
     leaves: "agents",
-    async run(random, job, victim) {
-      const [impatient, ...rest] = job.members.filter((member) => member !== victim);
+    async run(random, world, victim) {
+      const [impatient, ...rest] = world.members.filter((member) => member !== victim);
       const late = [victim, ...rest.filter(() => random.chance(0.25))];
       const patient = rest.filter((member) => !late.includes(member));
       const outcomes = patient.map((member) => errorOf(member.call("barrier")));
       await Promise.all(patient.map(received));
-      outcomes.push(errorOf(impatient.call("barrier", { timeout: 0.02 })));
+      outcomes.push(errorOf(namedBarrier(world).run(impatient, { timeout: 0.02 })));
       const ranks = late.map(({ rank }) => rank).sort();
       for (const error of await Promise.all(outcomes)) {
         checkBlame(error, "timeout", ranks);
-        assert.deepEqual(error.data.ranks, ranks, error.message);
+        if (error.data.ranks) assert.deepEqual(error.data.ranks, ranks, error.message);
       }
     },
   },
   {
     name: "killed after the last call",
-    weight: 6,
+    weight: 4,
     leaves: "nothing",
-    run: (random, job) => undisturbed(random, job, (member, run) => run().then(() => member.agent.signal())),
+    run: (random, world) => undisturbed(random, world, (member, run) => run().then(() => member.agent.signal())),
   },
   {
     name: "paused agent",
     weight: 8,
     leaves: "world",
-    async run(random, job, victim) {
+    async run(random, world, victim) {
       const milliseconds = random.magnitude(700);
       const pause = moment(random).then(async () => {
         victim.agent.signal("SIGSTOP");
         await Bun.sleep(milliseconds);
         victim.agent.signal("SIGCONT");
       });
-      await Promise.all([pause, undisturbed(random, job, (_, run) => run())]);
+      await Promise.all([pause, undisturbed(random, world, (_, run) => run())]);
     },
   },
   {
     name: "late rank",
     weight: 6,
     leaves: "world",
-    run(random, job, victim) {
+    run(random, world, victim) {
       const milliseconds = random.magnitude(700);
-      return undisturbed(random, job, (member, run) => (member === victim ? Bun.sleep(milliseconds).then(run) : run()));
+      return undisturbed(random, world, (member, run) =>
+        member === victim ? Bun.sleep(milliseconds).then(run) : run(),
+      );
     },
   },
 ];

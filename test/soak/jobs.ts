@@ -1,9 +1,10 @@
-/** Jobs of random size and layout. Their scripts only idle; the soak makes their calls, over the agents' sockets. */
-import { rmSync } from "node:fs";
+/** Jobs of random size and layout. Their scripts only idle; the soak's callers make their calls. */
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { agentAt, track } from "../failures/processes.ts";
 import { connect } from "../support/job.ts";
-import { cleanEnv, MUSTER, scratch } from "../support/muster.ts";
+import { cleanEnv, MUSTER, scratch, until } from "../support/muster.ts";
+import { Callers, World } from "./worlds.ts";
 
 const IDLE = ["tail", `--pid=${process.pid}`, "-f", "/dev/null"];
 /** It outlasts a launcher's SIGTERM, so that the survivors of a fault can be asked what they saw. */
@@ -22,6 +23,12 @@ async function firstLines(child, count) {
   throw new Error(`a process of the job ended with status ${await child.exited} before it was ready`);
 }
 
+/** It is empty while the process changes its program. */
+function environmentOf(pid) {
+  const entries = [...readFileSync(`/proc/${pid}/environ`, "utf8").matchAll(/([^=]+)=([^\0]*)\0/g)];
+  return entries.length > 0 && Object.fromEntries(entries.map(([, name, value]) => [name, value]));
+}
+
 async function startByHand(job, rank, env) {
   const script = spawn(IDLE);
   const identity = { MUSTER_RANK: `${rank}`, MUSTER_SIZE: `${job.size}`, MUSTER_RENDEZVOUS: job.rendezvous };
@@ -29,6 +36,7 @@ async function startByHand(job, rank, env) {
   const member = { rank, script: track(script.pid), agent: track(agent.pid) };
   job.members[rank] = member;
   [member.socket] = await firstLines(agent, 1);
+  member.env = { ...identity, ...env, MUSTER_SOCKET: member.socket };
 }
 
 async function startLauncher(job, count, flags, env) {
@@ -37,7 +45,8 @@ async function startLauncher(job, count, flags, env) {
   job.launchers.push(launcher);
   for (const line of await firstLines(child, count)) {
     const [, rank, pid, socket] = /^(\d+) (\d+) (.*)$/.exec(line);
-    job.members[rank] = { rank: Number(rank), script: track(pid), agent: agentAt(socket), socket, launcher };
+    const env = await until(() => environmentOf(pid));
+    job.members[rank] = { rank: Number(rank), script: track(pid), agent: agentAt(socket), socket, launcher, env };
   }
 }
 
@@ -46,10 +55,12 @@ export class Job {
   rendezvous = join(process.env.TEST_SCRATCH, "rendezvous");
   members = [];
   launchers = [];
+  splits = [];
 
   /** `hosting` is the number of launchers; with none, the ranks are set by hand. */
   constructor(random, { hosting = random.pick([0, 0, 1, 2]), liveness } = {}) {
-    this.size = random.pick([2, 2, 3, 3, 3, 4, 4, 5, 8]);
+    this.size = random.pick([2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 8]);
+    this.random = random;
     this.hosting = hosting;
     this.liveness = liveness;
     this.layout = random.pick(hosting === 1 ? ["shm", "tcp"] : ["shm", "tcp", "mixed"]);
@@ -80,9 +91,12 @@ export class Job {
       await Promise.all(counts.map((count, node) => startLauncher(this, count, flags(node), envOf(node))));
     }
     for (const member of this.members) {
-      const { call, close } = await connect(member.socket);
-      Object.assign(member, { call, close });
+      const { socket, call, close } = await connect(member.socket);
+      const refuse = () => Promise.reject(new Error("the agent has closed the connection"));
+      Object.assign(member, { close, call: (...given) => (socket.readyState > 0 ? call(...given) : refuse()) });
+      member.callers = new Callers(this.random, this.directory, member);
     }
+    this.world = new World(this, undefined, this.members);
     await this.all("join");
   }
 
@@ -90,8 +104,18 @@ export class Job {
     return Promise.all(this.members.map((member) => member.call(method)));
   }
 
+  audit() {
+    return Promise.all(this.members.map(({ callers }) => callers.audit()));
+  }
+
+  #killPrograms() {
+    return Promise.all(this.members.flatMap(({ callers }) => callers?.programs.map((program) => program.kill())));
+  }
+
   /** Only the scripts are killed. Agents and launchers must end by themselves. */
   async end() {
+    await this.audit();
+    await this.#killPrograms();
     for (const { script, agent, close } of this.members.flat()) {
       agent.signal("SIGCONT");
       script.signal();
@@ -104,6 +128,7 @@ export class Job {
 
   /** After a failure of the soak itself. */
   kill() {
+    this.#killPrograms();
     for (const each of [...this.launchers, ...this.members.flatMap(({ script, agent }) => [script, agent])])
       each.signal();
   }
