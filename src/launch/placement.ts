@@ -108,6 +108,10 @@ function setPodAside(options: Options): void {
   if (keptAlone || identified || meetsElsewhere) {
     options.ignoreTorchrunVariables("node-rank", "master-addr", "master-port", "rdzv-endpoint", "rdzv-backend");
   }
+  const namesMeeting = ["master", "master-addr", "rendezvous"].some((name) => flags[name]);
+  if (namesMeeting && /^etcd/i.test(env.PET_RDZV_BACKEND ?? "")) {
+    options.ignoreTorchrunVariables("rdzv-backend", "rdzv-endpoint", "rdzv-conf");
+  }
   if (identified) options.ignoreTorchrunVariables("nnodes");
   if (isOne(flags.nnodes)) options.ignoreTorchrunVariables("node-rank");
 }

@@ -27,7 +27,12 @@ export function launcherRole(env: Environment, flags: Flags, nodeCount: number |
 export function requireWholeLaunch(env: Environment, flags: Flags, workers: number): string | undefined {
   const countsNodes = env.NODE_RANK !== undefined && !isLoopback(env.MASTER_ADDR ?? LOOPBACK);
   const explained = countsNodes ? [] : RANK_COUNTS.filter((name) => Number(env[name]) === workers);
-  const rest = { ...env, ...Object.fromEntries(explained.map((name) => [name, "1"])) };
+  const rest: Environment = {
+    ...env,
+    ...Object.fromEntries(explained.map((name) => [name, "1"])),
+    // Shells often hold this for running a script alone, and it says nothing of other nodes.
+    ...(env.LOCAL_RANK === "0" && { LOCAL_RANK: undefined }),
+  };
   const { source, undescribedPeers, isArrayTask, notice } = launcherRole(rest, flags, 1);
   // Other commands refuse a task of a Slurm array, but launching a job in each task is what arrays are for.
   if (isArrayTask && (source === "slurm" || !undescribedPeers)) return notice;

@@ -21,6 +21,7 @@ describe.concurrent("run", () => {
 
   test.each([
     "WORLD_SIZE=2 LOCAL_RANK=0 MASTER_PORT=29500",
+    "LOCAL_RANK=0 MASTER_PORT=29500",
     "WORLD_SIZE=2 NODE_RANK=0 MASTER_ADDR=localhost",
     "WORLD_SIZE=4 NODE_RANK=1 MUSTER_SOURCE=single",
     "SLURM_JOB_ID=8 SLURM_NTASKS=2",

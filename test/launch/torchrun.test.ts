@@ -5,6 +5,7 @@ import { muster } from "../support/muster.ts";
 import { planned, words } from "./support.ts";
 
 const POD = { PET_NNODES: "2", PET_NODE_RANK: "1", PET_MASTER_ADDR: "a.test", PET_MASTER_PORT: "23456" };
+const ETCD_POD = { PET_NNODES: "2:2", PET_RDZV_BACKEND: "etcd", PET_RDZV_ENDPOINT: "etcd.test:2379" };
 const SHARE = `${Math.max(1, availableParallelism() >> 1)}`;
 
 describe.concurrent("the first child's variables", () => {
@@ -27,6 +28,8 @@ describe.concurrent("the first child's variables", () => {
     ["--nnodes 1", POD, { RANK: "0", WORLD_SIZE: "1", MASTER_ADDR: "127.0.0.1" }],
     ["--standalone", POD, { RANK: "0", WORLD_SIZE: "1", MASTER_ADDR: "127.0.0.1" }],
     ["--master b.test:1", { PET_NNODES: "2" }, { WORLD_SIZE: "2", MASTER_ADDR: "b.test" }],
+    ["--node-rank 1 --master b.test:1", ETCD_POD, { RANK: "1", WORLD_SIZE: "2", MASTER_ADDR: "b.test" }],
+    ["--node-rank 1 --master-addr b.test", ETCD_POD, { RANK: "1", MASTER_ADDR: "b.test", MASTER_PORT: "29500" }],
     [
       "--nnodes 2 --node-rank 1 --master a.test:1",
       { https_proxy: "p", NO_PROXY: "corp" },
