@@ -13,6 +13,15 @@ import { LIGHTNING, PYTORCHJOB, TORCH_CONVENTION, TORCHRUN } from "./sources/tor
 import { DMLC, HOROVOD } from "./sources/trackers.ts";
 import type { Source } from "./types.ts";
 
+/** These count the processes that they have started, where others count slots or nodes. */
+const TASK_LAUNCHERS = [OPEN_MPI, HYDRA, FLUX, JSRUN, SLURM_STEP, PALS, PMI, MVAPICH];
+
+/** A task may export Lightning's variables for its framework. If the tasks number WORLD_SIZE, they are the ranks. */
+function isExportedByTask(env: Environment): boolean {
+  const sizeOf = ({ counts }: Source): number => Number(readVariable(env, ...(counts?.size ?? []))?.text);
+  return TASK_LAUNCHERS.some((source) => sizeOf(source) === Number(env.WORLD_SIZE) && applies(source, env));
+}
+
 /** Children inherit their parents' variables, so the launchers that are usually closest to a process come first. */
 export const DETECTION_ORDER: readonly Source[] = [
   PADDLE_PS,
@@ -20,7 +29,7 @@ export const DETECTION_ORDER: readonly Source[] = [
   TORCHRUN,
   HOROVOD,
   DMLC,
-  LIGHTNING,
+  { ...LIGHTNING, confirm: (env) => applies(LIGHTNING, env) && !isExportedByTask(env) },
   TORCH_CONVENTION,
   OPEN_MPI,
   HYDRA,
