@@ -104,7 +104,7 @@ export function openArray(request: Request, { writable = false, elements = true 
   if (!isOverwritten(request, whole)) return array;
   // The result would land on input that has yet to be read.
   const data = request.arena.allocate(array.data.length);
-  data.fill(array.data);
+  request.inTurn(() => data.fill(array.data));
   return { ...array, data };
 }
 

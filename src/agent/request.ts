@@ -88,6 +88,7 @@ export class Request {
   readonly worlds: Worlds;
   #world: World | undefined;
   #turn: Turn | undefined;
+  readonly #preparations: (() => void)[] = [];
 
   constructor(
     readonly agent: AgentState,
@@ -136,6 +137,12 @@ export class Request {
     return this.#turn;
   }
 
+  /** For reading a collective's input, which the collectives before it may have yet to write. */
+  inTurn(prepare: () => void): void {
+    if ((METHODS[this.method] as Method).order === "collectives") this.#preparations.push(prepare);
+    else prepare();
+  }
+
   releaseTurn(): void {
     this.#turn?.release();
   }
@@ -154,6 +161,9 @@ export class Request {
   }
 
   collective<Result>(descriptor: Descriptor, body: (call: Call) => Promise<Result>): Promise<Result> {
-    return collective(this.world, this.takeTurn(), { ...descriptor, name: this.params.name }, this.caller, body);
+    return collective(this.world, this.takeTurn(), { ...descriptor, name: this.params.name }, this.caller, (call) => {
+      for (const prepare of this.#preparations.splice(0)) prepare();
+      return body(call);
+    });
   }
 }

@@ -1048,7 +1048,9 @@ class _Exchange:
         self._channel: _Channel | None = None
         self._lock = threading.RLock()
         self._lends_memory = False
+        # The request, and then the pings.
         self._line = b""
+        self._request_bytes = math.inf
         # These two grow inside `extend`, where no interrupt can come between a system call and the record of it.
         self._sent: list[int] = []
         self._received: list[bytes] = []
@@ -1064,6 +1066,7 @@ class _Exchange:
             self._channel = _Channel(self._client._path)
         self._prepare(self._channel)
         self._line = _request(self._method, self._params)
+        self._request_bytes = len(self._line)
         self._write(self._channel)
         if in_background:
             # Once that is answered, the call has its place in the order.
@@ -1115,7 +1118,10 @@ class _Exchange:
         pass
 
     def _is_sent(self) -> bool:
-        return bool(self._line) and sum(self._sent) == len(self._line)
+        return sum(self._sent) >= self._request_bytes
+
+    def _has_more_to_send(self) -> bool:
+        return sum(self._sent) < len(self._line)
 
     def _release(self) -> None:
         with self._lock:
@@ -1134,10 +1140,11 @@ class _Exchange:
             self._reply = {"error": {"message": message, "data": {"kind": kind, "ranks": []}}}
 
     def _ping(self, line: bytes) -> None:
-        with self._lock, contextlib.suppress(ConnectionError, BlockingIOError):
+        """It goes when there is room, since the request may have filled the socket."""
+        with self._lock:
             if self._channel and self._reply is None:
-                self._pings, self._pinged_at = self._pings + 1, self._waited
-                self._channel.socket.send(line, _SEND_FLAGS)
+                self._line, self._pings, self._pinged_at = self._line + line, self._pings + 1, self._waited
+                self._write(self._channel)
 
     def _write(self, channel: _Channel) -> None:
         rest = memoryview(self._line)[sum(self._sent) :]
@@ -1178,7 +1185,7 @@ class _Exchange:
             if self._reply is not None or not channel:
                 return
             poller = select.poll()
-            poller.register(channel.socket, select.POLLIN if self._is_sent() else select.POLLIN | select.POLLOUT)
+            poller.register(channel.socket, select.POLLIN | (select.POLLOUT if self._has_more_to_send() else 0))
         began = time.monotonic()
         is_ready = poller.poll(1000 * seconds)
         with self._lock:
@@ -1188,7 +1195,7 @@ class _Exchange:
             if not is_ready:
                 self._check_agent()
                 return
-            if not self._is_sent():
+            if self._has_more_to_send():
                 self._write(channel)
             self._read(channel)
             self._parse()

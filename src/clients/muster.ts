@@ -116,7 +116,7 @@ async function openClient(
   timeout: Options["timeout"],
   ownsWorld: boolean,
 ): Promise<Client> {
-  const link = await Link.open(path);
+  const link = new Link(path);
   try {
     await link.call("join", { world, timeout });
     return new Client(link, world, (await link.call("role", { world })) as { rank: number; size: number }, ownsWorld);
@@ -342,12 +342,14 @@ class Client {
       staged.unshift(this.#files.take(each));
       return `/proc/${process.pid}/fd/${staged[0]}`;
     };
+    const { hangUps } = this.#link;
     try {
       const params = { ...options, dtype, count: array.length, file: stage(array), out: out && stage(out) };
       const reply = await this.call<ArrayReply | null>(method, params);
       return { value: reply && collect(out ?? array, staged[0] as number, reply.offset ?? 0, reply.bytes), reply };
     } finally {
-      this.#files.release(staged);
+      // The agent may yet open the files of an abandoned call, so their descriptors must never mean other files.
+      if (this.#link.hangUps === hangUps) this.#files.release(staged);
     }
   }
 }
@@ -361,33 +363,43 @@ interface ArrayReply {
 /** The connection to the agent, on which replies come in any order. */
 class Link {
   readonly path: string;
-  readonly #socket: Socket;
-  readonly #waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
+  /** How often it has hung up on calls that still waited. */
+  hangUps = 0;
+  /** Undefined from a hang-up to the next call. */
+  #socket: Socket | undefined;
+  readonly #waiting = new Map<number, Waiting>();
   #ending: MusterError | undefined;
+  #watch: ReturnType<typeof setInterval> | undefined;
   #lastId = 0;
   #received = "";
 
-  static async open(path: string): Promise<Link> {
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  #connect(): Socket {
     const O_PATH = 0o10000000;
+    const unreached = (cause: unknown) => new SystemError(`cannot reach the agent at ${this.path}: ${reasonOf(cause)}`);
     let handle: number | undefined;
     try {
       // By way of a descriptor, since a socket's address has room for only 107 bytes.
-      handle = openSync(path, O_PATH);
-      const socket = createConnection(`/proc/self/fd/${handle}`);
-      await once(socket, "connect");
-      return new Link(socket, path);
+      handle = openSync(this.path, O_PATH);
     } catch (cause) {
-      throw new SystemError(`cannot reach the agent at ${path}: ${reasonOf(cause)}`);
-    } finally {
-      if (handle !== undefined) closeSync(handle);
+      throw unreached(cause);
     }
-  }
-
-  constructor(socket: Socket, path: string) {
-    this.path = path;
-    const lost = (): void => this.#end(new PeerLostError(`this rank's agent, at ${path}, has ended`));
-    this.#socket = socket.setEncoding("utf8").on("error", lost).on("close", lost);
-    socket.on("data", (text: string) => this.#receive(text));
+    const socket = createConnection(`/proc/self/fd/${handle}`).setEncoding("utf8");
+    const closeHandle = (): void => {
+      if (handle !== undefined) closeSync(handle);
+      handle = undefined;
+    };
+    const lost = (cause: unknown): void => {
+      const hasConnected = handle === undefined;
+      closeHandle();
+      if (socket !== this.#socket) return;
+      this.#end(hasConnected ? new PeerLostError(`this rank's agent, at ${this.path}, has ended`) : unreached(cause));
+    };
+    socket.on("connect", closeHandle).on("error", lost).on("close", lost);
+    return socket.on("data", (text: string) => socket === this.#socket && this.#receive(text));
   }
 
   async call(method: string, params: Params, signal?: AbortSignal): Promise<unknown> {
@@ -413,14 +425,48 @@ class Link {
       if (Buffer.byteLength(line) > LONGEST_LINE_BYTES) {
         throw new UsageError(`a message may have ${LONGEST_LINE_BYTES} bytes; pass large data in a typed array`);
       }
-      this.#waiting.set(id, { resolve, reject });
+      this.#socket ??= this.#connect();
+      const limit = secondsOf(params.timeout ?? process.env.MUSTER_TIMEOUT);
+      this.#waiting.set(id, { resolve, reject, method, limit, waited: 0 });
       this.#socket.ref().write(line);
+      if (method !== "cancel" && limit < Infinity) this.#watch ??= this.#watchAgent();
     });
+  }
+
+  /**
+   * An agent that runs ends a call itself, in better words. For one that does not, hanging up is the only way to be sure
+   * that a recv consumes nothing. That ends every call, so all must be past their timeouts.
+   */
+  #watchAgent(): ReturnType<typeof setInterval> {
+    let last = performance.now();
+    const step = (): void => {
+      const now = performance.now();
+      // A suspension counts as little more than one step.
+      const seconds = Math.min((now - last) / 1000, 1.5 * STEP_SECONDS);
+      last = now;
+      const calls = [...this.#waiting.values()];
+      for (const call of calls) call.waited += seconds;
+      const timed = calls.filter(({ method, limit }) => method !== "cancel" && limit < Infinity);
+      if (timed.length === 0) {
+        clearInterval(this.#watch);
+        this.#watch = undefined;
+      } else if (
+        calls.every(({ method, limit, waited }) => method === "cancel" || waited >= limit + LATENESS_SECONDS)
+      ) {
+        const ping = this.#waiting.get(PING_ID);
+        if (!ping) this.#request(PING_ID, "cancel", {}).catch(() => {});
+        else if (ping.waited >= SILENCE_SECONDS) {
+          const agent = `this rank's agent, at ${this.path}, does not answer`;
+          this.#hangUp(({ method, limit }) => new TimeoutError(`${method} timed out after ${limit} s, and ${agent}`));
+        }
+      }
+    };
+    return setInterval(step, 1000 * STEP_SECONDS).unref();
   }
 
   /** `last` is a request to send first, which needs no reply. */
   close(last?: object): void {
-    if (last && !this.#ending) this.#socket.write(`${JSON.stringify({ jsonrpc: "2.0", ...last })}\n`);
+    if (last && !this.#ending) this.#socket?.write(`${JSON.stringify({ jsonrpc: "2.0", ...last })}\n`);
     this.#end(new UsageError("the client is closed"));
   }
 
@@ -437,15 +483,46 @@ class Link {
       else this.#waiting.get(id)?.resolve(result);
       this.#waiting.delete(id);
     }
-    if (this.#waiting.size === 0) this.#socket.unref();
+    if (this.#waiting.size === 0) this.#socket?.unref();
   }
 
   #end(reason: MusterError): void {
-    this.#ending ??= reason;
-    this.#socket.destroy();
-    for (const { reject } of this.#waiting.values()) reject(this.#ending);
+    const ending = this.#ending ?? reason;
+    this.#ending = ending;
+    this.#hangUp(() => ending);
+  }
+
+  #hangUp(reasonFor: (call: Waiting) => MusterError): void {
+    this.#socket?.destroy();
+    this.#socket = undefined;
+    this.#received = "";
+    if (this.#waiting.size > 0) this.hangUps++;
+    for (const call of this.#waiting.values()) call.reject(reasonFor(call));
     this.#waiting.clear();
   }
+}
+
+interface Waiting {
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+  method: string;
+  /** These two are seconds. */
+  limit: number;
+  waited: number;
+}
+
+const PING_ID = 0;
+const STEP_SECONDS = 0.1;
+/** How long after a timeout the agent is asked whether it runs at all, and how long it has to answer. */
+const LATENESS_SECONDS = 0.15;
+const SILENCE_SECONDS = 0.55;
+const SECONDS_PER_UNIT: Record<string, number> = { ms: 0.001, m: 60, min: 60, h: 3600, d: 86400 };
+
+/** The agent refuses a timeout that cannot be read. */
+function secondsOf(timeout: unknown): number {
+  const [, number, unit = ""] = /^\s*([\d.e+-]+) *([a-z]*)\s*$/.exec(String(timeout).toLowerCase()) ?? [];
+  const seconds = Number(number) * (SECONDS_PER_UNIT[unit] ?? 1);
+  return seconds >= 0 ? seconds : Infinity;
 }
 
 const LONGEST_LINE_BYTES = 2 ** 26;

@@ -183,7 +183,10 @@ export function collective<Value>(
       },
     });
     try {
-      return await body(callAs(descriptor));
+      const value = await body(callAs(descriptor));
+      // A caller that gave up on a frozen agent takes this call for failed, and would be one call behind if it tried again.
+      if (caller.hasGone?.()) failIn(world, descriptor, interruption(world, descriptor), "member");
+      return value;
     } catch (cause) {
       const error = toMusterError(cause);
       if (!hasBegun || (error.kind === "usage" && !world.failure) || world.hasMetFailure) throw error;

@@ -205,7 +205,9 @@ export class ControlPlane implements Plane {
   openSplit(entrants: readonly Entrant[]): World {
     if (this.failure) throw this.failure;
     const [{ member, serial }] = entrants as [Entrant];
-    const world = new World(`${this.root.name}-${member}-${serial}`, this);
+    // Serials start again after a leave, and a name that is left over from before it must not mean another world.
+    const generation = (this.table.peers[member] as PeerInfo).instance.slice(0, 8);
+    const world = new World(`${this.root.name}-${member}-${serial}-${generation}`, this);
     world.open((this.#layout as Layout).plan(entrants));
     return world;
   }

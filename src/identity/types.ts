@@ -6,7 +6,7 @@ export type WorldName = (typeof WORLD_NAMES)[number];
 
 /** The worlds whose members follow from the environment alone; `node` and `leaders` need the ranks' hosts. */
 /** What `split` prints: its root world's name, and the two parts of its id. */
-export type SplitName = `${RoleWorld}-${number}-${number}`;
+export type SplitName = `${RoleWorld}-${number}-${number}-${string}`;
 export type RoleWorld = Exclude<WorldName, "node" | "leaders">;
 
 export type RoleName = "worker" | "server" | "heter_worker" | "coordinator";

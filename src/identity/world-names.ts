@@ -2,7 +2,7 @@ import { badValue } from "../util/errors.ts";
 import { type Environment, type Flags, parseChoice, type Setting } from "../util/parse.ts";
 import { type SplitName, WORLD_NAMES, type WorldName } from "./types.ts";
 
-export const SPLIT_NAME = /^(worker|server|all)-\d+-\d+$/;
+export const SPLIT_NAME = /^(worker|server|all)-\d+-\d+-[0-9a-f]{8}$/;
 
 export function isSplitName(name: string | undefined): name is SplitName {
   return name !== undefined && SPLIT_NAME.test(name);

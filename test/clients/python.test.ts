@@ -21,6 +21,11 @@ describe.skipIf(!Bun.which("python3"))("Python", () => {
     expect(await linesOfJob(["-n", "2"], argv, { cwd, env: { MUSTER_CLIENT } })).toEqual(["none lost"]);
   });
 
+  test("a request that fills the socket does not wait for its peers", async () => {
+    const options = { cwd, env: { MUSTER_CLIENT: "socket" } };
+    expect(await linesOfJob(["-n", "2"], ["python3", "full_socket.py"], options)).toEqual(["returned", "returned"]);
+  });
+
   test("one rank in the process, one on the socket and one in a shell make the same calls", async () => {
     expect(await linesOfJob(["-n", "3"], ["bash", "beside_shell.sh"], { cwd })).toEqual(
       [

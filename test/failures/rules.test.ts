@@ -142,6 +142,18 @@ test("a command's timeout holds though its own agent is frozen", async () => {
   expect(later).toMatchObject({ status: 3, stderr: expect.stringContaining("does not answer") });
 });
 
+test("a collective that was given up while the agent was frozen cannot be made again as the next one", async () => {
+  await using agents = await formed(2, "shm");
+  const first = attempt(agents[1], "allreduce", { value: 1 });
+  await untilDoing(agents[1], "allreduce");
+  agents[0].child.kill("SIGSTOP");
+  expect(await command(agents[0], "allreduce", "1", "--timeout", "0.01").done).toMatchObject({ status: 3 });
+  agents[0].child.kill("SIGCONT");
+  await first;
+  const again = [1, 100].map((value, rank) => attempt(agents[rank], "allreduce", { value }));
+  await expectErrors(again, "peer_lost", [0], "has left its call");
+});
+
 test("time for which the whole job was suspended does not count", async () => {
   await using agents = await formed(2, "shm");
   const waiting = command(agents[0], "barrier", "--timeout", "3");

@@ -34,7 +34,9 @@ describe.concurrent("run", () => {
   });
 
   test("keeps an outer MUSTER_WORLD from its ranks", async () => {
-    const { status, stdout } = await run("-n 2", "muster allreduce 1", { env: { MUSTER_WORLD: "worker-0-3" } });
+    const { status, stdout } = await run("-n 2", "muster allreduce 1", {
+      env: { MUSTER_WORLD: "worker-0-3-0123abcd" },
+    });
     expect([status, stdout]).toEqual([0, "2\n2\n"]);
   });
 

@@ -34,3 +34,15 @@ test("a repeated request fails like any other, under its own id", async () => {
   expect(outcomes.map(({ reason }) => reason.data.kind)).toEqual(["mismatch", "mismatch"]);
   expect(outcomes[0].reason.message).toContain("call 2");
 });
+
+test("a collective whose file is also its out reads what the one before it wrote", async () => {
+  await using agents = await startAgents(2);
+  const files = [0, 1].map((rank) => join(scratch(), `${rank}`));
+  for (const file of files) await Bun.write(file, Int32Array.of(1, 2));
+  const thrice = ({ rank, call }) =>
+    [0, 1, 2].map(() => call("allreduce", { file: files[rank], out: files[rank], dtype: "int32" }));
+  const early = thrice(agents[0]);
+  await agents[0].call("role");
+  await Promise.all([...early, ...thrice(agents[1])]);
+  for (const file of files) expect(await read(file)).toEqual([8, 16]);
+});

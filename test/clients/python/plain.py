@@ -243,6 +243,16 @@ def going_on():
     job.barrier()
     job.call("leave")
     same(job.allreduce(array("i", [1])), array("i", [3]))
+    # A client of a world from before a leave has no hold on a later one.
+    old = job.split(0)
+    job.barrier()
+    job.call("leave")
+    with job.split(0) as new:
+        with raises(muster.UsageError, "has no world"):
+            old.barrier()
+        old.close()
+        same(new.allreduce(1), 3)
+        job.barrier()
     assert job.in_process == connect().in_process
 
 
