@@ -13,6 +13,7 @@ import { MusterError } from "../util/errors.ts";
 import { hostName } from "../util/machine.ts";
 import { within } from "../util/pacing.ts";
 import type { Environment, Flags } from "../util/parse.ts";
+import { ENDS_VARIABLE, REPLACEMENT_VARIABLE, readRankEnds } from "../util/rank-ends.ts";
 import { listOf, nameRanks } from "../util/wording.ts";
 import { Worlds } from "./worlds.ts";
 
@@ -49,6 +50,15 @@ export function standIn({ role, env, flags }: RankSetting, names: readonly RoleW
   return worlds;
 }
 
+/** Under a launcher that outlives its ranks, which tells every agent of each end. */
+function findEndedForGood(endsPath: string, world: RoleWorld): MusterError | undefined {
+  const ends = readRankEnds(endsPath)?.ends ?? [];
+  const end = ends.find(({ role, isReplaced }) => !isReplaced && (world === "all" || role === world));
+  if (!end) return undefined;
+  const who = `${world === "all" ? end.role : "rank"} ${end.rank} ${end.hasEnded ? "has ended" : "was lost"}`;
+  return new MusterError("peer_lost", `${who} without joining the world ${world}`, world === "all" ? [] : [end.rank]);
+}
+
 /** For a world that has begun to form. */
 export async function watchNeighbours(
   plane: Plane,
@@ -60,6 +70,12 @@ export async function watchNeighbours(
   for (let pause = FIRST_LOOK_MILLISECONDS; ; pause = LOOK_MILLISECONDS) {
     await Bun.sleep(pause);
     if (plane.hasTable || plane.failure || !plane.isStarted) return;
+    const endsPath = own.env[ENDS_VARIABLE];
+    if (endsPath && own.role.launched) {
+      const error = own.env[REPLACEMENT_VARIABLE] ? undefined : findEndedForGood(endsPath, name);
+      if (error) return void (await plane.failForming(error));
+      continue;
+    }
     neighbours ??= find();
     if (!neighbours) return;
     const ended = neighbours.findEnded();

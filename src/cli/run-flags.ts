@@ -6,7 +6,12 @@ const MUSTER_FLAGS: FlagSpec[] = [
   { name: "log-dir", value: "DIR", help: "also write each child's output to a file there" },
   { name: "stdin", value: "RANK", help: "the rank that reads standard input, or none (default: each node's first)" },
   { name: "grace", aliases: ["shutdown-timeout"], value: "TIME", help: "between SIGTERM and SIGKILL (default 3)" },
-  { name: "max-restarts", value: "N", help: "restart the whole job this often after a failure (default 0)" },
+  { name: "on-failure", value: "MODE", help: "when a rank fails: stop the job (the default), continue, or replace it" },
+  {
+    name: "max-restarts",
+    value: "N",
+    help: "restart the job this often (default 0), or with replace a rank (default 3)",
+  },
   { name: "torch", help: "run the ranks' torch.distributed on muster, in Gloo's place" },
   { name: "dry-run", help: "print the children's commands and variables, and start nothing" },
   { name: "nnodes", value: "N", help: "the number of launchers (default: the scheduler's tasks, else 1)" },

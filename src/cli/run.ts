@@ -58,9 +58,10 @@ export const runCommand: Command = {
   summary: "Start ranks on this node and supervise them",
   operands: "[--] COMMAND…",
   details:
-    "The first rank to fail stops the whole job, and its status is the launcher's. Inside a scheduler's task, or with " +
-    "--nnodes and --master, the launchers of several nodes join into one job. The flags of torchrun and of Paddle's " +
-    "launcher are honoured or refused. With the word ipu for COMMAND, the one child is poprun.",
+    "Unless --on-failure says otherwise, the first rank to fail stops the whole job, and its status is the launcher's. " +
+    "Inside a scheduler's task, or with --nnodes and --master, the launchers of several nodes join into one job. " +
+    "The flags of torchrun and of Paddle's launcher are honoured or refused. " +
+    "With the word ipu for COMMAND, the one child is poprun.",
   example: "muster run -n 4 ./job.sh\nmuster run -n 8 --nnodes 2 --node-rank 1 --master node0:29500 train.py",
   flags: runFlagsFor(process.argv),
   wrapsProgram: true,

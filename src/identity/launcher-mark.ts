@@ -14,7 +14,9 @@ export const MARK = "MUSTER_LAUNCH";
 /** Holds the pid of a launcher's parent process in its supervisor, and goes no further. */
 export const PARENT_VARIABLE = "MUSTER_INTERNAL_PARENT";
 
-const RUN_VARIABLES = ["MUSTER_RANK", "MUSTER_SIZE", "MUSTER_SOCKET", "MUSTER_JOB", "MUSTER_RENDEZVOUS"];
+/** These hold for the rank that `run` started, and for no other that the process may call itself. */
+const RANK_VARIABLES = ["MUSTER_SOCKET", "MUSTER_ENDS", "MUSTER_REPLACEMENT", "MUSTER_START"];
+const RUN_VARIABLES = ["MUSTER_RANK", "MUSTER_SIZE", "MUSTER_JOB", "MUSTER_RENDEZVOUS", ...RANK_VARIABLES];
 /** One that `run` inherited was meant for `run` itself. */
 const FORCED_SOURCE = "MUSTER_SOURCE";
 
@@ -64,5 +66,5 @@ export function effectiveEnvironment(env: Environment): Environment {
   if (env[MARK] === undefined) return env;
   if (nestedSource(env)) return without(env, [...RUN_VARIABLES, FORCED_SOURCE]);
   const sameRank = isFromRun(env, "MUSTER_RANK") && isFromRun(env, "MUSTER_SIZE");
-  return without(env, sameRank ? [FORCED_SOURCE] : [FORCED_SOURCE, "MUSTER_SOCKET"]);
+  return without(env, sameRank ? [FORCED_SOURCE] : [FORCED_SOURCE, ...RANK_VARIABLES]);
 }

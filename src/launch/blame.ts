@@ -24,7 +24,7 @@ const TAIL_LINES = 10;
 const CLEANING_UP_SECONDS = 10;
 
 /** A rank is a victim if its agent knows another to be at fault, or it reports a lost peer, even if it ends first. */
-export function isConsequence({ cause, killed, status }: Fault): boolean {
+export function isConsequence({ cause, killed, status }: Omit<Fault, "at">): boolean {
   return cause && !killed ? cause.isVictim : status === ERROR_KINDS.peer_lost.status;
 }
 
@@ -54,7 +54,7 @@ function printable(text: string): string {
   return text.replace(/[^\P{Cc}\t]/gu, "?");
 }
 
-export function describeFault(fault: Fault): string {
+export function describeFault(fault: Omit<Fault, "at">): string {
   const { account, cause, tail = "" } = fault;
   const lines = tail
     .split("\n")

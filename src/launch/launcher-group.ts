@@ -2,11 +2,15 @@ import { join } from "node:path";
 import { LOOPBACK } from "../util/addresses.ts";
 import type { MusterError } from "../util/errors.ts";
 import type { Fault } from "./blame.ts";
+import { type EventLog, type EventReader, loneEventLog } from "./event-log.ts";
 import type { Generation } from "./generation.ts";
 import type { Offer } from "./offer.ts";
 import type { Placement } from "./placement.ts";
 
-export type Agreement = Pick<Generation, "offers" | "launcher" | "rendezvous" | "master">;
+export type Agreement = Pick<Generation, "offers" | "launcher" | "rendezvous" | "master"> & {
+  /** The launcher that serves the ranks' store, if one does. */
+  storeLauncher?: number;
+};
 
 /** Told this launcher's position, and the address at which the others reach it. */
 export type OfferMaker = (launcher: number, address: string) => Offer;
@@ -23,6 +27,8 @@ export interface LauncherGroup {
    * names a launcher's children, in case that one is lost.
    */
   conclude(ownFault: () => Fault | undefined, childrenOf: (launcher: number) => string): Promise<Fault | undefined>;
+  /** In place of the alarm and `conclude`, for a job that outlives its ranks. */
+  openEventLog(reader: EventReader): EventLog;
   /** The others hear of `error`, if this launcher leaves because of one. */
   close(error?: MusterError): Promise<void>;
 }
@@ -35,6 +41,7 @@ export function loneLauncher({ master }: Placement): LauncherGroup {
     alarm: () => new Promise(() => {}),
     raiseAlarm() {},
     conclude: async (ownFault) => ownFault(),
+    openEventLog: loneEventLog,
     async close() {},
   };
 }

@@ -14,7 +14,9 @@ import { ERROR_KINDS, MusterError, toMusterError } from "../util/errors.ts";
 import { within } from "../util/pacing.ts";
 import { Alarm } from "./alarm.ts";
 import { type Fault, firstCause, isConsequence } from "./blame.ts";
+import type { EventLog, EventReader } from "./event-log.ts";
 import type { Agreement, LauncherGroup, OfferMaker } from "./launcher-group.ts";
+import { LinkedEventLog } from "./linked-event-log.ts";
 import { havePortClash, type Offer } from "./offer.ts";
 import { meet, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
 
@@ -46,7 +48,6 @@ export class LinkedGroup implements LauncherGroup {
     const { world } = this.#meeting;
     world.watchers.add(() => {
       this.#brokenAt ??= performance.now();
-      this.#alarm?.ringHere();
     });
     // Launchers that differ in their terms find out here.
     await allgatherAs(world, this.#terms(), null);
@@ -76,7 +77,8 @@ export class LinkedGroup implements LauncherGroup {
     const lists = nodes ? `, endpoints ${digest(JSON.stringify([nodes.hosts, slots]))}` : "";
     const order = placement.sortByAddress ? ", --sort-ip" : "";
     const rendezvous = request.rendezvous ? ", --rendezvous" : "";
-    return `run (${kind}, --max-restarts ${request.maxRestarts}${order}${rendezvous}${lists})`;
+    const mode = request.onFailure === "stop" ? "" : `, --on-failure ${request.onFailure}`;
+    return `run (${kind}${mode}, --max-restarts ${request.maxRestarts + request.maxReplacements}${order}${rendezvous}${lists})`;
   }
 
   async agree(makeOffer: OfferMaker, directory: string): Promise<Agreement> {
@@ -84,7 +86,7 @@ export class LinkedGroup implements LauncherGroup {
     this.#joining ??= this.#join();
     const { world, location, hosted, address, userCheck } = await this.#joining;
     const { rank } = world;
-    void this.#alarm?.world.leave();
+    this.#alarm?.discard();
     this.#alarm = await Alarm.set(world);
 
     // A shared directory serves the ranks as well as it did the launchers, and keeps their secret.
@@ -102,12 +104,18 @@ export class LinkedGroup implements LauncherGroup {
       if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
       if (items[0]?.isGuarded) writeLauncherKey(directory, key);
       const master = items[0]?.hosted ? placement.master : undefined;
-      return { offers, launcher: rank, rendezvous: given ?? (items[0]?.store as string), master };
+      return {
+        offers,
+        launcher: rank,
+        rendezvous: given ?? (items[0]?.store as string),
+        master,
+        storeLauncher: given ? undefined : 0,
+      };
     }
   }
 
   alarm(): Promise<void> {
-    return this.#brokenAt === undefined ? (this.#alarm as Alarm).rung : Promise.resolve();
+    return (this.#alarm as Alarm).rung;
   }
 
   raiseAlarm(fault: Fault): void {
@@ -138,6 +146,10 @@ export class LinkedGroup implements LauncherGroup {
         kind === "peer_lost" && lost !== undefined ? `lost the launcher of ${childrenOf(lost)}: ${message}` : message;
       return { account, status: ERROR_KINDS[kind].status, at, final: true };
     }
+  }
+
+  openEventLog(reader: EventReader): EventLog {
+    return new LinkedEventLog((this.#meeting as Rendezvous).world, this.#alarm as Alarm, reader);
   }
 
   async close(error?: MusterError): Promise<void> {

@@ -13,6 +13,10 @@ import { Reaper, sendSignal } from "./reaper.ts";
 import { removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
 import { awaitStoppedReaders, isInBackground, relayTerminal, resumeInBackground } from "./terminal.ts";
 
+/** Slurm signals a job's processes one after another: those of a node within the first time, and all within the second. */
+export const NODE_SKEW_MILLISECONDS = 100;
+export const JOB_SKEW_MILLISECONDS = 1000;
+
 /** Under nohup, a hang-up is not one of them. */
 export function endingSignals(): NodeJS.Signals[] {
   return ["SIGTERM", "SIGINT", "SIGQUIT", "SIGABRT", ...(hangupIsIgnored() ? [] : (["SIGHUP"] as const))];

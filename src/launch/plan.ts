@@ -4,9 +4,11 @@ import type { RoleName } from "../identity/types.ts";
 import { formatEndpoint } from "../util/addresses.ts";
 import { badValue, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
+import { ENDS_VARIABLE } from "../util/rank-ends.ts";
 import { asShellWord, type Child, type Variables } from "./child.ts";
 import { firstOf } from "./devices.ts";
 import type { Generation } from "./generation.ts";
+import type { JobRank, Seat } from "./ledger.ts";
 import type { Offer } from "./offer.ts";
 import { fillLabel } from "./output.ts";
 import { collectiveVariables, serverVariables } from "./paddle-variables.ts";
@@ -22,6 +24,10 @@ export interface Plan {
   peers: string[];
   /** Every name and address that the job's nodes go by. */
   hosts: string[];
+  /** Every process of the job, and the file in which this node's agents read of their ends. */
+  ranks: JobRank[];
+  endsPath: string;
+  nameOf(seat: Seat): string;
   /** Names a launcher's children, for a message. */
   childrenOf(launcher: number): string;
 }
@@ -83,7 +89,8 @@ export function makePlan(request: Request, generation: Generation): Plan {
     ? serverVariables(roster, shape, join(directory, "gloo"))
     : collectiveVariables(roster, request.torch.virtualGpus ? { ...shape, devices: firstOf(shape.devices) } : shape);
   const workerVariables = torchVariables(roster, request, generation);
-  const nameOf = ({ role, rank }: Member): string => `${withServers ? role.replace("_", " ") : "rank"} ${rank}`;
+  const nameOf = ({ role, rank }: Seat): string => `${withServers ? role.replace("_", " ") : "rank"} ${rank}`;
+  const endsPath = join(directory, "ends.jsonl");
 
   const variablesOf = (member: Member, index: number): Variables => {
     const chosen = {
@@ -105,6 +112,7 @@ export function makePlan(request: Request, generation: Generation): Plan {
       MUSTER_SOCKET: join(directory, `${index}.sock`),
       MUSTER_JOB: job,
       MUSTER_RENDEZVOUS: generation.rendezvous,
+      ...(request.onFailure !== "stop" && { [ENDS_VARIABLE]: endsPath }),
       ...chosen,
       ...(member.role === "worker" && { ...workerVariables(member), TORCHELASTIC_RUN_ID: job }),
       ...paddle,
@@ -119,7 +127,9 @@ export function makePlan(request: Request, generation: Generation): Plan {
     const values = { role_name: request.torch.role, rank, local_rank: localRank, hostname: own.hostName };
     return fillLabel(output.labelTemplate, values);
   };
-  const endsWithWorkers = shape.kind === "staged" && roster.localSizes.worker > 0;
+  const workersNodes = new Set(roster.members.worker.map(({ node }) => node));
+  const isAwaited = ({ role, node }: Member): boolean =>
+    shape.kind !== "staged" || role === "worker" || !workersNodes.has(node);
   const children = local.map(
     (member, index): Child => ({
       name: shape.kind === "ipu" ? "poprun" : nameOf(member),
@@ -130,7 +140,7 @@ export function makePlan(request: Request, generation: Generation): Plan {
       argv: request.argv,
       env: variablesOf(member, index),
       readsInput: member === reader,
-      awaited: !endsWithWorkers || member.role === "worker",
+      awaited: isAwaited(member),
     }),
   );
   const childrenOf = (launcher: number): string => {
@@ -142,7 +152,12 @@ export function makePlan(request: Request, generation: Generation): Plan {
     ...(generation.master ? [generation.master.host] : []),
     ...nodes.flatMap(({ address, hostName, places }) => [address, hostName, ...places.map(({ host }) => host)]),
   ];
-  return { job, nodeName, children, peers, hosts, childrenOf };
+  const launcherOf = nodes.map((node) => offers.indexOf(node));
+  const ranks = everyone.map((member): JobRank => {
+    const { role, rank, node } = member;
+    return { seat: { role, rank }, launcher: launcherOf[node] as number, awaited: isAwaited(member) };
+  });
+  return { job, nodeName, children, peers, hosts, ranks, endsPath, nameOf, childrenOf };
 }
 
 /** For people: each child as a shell would start it. */

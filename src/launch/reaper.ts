@@ -1,10 +1,11 @@
 import { adoptOrphans, type Exit, endedChild, reap, sharesProcessGroup } from "../native/supervise.ts";
 import { LONGEST_TIMER_MILLISECONDS, within } from "../util/pacing.ts";
-import { descendants } from "../util/processes.ts";
+import { descendants, isRunning, type ProcessInfo } from "../util/processes.ts";
 
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
 const UNKILLABLE_MILLISECONDS = 5000;
 const KILL_ROUND_MILLISECONDS = 50;
+const LOOK_MILLISECONDS = 5;
 
 /** A negative pid is a process group. */
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
@@ -73,4 +74,18 @@ export class Reaper {
     }
     return [];
   }
+}
+
+/** Ends the processes that `list` finds, by SIGTERM and after the grace by SIGKILL, until it finds none. */
+export async function endProcesses(list: () => ProcessInfo[], graceSeconds: number, reaper: Reaper): Promise<void> {
+  const deadline = performance.now() + 1000 * graceSeconds;
+  let left = list();
+  for (const { pid } of left) for (const signal of ["SIGTERM", "SIGCONT"] as const) sendSignal(pid, signal);
+  for (; left.length > 0 && performance.now() < deadline + UNKILLABLE_MILLISECONDS; left = list()) {
+    while (performance.now() < deadline && left.some(isRunning)) await Bun.sleep(LOOK_MILLISECONDS);
+    if (performance.now() < deadline) continue;
+    for (const { pid } of left.filter(isRunning)) sendSignal(pid, "SIGKILL");
+    await Bun.sleep(LOOK_MILLISECONDS);
+  }
+  reaper.collect();
 }

@@ -3,17 +3,18 @@ import { withoutRunVariables } from "../identity/launcher-mark.ts";
 import { parseList } from "../identity/values.ts";
 import { parseRendezvous } from "../store/location-url.ts";
 import { badValue, usageError } from "../util/errors.ts";
-import { type Flags, parseChoice, parseDuration, parseInteger, readVariable } from "../util/parse.ts";
+import { type Flags, parseChoice, parseDuration, readVariable } from "../util/parse.ts";
 import type { Variables } from "./child.ts";
 import type { Options } from "./options.ts";
 import { type Output, readOutput } from "./output.ts";
 import { type Meeting, type Placement, readPlacement } from "./placement.ts";
 import { poprunCommand } from "./poprun.ts";
+import { type Recovery, readRecovery } from "./recovery.ts";
 import { readServerShape } from "./server-shape.ts";
 import { readCollectiveShape, type Shape, singleChildShape } from "./shape.ts";
 import { readTorchSettings, type TorchSettings } from "./torch-settings.ts";
 
-export interface Request extends Meeting {
+export interface Request extends Meeting, Recovery {
   argv: string[];
   shape: Shape;
   /** Undefined if the job has nothing for this node. */
@@ -22,7 +23,6 @@ export interface Request extends Meeting {
   forwarded: Variables;
   agentFlags: Flags;
   graceSeconds: number;
-  maxRestarts: number;
   /** Signals that the user wants to stop the job, whether or not they would anyway. */
   stoppingSignals: string[];
   /** The worker that reads standard input. Undefined means the first one of each node. */
@@ -46,17 +46,6 @@ const JOB_KINDS = {
   ipu: "an IPU job",
   bare: "PaddleCloud's parameter-server job",
 };
-
-function readMaxRestarts(options: Options): number {
-  const restarts = options.integer(["max-restarts", "max-restart"], 0);
-  const setting = options.get("elastic-level");
-  if (!setting) return restarts ?? 0;
-  const level = parseInteger(setting, -1, 1);
-  if (level === 1) return restarts ?? 3;
-  if (level === 0) throw badValue(setting.name, setting.text, "-1 or 1: a restart takes in every node, or none");
-  if (restarts) options.warnings.add(`${setting.name} is -1, so the job is never restarted`);
-  return 0;
-}
 
 /** Flags that ask for what muster does anyway. */
 function checkSatisfiedFlags(options: Options): void {
@@ -129,7 +118,7 @@ export function readRequest(options: Options, { words, ipuFlags }: CommandWords)
     ...meeting,
     ...readForwarded(options),
     graceSeconds: grace ? parseDuration(grace) : 3,
-    maxRestarts: readMaxRestarts(options),
+    ...readRecovery(options, shape),
     stoppingSignals: readStoppingSignals(options),
     inputRank: readInputRank(options),
     torch: readTorchSettings(options, shape),

@@ -10,27 +10,33 @@ import { within } from "../util/pacing.ts";
 import type { Environment } from "../util/parse.ts";
 import { Attempt } from "./attempt.ts";
 import { culpritWait, describeFault, type Fault, signalStatus } from "./blame.ts";
+import { CarryOn } from "./carry-on.ts";
 import { completeVariables } from "./child.ts";
-import type { LauncherGroup, OfferMaker } from "./launcher-group.ts";
+import type { Agreement, LauncherGroup, OfferMaker } from "./launcher-group.ts";
 import { Logs, planBackups, writeBackups } from "./logs.ts";
 import { describeOtherCommand, fixedPorts, makeOffer } from "./offer.ts";
-import { endingSignals, NOTICE_SIGNALS, TERMINAL_SIGNALS } from "./parent.ts";
+import {
+  endingSignals,
+  JOB_SKEW_MILLISECONDS,
+  NODE_SKEW_MILLISECONDS,
+  NOTICE_SIGNALS,
+  TERMINAL_SIGNALS,
+} from "./parent.ts";
 import { describeChildren, makePlan, type Plan } from "./plan.ts";
 import { freePorts } from "./ports.ts";
 import { promptRule } from "./prompts.ts";
 import { Reaper } from "./reaper.ts";
 import type { Request } from "./request.ts";
 import { createRunDirectory, pathWithMuster, removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
-import { StandIns } from "./stand-ins.ts";
+import { StopOnFailure } from "./stop-on-failure.ts";
 import { useTorchBackend, writeTorchBackend } from "./torch-backend.ts";
 
 /** Schedulers signal both halves of the launcher at once, so only a later signal counts as a second one. */
 const REPEAT_MILLISECONDS = 500;
 /** What a signalled launcher allows, beyond the grace, for its reader and for the other launchers. */
 const PARTING_MILLISECONDS = 2000;
-/** Slurm signals a job's processes one after another: those of a node within the first time, and all within the second. */
-const NODE_SKEW_MILLISECONDS = 100;
-const JOB_SKEW_MILLISECONDS = 1000;
+
+const NEVER = new Promise<never>(() => {});
 
 export interface Duty {
   request: Request;
@@ -50,9 +56,13 @@ export class Supervisor {
   readonly #isUnderSlurm = findSlurmTask() !== undefined;
   /** Whether Slurm has sent SIGTERM to every process of the job. */
   #isSignalledBySlurm = false;
+  /** Whether the parent was killed, so that this process is about to exit. */
+  #isOrphaned = false;
   #attempt: Attempt | undefined;
   #console: Console | undefined;
   #logs: Logs | undefined;
+  /** Resolves when a signalled launcher has waited long enough since its children ended. */
+  #outOfTime: Promise<void> = NEVER;
 
   constructor(duty: Duty) {
     this.#duty = duty;
@@ -80,14 +90,19 @@ export class Supervisor {
   }
 
   #onParentKilled(): void {
+    this.#isOrphaned = true;
     this.#attempt?.freeze();
-    void this.#cleanUp().finally(() => process.exit(signalStatus("SIGKILL")));
+    // The other launchers hear of it no later than their ranks do.
+    void Promise.allSettled([this.#cleanUp(), this.#duty.launchers.close()]).then(() =>
+      process.exit(signalStatus("SIGKILL")),
+    );
   }
 
   #onEndingSignal(name: NodeJS.Signals): void {
     if (!this.#signal) {
       this.#signal = { name, at: performance.now() };
       this.#signalled.resolve(undefined);
+      if (this.#duty.request.onFailure !== "stop") return;
       const raiseAlarm = (): void => this.#duty.launchers.raiseAlarm(this.#signalFault() as Fault);
       if (this.#isSignalledBySlurm) setTimeout(raiseAlarm, JOB_SKEW_MILLISECONDS);
       else raiseAlarm();
@@ -112,10 +127,9 @@ export class Supervisor {
       this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite, temporaryLogs);
       if (temporaryLogs) warn(`redirected output goes to ${logDirectory}`);
       for (let restarts = 0; ; restarts++) {
-        const fault = await this.#runGeneration(restarts);
+        const fault = await this.#runGeneration(restarts).finally(() => this.#isOrphaned && NEVER);
         if (!fault) return 0;
-        // As for any program, a reader that has gone is not worth a message.
-        if (fault.status !== signalStatus("SIGPIPE") || !this.#console?.readerLeft) this.#report(describeFault(fault));
+        if (!this.#attempt?.isDueToReader(fault)) this.#report(describeFault(fault));
         if (fault.final || restarts === request.maxRestarts) return fault.status;
         warn(`restarting the job (${restarts + 1} of ${request.maxRestarts})`);
       }
@@ -153,14 +167,15 @@ export class Supervisor {
     const doubt = metByAddress && !request.job && describeOtherCommand(agreement.offers, agreement.launcher);
     if (doubt && restarts === 0) this.#duty.warn(doubt);
     const plan = makePlan(request, { ...agreement, restarts, directory });
-    const standIns = new StandIns(request.agentFlags);
-    this.#attempt = this.#prepare(plan, directory, standIns);
-    const fault = await this.#supervise(this.#attempt, plan).finally(() => standIns.close());
+    this.#attempt = this.#prepare(plan, directory);
+    if (request.onFailure !== "stop") return this.#carryOn(this.#attempt, plan, agreement);
+    const policy = new StopOnFailure(this.#attempt, request);
+    const fault = await this.#supervise(this.#attempt, policy, plan).finally(() => policy.close());
     removeRunDirectory(directory);
     return fault;
   }
 
-  #prepare(plan: Plan, directory: string, standIns: StandIns): Attempt {
+  #prepare(plan: Plan, directory: string): Attempt {
     const { request, env, parent, warn } = this.#duty;
     const backups = planBackups(plan.children, env, request.output.logDirectory, directory);
     if (request.torch.replacesGloo) useTorchBackend(plan.children, this.#directory, env);
@@ -179,15 +194,43 @@ export class Supervisor {
       reaper: this.#reaper,
       console: this.#console,
       logs: this.#logs,
-      standIns,
       warn,
     };
     return new Attempt(plan.children, inherited, around);
   }
 
-  async #supervise(attempt: Attempt, plan: Plan): Promise<Fault | undefined> {
+  /** Ends this node's children, and passes on the rest of their output. */
+  async #stop(attempt: Attempt): Promise<void> {
+    const killed = await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise, this.#isSignalledBySlurm);
+    let isOutOfTime = false;
+    this.#outOfTime = this.#signalled.promise
+      .then(() => within(PARTING_MILLISECONDS, this.#hurry.promise))
+      .then(() => {
+        isOutOfTime = true;
+      });
+    await attempt.drain(() => isOutOfTime);
+    if (killed) this.#report(killed);
+  }
+
+  /** Each failure is named as it comes. A signal ends only this node's part. */
+  async #carryOn(attempt: Attempt, plan: Plan, { launcher, storeLauncher }: Agreement): Promise<Fault | undefined> {
+    const { request, launchers, warn: report } = this.#duty;
+    const policy = new CarryOn(attempt, { request, plan, launchers, launcher, storeLauncher, report });
+    await Promise.race([attempt.run(policy), this.#signalled.promise]);
+    attempt.freeze();
+    const signal = this.#signalFault();
+    const told = signal && policy.leave(signal);
+    await this.#stop(attempt);
+    await Promise.race([told, this.#outOfTime]);
+    const { verdict } = policy;
+    if (signal || !verdict) return signal ?? attempt.lostOutput;
+    const account = `no rank ended well after the last failure; the first: ${verdict.account}`;
+    return { account, status: verdict.status, at: verdict.at, final: true };
+  }
+
+  async #supervise(attempt: Attempt, policy: StopOnFailure, plan: Plan): Promise<Fault | undefined> {
     const { launchers, request } = this.#duty;
-    await Promise.race([attempt.run(), launchers.alarm(), this.#signalled.promise]);
+    await Promise.race([attempt.run(policy), launchers.alarm(), this.#signalled.promise]);
     attempt.freeze();
     if (this.#isUnderSlurm && attempt.fault) await within(NODE_SKEW_MILLISECONDS, this.#signalled.promise);
     let alarmTimer: Timer | undefined;
@@ -208,19 +251,10 @@ export class Supervisor {
         ? { ...fault, final: true }
         : (signal ?? fault);
     };
-    const killed = await attempt.stop(this.#signal?.name ?? "SIGTERM", this.#hurry.promise, this.#isSignalledBySlurm);
-
-    let outOfTime = false;
-    const patience = this.#signalled.promise
-      .then(() => within(PARTING_MILLISECONDS, this.#hurry.promise))
-      .then(() => {
-        outOfTime = true;
-      });
-    await attempt.drain(() => outOfTime);
-    if (killed) this.#report(killed);
+    await this.#stop(attempt);
     // Output that could not be written is a failure that shows only now.
     raiseAlarm();
-    const fault = await Promise.race([launchers.conclude(ownFault, plan.childrenOf), patience.then(ownFault)]);
+    const fault = await Promise.race([launchers.conclude(ownFault, plan.childrenOf), this.#outOfTime.then(ownFault)]);
     clearTimeout(alarmTimer);
     return fault && this.#signal ? { ...fault, final: true } : fault;
   }

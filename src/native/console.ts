@@ -16,6 +16,8 @@ const native = bind(
 /** As in ffi/relay.c. */
 const TAIL_BYTES = 3000;
 const MAY_PROMPT = 4;
+/** How long a child that has ended may take to have its last output passed on. */
+const TAIL_MILLISECONDS = 200;
 
 export interface RelayOptions {
   label: string;
@@ -37,7 +39,8 @@ export interface RelaySummary {
 /** Copies children's output to this process's own. */
 export class Console {
   readonly #handle: Pointer;
-  readonly #relays: Pointer[] = [];
+  /** A relay that has ended gives way to its summary. */
+  readonly #relays: (Pointer | RelaySummary)[] = [];
   /** Whether a drain gave up on a reader that does not read, and whether one found the reader gone. */
   stalled = false;
   readerLeft = false;
@@ -58,33 +61,51 @@ export class Console {
     return { index: this.#relays.push(relay as Pointer) - 1, output, error };
   }
 
+  #openLine(index: number, show: boolean): boolean {
+    const relay = this.#relays[index];
+    return typeof relay === "number" && native.muster_relay_open_line(relay, Number(show)) !== 0;
+  }
+
   holdsOpenLine(index: number): boolean {
-    return native.muster_relay_open_line(this.#relays[index] as Pointer, 0) !== 0;
+    return this.#openLine(index, false);
   }
 
   showOpenLine(index: number): void {
-    native.muster_relay_open_line(this.#relays[index] as Pointer, 1);
+    this.#openLine(index, true);
+  }
+
+  /** Undefined if the relay has not ended within that time. */
+  #sumUp(index: number, milliseconds: number): RelaySummary | undefined {
+    const relay = this.#relays[index];
+    if (typeof relay !== "number") return relay;
+    if (native.muster_relay_join(relay, milliseconds) < 0) return undefined;
+    const [tail, numbers] = [Buffer.alloc(TAIL_BYTES), new Int32Array(3)];
+    native.muster_relay_destroy(relay, tail, tail.length, numbers);
+    const [length, consoleError, logError] = numbers as unknown as [number, number, number];
+    this.readerLeft ||= consoleError === ERRNO.EPIPE;
+    this.#relays[index] = { tail: tail.toString("utf8", 0, length), consoleError, logError };
+    return this.#relays[index];
+  }
+
+  /** The last output of a child that has ended, while others run. None if its pipes stay open, or the reader stalls. */
+  async tailOf(index: number): Promise<string | undefined> {
+    const deadline = performance.now() + TAIL_MILLISECONDS;
+    while (!this.#sumUp(index, 1) && performance.now() < deadline) await Bun.sleep(1);
+    return this.#sumUp(index, 0)?.tail;
   }
 
   /** Ends the relays and sums them up, by index. Gives none if the reader stalls and `giveUp` says so. */
   async drain(giveUp: () => boolean): Promise<RelaySummary[]> {
     native.muster_console_set_draining(this.#handle, 1);
-    const summaries: RelaySummary[] = [];
-    const tail = Buffer.alloc(TAIL_BYTES);
-    const summary = new Int32Array(3);
-    for (const relay of this.#relays.splice(0)) {
-      while (native.muster_relay_join(relay, 50) < 0) {
+    for (const index of this.#relays.keys()) {
+      while (!this.#sumUp(index, 50)) {
         await Bun.sleep(1);
         this.stalled = giveUp();
         if (this.stalled) return [];
       }
-      native.muster_relay_destroy(relay, tail, tail.length, summary);
-      const [length, consoleError, logError] = summary as unknown as [number, number, number];
-      this.readerLeft ||= consoleError === ERRNO.EPIPE;
-      summaries.push({ tail: tail.toString("utf8", 0, length), consoleError, logError });
     }
     native.muster_console_set_draining(this.#handle, 0);
-    return summaries;
+    return this.#relays.splice(0) as RelaySummary[];
   }
 
   /** After `drain`: lets the launcher's own message start on a fresh line. */

@@ -15,9 +15,13 @@ export interface KnownCause {
   isAnnounced: boolean;
 }
 
+export function causePath(socketPath: string): string {
+  return `${socketPath}.cause`;
+}
+
 export function leaveCause(socketPath: string, cause: KnownCause | undefined): void {
   try {
-    if (cause) writeFileSync(`${socketPath}.cause`, JSON.stringify(cause));
+    if (cause) writeFileSync(causePath(socketPath), JSON.stringify(cause));
   } catch {
     // The launcher then goes by exit statuses alone.
   }
@@ -25,7 +29,7 @@ export function leaveCause(socketPath: string, cause: KnownCause | undefined): v
 
 export function readCause(socketPath: string): KnownCause | undefined {
   try {
-    return JSON.parse(readFileSync(`${socketPath}.cause`, "utf8"));
+    return JSON.parse(readFileSync(causePath(socketPath), "utf8"));
   } catch {
     return undefined;
   }

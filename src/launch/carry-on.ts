@@ -1,0 +1,121 @@
+/** `--on-failure continue` and `replace`: reports this node's ranks to the job's ledger, and does what that decides. */
+import { existsSync } from "node:fs";
+import { appendRankEnds, createRankEnds, joinedPath } from "../util/rank-ends.ts";
+import type { Attempt, LocalRank, Policy } from "./attempt.ts";
+import { describeFault, type Fault, signalStatus } from "./blame.ts";
+import type { EventLog, EventReader } from "./event-log.ts";
+import type { LauncherGroup } from "./launcher-group.ts";
+import { type JobAction, type JobEvent, Ledger, seatKey } from "./ledger.ts";
+import { NODE_SKEW_MILLISECONDS } from "./parent.ts";
+import type { Plan } from "./plan.ts";
+import type { Request } from "./request.ts";
+
+export interface CarryOnSetting {
+  request: Request;
+  plan: Plan;
+  launchers: LauncherGroup;
+  launcher: number;
+  storeLauncher: number | undefined;
+  report(message: string): void;
+}
+
+export class CarryOn implements Policy, EventReader {
+  readonly over: Promise<void>;
+  readonly #setting: CarryOnSetting;
+  readonly #attempt: Attempt;
+  readonly #ledger: Ledger;
+  readonly #log: EventLog;
+  /** The latest start of each rank on this node, until it ends. */
+  readonly #running: Map<string, LocalRank>;
+  readonly #joining = new Set<LocalRank>();
+  readonly #dismissed = new Set<LocalRank>();
+  #events: JobEvent[] = [];
+
+  constructor(attempt: Attempt, setting: CarryOnSetting) {
+    const { request, plan, launchers, storeLauncher } = setting;
+    this.#setting = setting;
+    this.#attempt = attempt;
+    this.#running = new Map(attempt.ranks.map((rank) => [seatKey(rank.child.seat), rank]));
+    this.#ledger = new Ledger(plan.ranks, request.maxReplacements, storeLauncher);
+    createRankEnds(plan.endsPath, request.maxReplacements > 0);
+    this.#log = launchers.openEventLog(this);
+    this.over = this.#log.over;
+  }
+
+  get verdict(): Fault | undefined {
+    return this.#ledger.verdict;
+  }
+
+  childrenOf(launcher: number): string {
+    return this.#setting.plan.childrenOf(launcher);
+  }
+
+  onEnd(rank: LocalRank): void {
+    const { child, start } = rank;
+    const at = performance.now();
+    const isDismissed = this.#dismissed.has(rank);
+    this.#running.delete(seatKey(child.seat));
+    void this.#attempt.retire(rank, isDismissed || rank.fault !== undefined).then(async () => {
+      // A scheduler that ends the job signals its processes one after another, and this launcher may be next.
+      if (rank.fault?.status === signalStatus("SIGTERM")) await Bun.sleep(NODE_SKEW_MILLISECONDS);
+      if (this.#attempt.isStopping) return;
+      const outcome = isDismissed ? "dismissed" : (rank.fault ?? "succeeded");
+      return this.#tell({ type: "ended", seat: child.seat, start, outcome, at });
+    });
+  }
+
+  /** Resolves when the other launchers know that this one is stopping its ranks. */
+  leave(cause: Fault): Promise<void> {
+    return this.#tell({ type: "signalled", launcher: this.#setting.launcher, cause, at: cause.at });
+  }
+
+  #tell(event: JobEvent): Promise<void> {
+    this.#events.push(event);
+    return this.#log.exchange();
+  }
+
+  #hasJoined({ env }: LocalRank): boolean {
+    return existsSync(joinedPath(env.MUSTER_SOCKET ?? ""));
+  }
+
+  /** Whether a replacement has joined matters only once another rank ends, so it is enough to look now. */
+  collect(): JobEvent[] {
+    for (const rank of [...this.#joining].filter((each) => this.#hasJoined(each))) {
+      this.#joining.delete(rank);
+      this.#events.push({ type: "joined", seat: rank.child.seat, start: rank.start, at: performance.now() });
+    }
+    return this.#events.splice(0);
+  }
+
+  apply(events: JobEvent[]): boolean {
+    const actions = this.#ledger.apply(events);
+    if (this.#attempt.isStopping) return this.#ledger.isOver;
+    const ends = actions.flatMap((action) => (action.type === "publish" ? [action.end] : []));
+    if (ends.length > 0) appendRankEnds(this.#setting.plan.endsPath, ends);
+    for (const action of actions) this.#perform(action);
+    return this.#ledger.isOver;
+  }
+
+  #perform(action: JobAction): void {
+    const { request, plan, report } = this.#setting;
+    if (action.type === "name") {
+      if (!this.#attempt.isDueToReader(action.cause)) report(describeFault(action.cause));
+    } else if (action.type === "replace") {
+      report(`starting ${plan.nameOf(action.seat)} again (${action.count} of ${request.maxReplacements})`);
+      const key = seatKey(action.seat);
+      const last = this.#attempt.ranks.findLast(({ child }) => seatKey(child.seat) === key);
+      if (!last) return;
+      this.#joining.delete(last);
+      const next = this.#attempt.addReplacement(last);
+      this.#running.set(key, next);
+      this.#joining.add(next);
+      this.#attempt.start([next]);
+    } else if (action.type === "dismiss") {
+      const rank = this.#running.get(seatKey(action.seat));
+      if (!rank) return;
+      if (action.isReplacement) report(`ending the replacement of ${rank.child.name}: the others have ended`);
+      this.#dismissed.add(rank);
+      this.onEnd(rank);
+    }
+  }
+}

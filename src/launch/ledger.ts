@@ -1,0 +1,147 @@
+/**
+ * The state of a job that outlives its ranks. It is pure, and every launcher applies the same events in the same order,
+ * so all agree on who is replaced, when the job is over and with what status. An event may come twice.
+ */
+import type { RankEnd } from "../util/rank-ends.ts";
+import { type Fault, firstCause } from "./blame.ts";
+import type { Child } from "./child.ts";
+
+export type Seat = Child["seat"];
+
+export interface JobRank {
+  seat: Seat;
+  launcher: number;
+  /** When a node's awaited ranks have ended, its others are stopped. */
+  awaited: boolean;
+}
+
+/** Why a rank failed. The event has the time. */
+export type Cause = Omit<Fault, "at">;
+
+export type JobEvent = { at: number } & (
+  | { type: "ended"; seat: Seat; start: number; outcome: "succeeded" | "dismissed" | Cause }
+  | { type: "joined"; seat: Seat; start: number }
+  /** It is stopping its ranks, and will then be lost. */
+  | { type: "signalled"; launcher: number; cause: Cause }
+  /** With `isCutOff`, this launcher can no longer agree with that one, which may be going on with the others. */
+  | { type: "lost"; launcher: number; cause: Cause; hasEnded: boolean; isCutOff?: boolean }
+);
+
+export type JobAction =
+  | { type: "publish"; end: RankEnd }
+  | { type: "name"; cause: Cause }
+  | { type: "replace"; seat: Seat; start: number; count: number }
+  /** `isReplacement` if it is one that has nobody left to join. */
+  | { type: "dismiss"; seat: Seat; isReplacement: boolean };
+
+interface RankState extends JobRank {
+  start: number;
+  isRunning: boolean;
+  /** A replacement that is no member of a world yet. */
+  isJoining: boolean;
+  isDismissed: boolean;
+}
+
+export function seatKey({ role, rank }: Seat): string {
+  return `${role} ${rank}`;
+}
+
+export class Ledger {
+  readonly #ranks: Map<string, RankState>;
+  readonly #storeLauncher: number | undefined;
+  readonly #signalled = new Set<number>();
+  readonly #failures: Fault[] = [];
+  #limit: number;
+  #replaced = 0;
+  #lastSuccess = Number.NEGATIVE_INFINITY;
+
+  /** `storeLauncher` serves the store through which a replacement finds the others. */
+  constructor(ranks: readonly JobRank[], replacements: number, storeLauncher: number | undefined) {
+    const fresh = { start: 0, isRunning: true, isJoining: false, isDismissed: false };
+    this.#ranks = new Map(ranks.map((rank) => [seatKey(rank.seat), { ...rank, ...fresh }]));
+    this.#limit = replacements;
+    this.#storeLauncher = storeLauncher;
+  }
+
+  get isOver(): boolean {
+    return !this.#ranks.values().some(({ isRunning }) => isRunning);
+  }
+
+  /** The first failure, unless a rank has succeeded since the last. */
+  get verdict(): Fault | undefined {
+    return this.#failures.some(({ at }) => at >= this.#lastSuccess) ? firstCause(this.#failures) : undefined;
+  }
+
+  /** Takes the events of one exchange among the launchers. */
+  apply(events: readonly JobEvent[]): JobAction[] {
+    // These two bear on whether a failure among the same events is replaced.
+    const isEarly = ({ type }: JobEvent): number => Number(type !== "ended");
+    const inOrder = events.toSorted((a, b) => isEarly(b) - isEarly(a) || a.at - b.at);
+    return [...inOrder.flatMap((event) => this.#take(event)), ...this.#dismissals()];
+  }
+
+  #take(event: JobEvent): JobAction[] {
+    if (event.type === "signalled" || event.type === "lost") return this.#loseNode(event);
+    const rank = this.#ranks.get(seatKey(event.seat));
+    if (!rank?.isRunning || rank.start !== event.start) return [];
+    if (event.type === "joined") {
+      rank.isJoining = rank.isDismissed = false;
+      return [];
+    }
+    const { outcome, at } = event;
+    if (outcome === "succeeded") this.#lastSuccess = Math.max(this.#lastSuccess, at);
+    if (typeof outcome === "string") return [this.#end(rank, true)];
+    const named = this.#fail(outcome, at);
+    if (outcome.final || !this.#mayReplace(rank)) return [named, this.#end(rank, true)];
+    const end: RankEnd = { ...rank.seat, start: rank.start++, hasEnded: true, isReplaced: true };
+    rank.isJoining = true;
+    return [
+      named,
+      { type: "publish", end },
+      { type: "replace", seat: rank.seat, start: rank.start, count: ++this.#replaced },
+    ];
+  }
+
+  #loseNode(event: Extract<JobEvent, { launcher: number }>): JobAction[] {
+    const { launcher, cause, at } = event;
+    if (launcher === this.#storeLauncher || (event.type === "lost" && event.isCutOff)) this.#limit = 0;
+    const running = [...this.#ranks.values()].filter((rank) => rank.launcher === launcher && rank.isRunning);
+    const named = running.length > 0 && !this.#signalled.has(launcher) ? [this.#fail(cause, at)] : [];
+    if (event.type === "lost") return [...named, ...running.map((rank) => this.#end(rank, event.hasEnded))];
+    this.#signalled.add(launcher);
+    return named;
+  }
+
+  #fail(cause: Cause, at: number): JobAction {
+    this.#failures.push({ ...cause, at });
+    return { type: "name", cause };
+  }
+
+  #end(rank: RankState, hasEnded: boolean): JobAction {
+    rank.isRunning = false;
+    return { type: "publish", end: { ...rank.seat, start: rank.start, hasEnded, isReplaced: false } };
+  }
+
+  #mayReplace(rank: RankState): boolean {
+    if (this.#replaced >= this.#limit || rank.isDismissed || this.#signalled.has(rank.launcher)) return false;
+    return !this.#haveOthersEnded(rank);
+  }
+
+  /** Replacements alone can form a world only while no rank has ended for good. */
+  #haveOthersEnded(rank: RankState): boolean {
+    const others = (): IteratorObject<RankState> =>
+      this.#ranks.values().filter((other) => other !== rank && other.seat.role === rank.seat.role);
+    return others().every((other) => !other.isRunning || other.isJoining) && others().some((other) => !other.isRunning);
+  }
+
+  #dismissals(): JobAction[] {
+    const running = [...this.#ranks.values()].filter(({ isRunning }) => isRunning);
+    const busy = new Set(running.filter(({ awaited }) => awaited).map(({ launcher }) => launcher));
+    return running.flatMap((rank): JobAction[] => {
+      if (rank.isDismissed) return [];
+      const isNeedless = !busy.has(rank.launcher);
+      rank.isDismissed = isNeedless || (rank.isJoining && this.#haveOthersEnded(rank));
+      return rank.isDismissed ? [{ type: "dismiss", seat: rank.seat, isReplacement: !isNeedless }] : [];
+    });
+  }
+}

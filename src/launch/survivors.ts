@@ -1,0 +1,6 @@
+import type { World } from "../comm/world.ts";
+
+/** The launchers that go on after a loss, or undefined if this one is not among them. */
+export async function regroupLaunchers(_world: World): Promise<World | undefined> {
+  return undefined;
+}

@@ -1,0 +1,59 @@
+/**
+ * What `muster run` tells its ranks' agents when a job outlives its ranks. Each node has one file of JSON Lines: a header,
+ * then a line for each end of a rank anywhere in the job.
+ */
+import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
+import { systemError } from "./errors.ts";
+
+/** Holds the file's path. */
+export const ENDS_VARIABLE = "MUSTER_ENDS";
+/** A replacement has these two: 1, and its `start`. */
+export const REPLACEMENT_VARIABLE = "MUSTER_REPLACEMENT";
+export const START_VARIABLE = "MUSTER_START";
+
+export interface RankEnd {
+  role: string;
+  rank: number;
+  /** Counts that rank's starts from 0. */
+  start: number;
+  /** Whether its processes and its agent are known to be gone. Otherwise its node has only fallen silent. */
+  hasEnded: boolean;
+  isReplaced: boolean;
+}
+
+export interface RankEnds {
+  /** Whether a rank that fails may be started again. */
+  replaces: boolean;
+  ends: RankEnd[];
+}
+
+export function createRankEnds(path: string, replaces: boolean): void {
+  try {
+    writeFileSync(path, `${JSON.stringify({ replaces })}\n`);
+  } catch (cause) {
+    throw systemError(`cannot write ${path}`, cause);
+  }
+}
+
+export function appendRankEnds(path: string, ends: readonly RankEnd[]): void {
+  try {
+    appendFileSync(path, ends.map((end) => `${JSON.stringify(end)}\n`).join(""));
+  } catch (cause) {
+    throw systemError(`cannot write ${path}`, cause);
+  }
+}
+
+/** Undefined once the launcher has removed the file. A line that is still being written is left for the next read. */
+export function readRankEnds(path: string): RankEnds | undefined {
+  try {
+    const [header = "", ...lines] = readFileSync(path, "utf8").split("\n").slice(0, -1);
+    return { replaces: JSON.parse(header).replaces, ends: lines.map((line) => JSON.parse(line)) };
+  } catch {
+    return undefined;
+  }
+}
+
+/** A replacement's agent makes this file once it is a member of a world. */
+export function joinedPath(socketPath: string): string {
+  return `${socketPath}.joined`;
+}
