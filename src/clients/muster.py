@@ -146,25 +146,27 @@ def _find_agent(world: str | None, timeout: _Timeout, identity: dict[str, object
     command = [program, "join", *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as join:
         try:
-            path, said = _await_output(join)
+            path, said, shown = _await_output(join)
         finally:
             join.kill()
+    # Notes of whom it waited for come before its error.
+    notes_end = said.rfind(b"\nmuster: ") + 1 if join.returncode != 0 else len(said)
+    if notes_end > shown:
+        os.write(2, said[shown:notes_end])
     if join.returncode != 0:
-        reason = said.decode(errors="replace").replace("muster: ", "", 1).strip()
+        reason = said[notes_end:].decode(errors="replace").replace("muster: ", "", 1).strip()
         reason = re.sub(rf"(?<![^\s(])--({'|'.join(flags)})(?![\w-])", r"connect's \1", reason)
         _fail(join.returncode, reason or f"muster join ended with {join.returncode}", [])
-    if said:
-        os.write(2, said)
     return os.fsdecode(path[:-1])
 
 
-def _await_output(program: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
-    """Passes on its notes of whom it waits for, and returns its output and its last words."""
+def _await_output(program: subprocess.Popen[bytes]) -> tuple[bytes, bytes, int]:
+    """Passes on its notes of whom it waits for. Returns its output, all that it said, and how much was passed on."""
     shown = 0
     while True:
         try:
             output, said = program.communicate(timeout=1)
-            return output, said[shown:]
+            return output, said, shown
         except subprocess.TimeoutExpired as waiting:
             shown += os.write(2, (waiting.stderr or b"")[shown:])
 

@@ -132,14 +132,14 @@ async function findAgent(options: With<"world">): Promise<string> {
   const join = spawn("muster", ["join", ...flags.map(([name, value]) => `--${name}=${value}`)], {
     stdio: ["ignore", "pipe", "pipe"],
   });
-  let [path, said] = ["", ""];
+  let [path, said, shown] = ["", "", 0];
   join.stdout.setEncoding("utf8").on("data", (text) => (path += text));
   join.stderr.setEncoding("utf8").on("data", (text) => (said += text));
-  const passOnNotes = (): void => {
-    if (said) process.stderr.write(said);
-    said = "";
+  const passOnNotes = (end = said.length): void => {
+    if (end > shown) process.stderr.write(said.slice(shown, end));
+    shown = end;
   };
-  const timer = setInterval(passOnNotes, 1000);
+  const timer = setInterval(() => passOnNotes(), 1000);
   let status: number;
   try {
     [status] = await once(join, "close");
@@ -151,7 +151,11 @@ async function findAgent(options: With<"world">): Promise<string> {
   }
   if (status !== 0) {
     const Kind = Object.values(ERRORS)[status - 1] ?? SystemError;
-    throw new Kind(said.replace(/^muster: /, "").trim() || `muster join ended with ${status ?? join.signalCode}`);
+    // Notes of whom it waited for come before its error.
+    const notesEnd = said.lastIndexOf("\nmuster: ") + 1;
+    passOnNotes(notesEnd);
+    const reason = said.slice(notesEnd).replace(/^muster: /, "");
+    throw new Kind(reason.trim() || `muster join ended with ${status ?? join.signalCode}`);
   }
   passOnNotes();
   return path.slice(0, -1);

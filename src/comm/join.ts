@@ -24,10 +24,20 @@ export interface JoinRequest {
   flags: Flags;
   caller: Caller;
   advice?: string;
+  adviceOnMissing?: string;
 }
 
-export async function joinWorld({ name, noun, seat, store, env, flags, caller, advice }: JoinRequest): Promise<World> {
-  const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, advice };
+export async function joinWorld({
+  name,
+  noun,
+  seat,
+  store,
+  env,
+  flags,
+  caller,
+  ...advice
+}: JoinRequest): Promise<World> {
+  const plan = { ...seat, settings: readSettings(env, flags), oneHost: false, store, ...advice };
   const plane = new ControlPlane({
     name,
     noun,

@@ -16,6 +16,12 @@ export function isStartedTogether({ launched, distributed, source, origins }: Ro
   return SIZELESS_LAUNCHERS.includes(source) || (LAUNCHERS.includes(source) && !isByHand(origins.size));
 }
 
+/** For launchers that wait for each other, with no limit. */
+export function adviceOnEndedLaunchers(scheduler: Role | undefined): string | undefined {
+  if (scheduler?.source !== "slurm" || !isStartedTogether(scheduler)) return undefined;
+  return "if a task may fail before it starts muster run, use srun -K";
+}
+
 /** For a wait that may be for a rank whose end nobody has seen. `muster run` sees them all. */
 export function adviceOnEndedRanks(role: Role): string | undefined {
   if (role.launched || !isStartedTogether(role)) return undefined;

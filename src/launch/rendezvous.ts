@@ -5,7 +5,7 @@ import { FORMING_SECONDS } from "../comm/deadline.ts";
 import { joinWorld } from "../comm/join.ts";
 import type { World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
-import { isStartedTogether } from "../identity/started-together.ts";
+import { adviceOnEndedLaunchers, isStartedTogether } from "../identity/started-together.ts";
 import { digest } from "../identity/values.ts";
 import { ownWorld } from "../identity/worlds.ts";
 import { ANY_RANK } from "../membership/protocol.ts";
@@ -124,6 +124,7 @@ export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Pro
     flags,
     caller: { timeout, signal, note: warn },
     advice: location.advice,
+    adviceOnMissing: adviceOnEndedLaunchers(placement.scheduler),
   });
   return { world, location, hosted, userCheck };
 }

@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { clientDirectory } from "../clients/support.ts";
 import { scratch, until } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { HOST_LOCAL } from "./support/job.ts";
@@ -89,6 +90,22 @@ describe.concurrent("under srun", () => {
     const slow = job("[ $SLURM_PROCID != 2 ] || sleep 15; muster allreduce 1");
     await expectAll(job(endsEarly(2)), 2, ended("rank 2 on b"));
     expect((await slow.done).stdout).toBe("3\n3\n3\n");
+  });
+
+  test("a launcher that waits for another says how to make its end known", async () => {
+    const { stderr } = await srun("-N2", "[ $SLURM_PROCID = 1 ] || muster run --timeout 3 true").done;
+    expect(stderr).toMatch(/waiting for node 1.*use srun -K/);
+  });
+
+  test("the error of a client's connect holds the cause alone, after a note", async () => {
+    const directory = await clientDirectory();
+    const python = "import muster\ntry: muster.connect()\nexcept muster.Error as error: print('muster:', error)";
+    const typescript =
+      "await (await import('./muster.ts')).connect().catch((error) => console.log('muster:', error.message))";
+    const script = `case $SLURM_PROCID in 0) python3 -c "${python}";; 1) '${process.execPath}' -e "${typescript}";; esac`;
+    const { stdout, stderr } = await srun("-n3 -w a -N1", script, directory).done;
+    expect(stdout, stderr).toBe(`${ended("rank 2 on a")}\n`.repeat(2));
+    expect(stderr).toContain("is still waiting for");
   });
 
   test.each([0, 1])("muster run answers for rank %d, the only one of its node", (rank) =>
