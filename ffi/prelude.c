@@ -6,12 +6,14 @@
  * of pointers, and it finds the C library's functions by name.
  */
 #include <errno.h>
+#include <limits.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -108,10 +110,15 @@ static int create_thread(pthread_t *thread, const pthread_attr_t *attributes, vo
   return EAGAIN;
 }
 
-/* A deleted directory still has this name, under which a relative path means what it would to any program. */
+/*
+ * A directory that is deleted, too deep or below a forbidden one still has a name in /proc, under which a relative path
+ * means what it would to any program.
+ */
 static char *name_directory(char *buffer, size_t size) {
   char *name = LIBC(getcwd)(buffer, size);
-  if (name || ERRNO != ENOENT) return name;
+  if (name && (LIBC(access)(name, F_OK) == 0 || LIBC(access)("/proc/self/cwd", F_OK) != 0)) return name;
+  if (!name && ERRNO != ENOENT && !(ERRNO == ERANGE && size >= PATH_MAX)) return NULL;
+  if (!buffer) LIBC(free)(name);
   if (!buffer) return LIBC(strdup)("/proc/self/cwd");
   return (size_t)LIBC(snprintf)(buffer, size, "/proc/self/cwd") < size ? buffer : NULL;
 }

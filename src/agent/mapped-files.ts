@@ -1,9 +1,10 @@
 /** The files that callers name, mapped. A training loop names the same few again and again, so mappings are kept. */
 
-import { type BigIntStats, closeSync, constants, fstatSync, openSync, statSync } from "node:fs";
+import { type BigIntStats, closeSync, constants, fstatSync, openSync, type Stats, statfsSync, statSync } from "node:fs";
 import { type Arena, mapFile, type Span, unmapFile } from "../native/memory.ts";
 import { errorCode, quote, systemError, systemReason, usageError } from "../util/errors.ts";
 import { systemPath } from "../util/path-bytes.ts";
+import { shellQuote } from "../util/wording.ts";
 
 /** Mappings keep their files' memory in use, so they go once calls have stopped for this long. */
 const KEEP_FILES_MILLISECONDS = 5000;
@@ -34,6 +35,16 @@ export function fileError(name: string, path: string, cause: unknown): Error {
     return systemError(`cannot open ${path}`, cause);
   }
   return usageError(`${name} is ${quote(path)}, which cannot be opened: ${systemReason(cause)}`);
+}
+
+/** The magic numbers of proc, sysfs and both kinds of cgroup. */
+const KERNEL_FILE_SYSTEMS = [0x9fa0, 0x62656572, 0x27e0eb, 0x63677270];
+
+/** The kernel writes such a file as it is read, and its size, most often 0, says nothing of its content. */
+export function refuseKernelFile(name: string, path: string, found: Stats | BigIntStats): void {
+  if (found.blocks > 0 || !KERNEL_FILE_SYSTEMS.includes(statfsSync(systemPath(path)).type)) return;
+  const advice = `a command reads it as its standard input, with - <${shellQuote(path)}`;
+  throw usageError(`${name} is ${quote(path)}, which the kernel makes as it is read; ${advice}`);
 }
 
 export class MappedFiles {
@@ -77,6 +88,7 @@ export class MappedFiles {
       return kept;
     }
     this.#forget(key);
+    refuseKernelFile(name, path, found);
 
     const descriptor = openSync(
       systemPath(path),

@@ -7,6 +7,7 @@ import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import { resolveRole } from "../identity/role.ts";
 import type { Role } from "../identity/types.ts";
 import { badValue, ERROR_KINDS, type ErrorKind, MusterError, systemError } from "../util/errors.ts";
+import { withUmask } from "../util/file-context.ts";
 import { type Environment, type Flags, parseInteger, readVariable } from "../util/parse.ts";
 import { isRunning, lineage, nameProcess, type ProcessName } from "../util/processes.ts";
 import { refusePlanted, runtimeDirectory } from "../util/runtime-directory.ts";
@@ -34,11 +35,13 @@ async function startAgent(
   flags: Flags,
 ): Promise<AgentLink> {
   const passed = JOB_FLAGS.flatMap(({ name }) => (flags[name] === undefined ? [] : [`--${name}=${flags[name]}`]));
-  const child = Bun.spawn([process.execPath, "agent", ...passed, `--owner=${owner.pid}`], {
-    env: { ...env, MUSTER_SOCKET: path, [HANDOVER]: JSON.stringify({ job: role.job }) },
-    stdio: ["ignore", "pipe", "pipe"],
-    detached: true,
-  });
+  const child = withUmask(undefined, () =>
+    Bun.spawn([process.execPath, "agent", ...passed, `--owner=${owner.pid}`], {
+      env: { ...env, MUSTER_SOCKET: path, [HANDOVER]: JSON.stringify({ job: role.job }) },
+      stdio: ["ignore", "pipe", "pipe"],
+      detached: true,
+    }),
+  );
   child.unref();
   const status = (await child.stdout.text()) === "" ? await child.exited : 0;
   if (status !== 0) {

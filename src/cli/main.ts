@@ -1,6 +1,6 @@
 import { version } from "../../package.json";
 import { ERROR_KINDS, quote, toMusterError, usageError } from "../util/errors.ts";
-import { startingEnvironment } from "../util/starting-context.ts";
+import { keepOwnFilesUsable, startingEnvironment } from "../util/starting-context.ts";
 import { didYouMean, findSpelling } from "../util/suggest.ts";
 import { CALL_FLAGS, flagsOf, JOB_FLAGS } from "./command.ts";
 import { COMMANDS } from "./commands.ts";
@@ -66,4 +66,5 @@ function report(cause: unknown): number {
   return status;
 }
 
+keepOwnFilesUsable();
 process.exit(await dispatch(process.argv.slice(2)).catch(report));

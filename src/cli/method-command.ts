@@ -7,7 +7,7 @@ import { METHODS, type Method, type MethodName, ownParameters } from "../methods
 import { errorCode, quote, systemError, usageError } from "../util/errors.ts";
 import { fs } from "../util/lazy-fs.ts";
 import { readSetting } from "../util/parse.ts";
-import { STARTING_LIMITS } from "../util/starting-context.ts";
+import { STARTING_LIMITS, STARTING_UMASK } from "../util/starting-context.ts";
 import type { Conversation } from "./agent-link.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
@@ -62,7 +62,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   const streams = values.includes("-");
   if (streams && values.length > 1) throw usageError(`${name} takes values or -, for standard input, but not both`);
   const namesFile = (params.file ?? params.out) !== undefined;
-  const files = namesFile ? { umask: process.umask(), largestBytes: STARTING_LIMITS.fileBytes } : undefined;
+  const files = namesFile ? { umask: STARTING_UMASK, largestBytes: STARTING_LIMITS.fileBytes } : undefined;
   const [json, raw] = [flags.json === "true", flags.raw === "true"];
   return { method: name, params, operands: streams ? [] : operandBytes(values), streams, json, raw, files };
 }

@@ -1,6 +1,7 @@
 /** Runs the user's program as the shell would have: with the same arguments, descriptors, limits and signals. */
 import { readdirSync, readlinkSync } from "node:fs";
 import { systemReason } from "../util/errors.ts";
+import { withUmask } from "../util/file-context.ts";
 import { RESTORER } from "../util/starting-context.ts";
 import { shellQuote } from "../util/wording.ts";
 import { operandBytes } from "./arguments.ts";
@@ -35,7 +36,7 @@ function throughShell(argv: string[]): string[] {
 
 function spawn(argv: string[], stdio: Descriptors): Bun.Subprocess {
   const words = argv.some((word) => word.includes("\uFFFD")) ? throughShell(argv) : argv;
-  return Bun.spawn([process.execPath, ...words], { argv0: RESTORER, stdio });
+  return withUmask(undefined, () => Bun.spawn([process.execPath, ...words], { argv0: RESTORER, stdio }));
 }
 
 /** Resolves to the status as a shell would report it. */

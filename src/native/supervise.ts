@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { withUmask } from "../util/file-context.ts";
 import type { Environment } from "../util/parse.ts";
 import { STARTING_LIMITS } from "../util/starting-context.ts";
 import { checked, ERRNO, startError } from "./errno.ts";
@@ -52,14 +53,16 @@ export function spawn({ path, argv, env, stdio }: Program, kind: "child" | "supe
   const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
   const strings = packStrings([...argv, ...variables]);
   const supervisor = Number(kind === "supervisor");
-  const pid = native.muster_spawn(
-    packStrings([path]),
-    strings,
-    argv.length,
-    variables.length,
-    Int32Array.from(stdio),
-    supervisor,
-    STARTING_LIMITS.descriptors ?? 0,
+  const pid = withUmask(undefined, () =>
+    native.muster_spawn(
+      packStrings([path]),
+      strings,
+      argv.length,
+      variables.length,
+      Int32Array.from(stdio),
+      supervisor,
+      STARTING_LIMITS.descriptors ?? 0,
+    ),
   );
   if (pid < 0) throw startError(`cannot run ${path}`, -pid);
   return pid;

@@ -8,7 +8,7 @@ import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:f
 import type { Call } from "../comm/calls.ts";
 import { BARRIER_STEP, broadcastJson } from "../comm/values.ts";
 import { errorCode, MusterError } from "../util/errors.ts";
-import { type FileContext, withUmask } from "../util/file-context.ts";
+import { type FileContext, forParents, withUmask } from "../util/file-context.ts";
 import { scratchName } from "../util/scratch-files.ts";
 import { attempt, parentOf, raw, show, unlessMissing } from "./files.ts";
 
@@ -75,7 +75,7 @@ export function openDestination(
     if (hostIdOf(call, call.rank) === hostIdOf(call, root) && top.startsWith(`${origin.path}/`)) {
       throw new MusterError("system", `cannot copy ${show(origin.path)} into itself, as ${show(top)}`);
     }
-    withUmask(files, () => mkdirSync(raw(`${parentOf(top)}/`), { recursive: true }));
+    withUmask(forParents(files), () => mkdirSync(raw(`${parentOf(top)}/`), { recursive: true }));
     // If something else is there, the copying says so.
     if (origin.isDirectory) await mkdir(raw(top), origin.mode | 0o700).catch(() => {});
     return top;

@@ -1,4 +1,5 @@
 import { MusterError } from "./errors.ts";
+import { STARTING_UMASK } from "./starting-context.ts";
 
 /** What would govern a command's files if it wrote them itself. Without one, the agent's own context does. */
 export interface FileContext {
@@ -7,15 +8,19 @@ export interface FileContext {
   largestBytes?: number;
 }
 
-/** The mask is the whole process's, so `create` must not wait. */
+/** For making a user's file or process. The mask is the whole process's, so `create` must not wait. */
 export function withUmask<Result>(context: FileContext | undefined, create: () => Result): Result {
-  if (!context) return create();
-  const own = process.umask(context.umask);
+  const own = process.umask(context?.umask ?? STARTING_UMASK);
   try {
     return create();
   } finally {
     process.umask(own);
   }
+}
+
+/** As under `mkdir -p`, the owner can always write in the directories on the way to a file. */
+export function forParents(context: FileContext | undefined): FileContext {
+  return { umask: (context?.umask ?? STARTING_UMASK) & ~0o300 };
 }
 
 export function requireFileSize(context: FileContext | undefined, shownPath: string, bytes: number): void {

@@ -30,7 +30,7 @@ function claim(directory: string): void {
   if (!isPrivateDirectory(lstatSync(directory))) {
     throw new Error("not a private directory of this user");
   }
-  accessSync(directory, constants.W_OK);
+  accessSync(directory, constants.R_OK | constants.W_OK | constants.X_OK);
 }
 
 function holdsSockets(directory: string): boolean {

@@ -22,6 +22,13 @@ export const STARTING_LIMITS = {
   fileBytes: toLimit(fileBytes),
 };
 
+export const STARTING_UMASK = process.umask();
+
+/** Under `umask 177`, muster could not enter its own directories. The user's files and programs still get that mask. */
+export function keepOwnFilesUsable(): void {
+  process.umask(STARTING_UMASK & 0o077);
+}
+
 export function startingEnvironment(): Environment {
   const env: Record<string, string | undefined> = {};
   for (const name of Object.keys(process.env)) {

@@ -43,3 +43,21 @@ export function findGaps(text: string): Gaps {
   });
   return { gaps, hasColumns: first < last };
 }
+
+/** In a single column an empty cell is a blank line. This finds the first that has a number after it, counted from 1. */
+export function findBlankLine(text: string, numbers: number): number | undefined {
+  let [line, filled, isFilled] = [1, 0, false];
+  let blank: number | undefined;
+  for (let index = 0; index < text.length; index++) {
+    const code = text.charCodeAt(index);
+    if (code === LINE_FEED || (code === RETURN && text.charCodeAt(index + 1) !== LINE_FEED)) {
+      if (!isFilled && filled < numbers) blank ??= line;
+      line++;
+      isFilled = false;
+    } else if (code > SPACE && !isFilled) {
+      filled++;
+      isFilled = true;
+    }
+  }
+  return filled === numbers && numbers > 1 ? blank : undefined;
+}

@@ -2,7 +2,7 @@
 import { badValue, quote, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
 import { countOf } from "../util/wording.ts";
-import { findGaps } from "./cells.ts";
+import { findBlankLine, findGaps } from "./cells.ts";
 import { isObject, parseJson } from "./json.ts";
 import { expectedInPlaceOf, type Numeral, readNumeral, toNumeral } from "./numerals.ts";
 
@@ -102,7 +102,11 @@ export function fromText(texts: readonly string[], name: string): Operands {
   const { gaps, hasColumns } = findGaps(texts.join(" "));
   const shape = numerals.length === 1 ? 0 : [...numerals.keys()];
   const outline = countOf(numerals.length, "number");
-  if (gaps.length === 0) return { numerals, shape, outline, isFlat: true, isPlain: true };
+  if (gaps.length === 0) {
+    const blank = findBlankLine(texts.join(" "), numerals.length);
+    const remark = blank ? `line ${blank} of ${name} is blank; it is left out, so later numbers move up` : undefined;
+    return { numerals, shape, outline, isFlat: true, isPlain: true, remark };
+  }
   const remark = hasColumns
     ? `${name} has ${gaps[0]}; the result leaves empty cells out, so later columns move left`
     : undefined;

@@ -19,6 +19,21 @@ test("each command's own umask and limit on file size govern its files", async (
   expect(stderr.match(/ulimit -f, is 1024/g)).toHaveLength(2);
 });
 
+test("a mask that takes the owner's own access governs only the user's files and programs", async () => {
+  const { stdout, stderr } = await shell(`export MUSTER_RUNTIME_DIR=$PWD; echo x >given; umask 277
+    muster broadcast --out secret x; muster broadcast --file given --out made/copy
+    stat -c %a secret made muster-* muster-*/*.lock
+    muster once sh -c umask; muster run sh -c 'umask; stat -c %a "\${MUSTER_SOCKET%/*}"'`);
+  expect({ stdout, stderr }).toEqual({ stdout: "400\n700\n700\n600\n0277\n0277\n700\n", stderr: "" });
+});
+
+test("a file that the kernel makes is never taken for an empty one", async () => {
+  const { stdout, stderr } = await shell(`
+    for call in gather 'send 0' 'broadcast --out copy'; do muster $call --file /proc/version; echo $?; done; ls`);
+  expect(stdout).toBe("2\n2\n2\n");
+  expect(stderr.match(/with - <'?\/proc\/version'?$/gm)).toHaveLength(3);
+});
+
 test("any bytes survive as a path", () => {
   for (const hex of [
     "ff",
@@ -65,6 +80,12 @@ test("commands work in a deleted directory", async () => {
     muster broadcast --out lost x; echo $?`);
   expect(stdout).toMatch(/^1\nxx\n?2\n$/);
   expect(stderr).toMatch(/^muster: --out is .*lost.*no such file or directory\n$/);
+});
+
+test("commands work in a directory whose path is too long for the system", async () => {
+  const { stdout, stderr } = await shell(`name=$(printf %0250d 0); for _ in {1..20}; do mkdir $name; cd $name; done
+    muster broadcast --out kept x; cat kept; cd "\${PWD%%/$name*}"; rm -r $name`);
+  expect({ stdout, stderr }).toEqual({ stdout: "x", stderr: "" });
 });
 
 test("Bun's variables do nothing, and reach the user's programs as they were", async () => {

@@ -51,6 +51,21 @@ test.each([
   expect(fromText([one], "it").outline === fromText([other], "it").outline).toBe(matches);
 });
 
+test.each([
+  ["1\n\n3\n", 2],
+  [" \r\n2\r\n3", 1],
+  ["\r\n 1\t\r\n\r\n2.5\u00A0\r\n", 1],
+  ["1\r2\r\r4", 3],
+  ["1\n2\n\n\n", undefined],
+  ["1\r\n2\r\n", undefined],
+  ["1 2\n\n3 4", undefined],
+  ["\n1\n", undefined],
+])("in the column %j, the blank line that gets a note is %p", (text, line) => {
+  const { remark, outline } = fromText([text], "it");
+  expect(outline).toBe(fromText([text.replace(/\s+/g, " ")], "it").outline);
+  expect(remark).toEqual(line && expect.stringContaining(`line ${line} of it is blank`));
+});
+
 test("empty cells get a note where they agree, and are a mismatch where they do not", async () => {
   const { outputs, stderr } = await shellJob(
     2,
@@ -64,11 +79,11 @@ test("empty cells get a note where they agree, and are a mismatch where they do 
 
 test("a text file is not reduced as binary elements", async () => {
   const script = `printf '1 2\\n3 4\\n' | tee counts >counts.txt
-    for flags in counts 'counts.txt' 'counts.txt --dtype int32'; do muster allreduce --file $flags; echo $?; done
+    for flags in counts 'counts.txt' 'counts.txt --dtype int32' 'counts --dtype float32'; do muster allreduce --file $flags; echo $?; done
     muster allreduce --file counts --dtype uint8; echo $?; cat counts.txt`;
   const { stdout, stderr } = await start(["bash", "-c", script], { cwd: scratch() }).done;
-  expect(stdout).toBe("2\n2\n2\n0\n1 2\n3 4\n");
-  expect(stderr.match(/muster allreduce - <'.*counts(\.txt)?'$/gm)).toHaveLength(3);
+  expect(stdout).toBe("2\n2\n2\n2\n0\n1 2\n3 4\n");
+  expect(stderr.match(/muster allreduce - <'.*counts(\.txt)?'$/gm)).toHaveLength(4);
   expect(stderr).not.toContain("--dtype");
 });
 

@@ -78,7 +78,7 @@ describe("allreduce", () => {
 
   const utf16 = Buffer.from("\uFEFF1\r\n2.5\r\n", "utf16le");
   test.each([
-    ["a mark, Windows line ends and blanks", "\uFEFF\r\n 1\t\r\n\r\n2.5\u00A0\r\n", "1\r2.5"],
+    ["a mark, Windows line ends and blanks", "\uFEFF 1\t\r\n2.5\u00A0\r\n\r\n", "1\r2.5"],
     ["UTF-16", utf16, Buffer.from(utf16).swap16()],
   ])("reads standard input with %s", async (_, ...inputs) => {
     expect(await printed(pair, ["allreduce", "-"], (rank) => inputs[rank])).toEqual(["2 5\n", "2 5\n"]);

@@ -1,6 +1,7 @@
 /** Under the system's limits, a job works or names the limit. */
 import { expect, test } from "bun:test";
-import { chmodSync, copyFileSync, mkdtempSync, rmSync } from "node:fs";
+import { chmodSync, copyFileSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { MUSTER, scratch, start } from "../support/muster.ts";
 
 const JOBS = { "muster allreduce 1": "1\n", "muster run -n 2 muster allreduce 1": "2\n2\n" };
@@ -51,4 +52,24 @@ test.each(["size=4k", "nr_inodes=3"])("a job works in a full runtime directory (
     prefix: () => ["unshare", "--mount"],
     env: { MUSTER_RUNTIME_DIR: scratch() },
   });
+});
+
+test("a user who is not root works under umask 177, and below a directory that is closed to it", async () => {
+  const directory = mkdtempSync("/tmp/muster-limits-");
+  try {
+    chmodSync(directory, 0o1777);
+    copyFileSync(MUSTER, `${directory}/muster`);
+    const cwd = join(scratch(), "open");
+    mkdirSync(cwd);
+    chmodSync(cwd, 0o777);
+    const user = 1_000_000 + process.pid * 256 + 128;
+    const script =
+      "umask 177; muster broadcast --out made x; muster run -n 2 muster allgather --raw --file made; stat -c %a made";
+    const argv = ["setpriv", `--reuid=${user}`, `--regid=${user}`, "--clear-groups", "bash", "-c", script];
+    const env = { PATH: `${directory}:/usr/bin:/bin`, MUSTER_RUNTIME_DIR: directory };
+    const { stdout, stderr } = await start(argv, { env, cwd }).done;
+    expect([stdout.replaceAll("\n", ""), stderr]).toEqual(["xxxx600", ""]);
+  } finally {
+    rmSync(directory, { recursive: true });
+  }
 });

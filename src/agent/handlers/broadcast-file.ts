@@ -10,11 +10,11 @@ import { broadcastStep } from "../../comm/values.ts";
 import * as C from "../../native/bindings.ts";
 import { Span } from "../../native/memory.ts";
 import { MusterError, quote, systemError, toMusterError, usageError } from "../../util/errors.ts";
-import { withUmask } from "../../util/file-context.ts";
+import { forParents, withUmask } from "../../util/file-context.ts";
 import { directoryOf, systemPath } from "../../util/path-bytes.ts";
 import { DTYPES, type Dtype } from "../../values/dtypes.ts";
 import { openArray } from "../arrays.ts";
-import { fileError } from "../mapped-files.ts";
+import { fileError, refuseKernelFile } from "../mapped-files.ts";
 import { OutputFile } from "../output-file.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { typeNumber } from "./transfer.ts";
@@ -39,6 +39,7 @@ function look(request: Request, parameter: "file" | "out", mustExist: boolean): 
   } catch (cause) {
     throw fileError(name, path, cause);
   }
+  if (found) refuseKernelFile(name, path, found);
   if (!found || found.isFile() || found.isDirectory()) return found;
   throw usageError(`${name} is ${quote(path)}; expected a regular file or a directory`);
 }
@@ -51,7 +52,7 @@ interface Source {
   announcement: Announcement;
 }
 
-/** Staging reads files that cannot be mapped, as those of /proc, and says what is wrong with one that cannot be read. */
+/** Staging reads files that cannot be mapped, and says what is wrong with one that cannot be read. */
 function mapIfPossible(request: Request): Span | undefined {
   try {
     return request.agent.files.map(request.spell("file"), request.params.file ?? "", false, request.arena);
@@ -87,7 +88,7 @@ function openTarget(request: Request, isRoot: boolean): Target | undefined {
 
 function makeParents({ client }: Request, path: string): void {
   try {
-    withUmask(client.files, () => mkdirSync(systemPath(directoryOf(path)), { recursive: true }));
+    withUmask(forParents(client.files), () => mkdirSync(systemPath(directoryOf(path)), { recursive: true }));
   } catch (cause) {
     throw systemError(`cannot make the directory of ${quote(path)}`, cause);
   }

@@ -11,7 +11,7 @@ import { quote, usageError } from "../../util/errors.ts";
 import { shellQuote } from "../../util/wording.ts";
 import { checkOperator, DTYPE_BYTES, DTYPES, OPERATORS } from "../../values/dtypes.ts";
 import { encodingFor, type Result } from "../../values/encodings.ts";
-import type { ArrayFormat } from "../../values/npy.ts";
+import { type ArrayFormat, elementBytes } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
 import { isText, withoutByteOrderMark } from "../../values/text.ts";
 import { type FileArray, openArray, rowFormat } from "../arrays.ts";
@@ -82,14 +82,17 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
 }
 
 const TEXT_SAMPLE_BYTES = 2 ** 16;
+/** Elements wider than a byte all but never spell so much of this. */
+const WRITTEN_NUMBERS = /^(?=.*\n)[-+.,\deE \t\r\n]{8,}$/s;
 
 /** A command can read numbers from text, but not with --file, which would overwrite them with sums of their bytes. */
-function refuseText(request: Request, { data, dtype }: FileArray): void {
+function refuseText(request: Request, { data, dtype, format }: FileArray): void {
   const { file = "", out } = request.params;
-  const wouldBeLost = out === undefined && !request.hasRange && /\.(txt|csv|tsv|json)$/i.test(file);
-  if (request.dialect.mapsFiles || (dtype && !wouldBeLost)) return;
+  if (request.dialect.mapsFiles || (dtype && (out !== undefined || request.hasRange || format))) return;
   const sample = withoutByteOrderMark(data.slice(0, Math.min(data.length, TEXT_SAMPLE_BYTES)).bytes());
   if (!sample.some((byte) => byte >= 0x30 && byte <= 0x39) || !isText(Span.of(sample))) return;
+  const spellsNumbers = dtype && elementBytes(dtype) > 1 && WRITTEN_NUMBERS.test(sample.toString("latin1"));
+  if (dtype && !spellsNumbers && !/\.(txt|csv|tsv|json)$/i.test(file)) return;
   const command = `muster ${request.method.replace("_", "-")} - <${shellQuote(file)}`;
   throw usageError(`${quote(file)} holds text, but --file is for binary elements; to read its numbers: ${command}`);
 }
