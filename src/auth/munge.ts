@@ -22,8 +22,17 @@ export class Munge {
 
   /** The payload, or undefined if another user made the credential. Throws for one that is not valid. */
   decode(credential: string): string | undefined {
+    return this.#decode(credential, []);
+  }
+
+  /** As `decode`, for a credential that is read many times and at any age. It proves its maker, but is not fresh. */
+  decodeStored(credential: string): string | undefined {
+    return this.#decode(credential, [MUNGE_STATUS.expired, MUNGE_STATUS.rewound, MUNGE_STATUS.replayed]);
+  }
+
+  #decode(credential: string, tolerated: number[]): string | undefined {
     try {
-      const { payload, uid } = this.#daemon.decode(credential);
+      const { payload, uid } = this.#daemon.decode(credential, tolerated);
       return uid === this.uid ? payload : undefined;
     } catch (cause) {
       if (cause instanceof MungeError && cause.status === MUNGE_STATUS.unauthorized) return undefined;

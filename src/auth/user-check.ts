@@ -1,6 +1,6 @@
 /**
- * How a job without a token keeps other users out of its HTTP store, and so from its secret. Each process decides from
- * its own variables and its own host, never from what a peer says.
+ * How a job without a token keeps other users out of its HTTP store or etcd, and so from its secret. Each process
+ * decides from its own variables and its own host, never from what a peer says.
  */
 import { effectiveEnvironment } from "../identity/launcher-mark.ts";
 import type { StoreLocation } from "../store/location.ts";
@@ -60,10 +60,11 @@ export async function chooseUserCheck(
   { token, auth }: { token: string | undefined; auth: AuthSettings },
   location: StoreLocation,
 ): Promise<UserCheck | undefined> {
-  if (token !== undefined || location.kind !== "http") return undefined;
-  if (auth.launcherKey !== undefined) return { kind: "launcher", key: auth.launcherKey };
+  if (token !== undefined || location.kind === "file" || location.kind === "hdfs") return undefined;
+  const http = location.kind === "http" ? location : undefined;
+  if (http && auth.launcherKey !== undefined) return { kind: "launcher", key: auth.launcherKey };
   if (auth.isOff) return { kind: "none", reason: TURNED_OFF };
-  if (location.sharedWithPaddle) return { kind: "none", reason: "Paddle, which cannot use MUNGE, shares the store" };
+  if (http?.sharedWithPaddle) return { kind: "none", reason: "Paddle, which cannot use MUNGE, shares the store" };
   if (!auth.inBatchJob) {
     return { kind: "none", reason: "MUNGE is used only under a batch scheduler", onDemand: () => allowedMunge(auth) };
   }

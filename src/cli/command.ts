@@ -40,7 +40,7 @@ export const JOB_FLAGS: readonly FlagSpec[] = [
   { name: "worker-num", value: "N", help: "user-defined role: the number of workers" },
   { name: "worker-endpoints", value: "LIST", help: "user-defined role: the workers' endpoints" },
   { name: "server-endpoints", value: "LIST", help: "user-defined role: the servers' endpoints" },
-  { name: "rendezvous", value: "URL", help: "a directory, host:port or hdfs:// path (MUSTER_RENDEZVOUS)" },
+  { name: "rendezvous", value: "URL", help: "a directory, host:port, etcd:// or hdfs:// URL (MUSTER_RENDEZVOUS)" },
   { name: "job", value: "NAME", help: "the job's name (MUSTER_JOB)" },
   { name: "interface", value: "NAME", help: "use only this network interface (MUSTER_INTERFACE)" },
   { name: "hostname", value: "NAME", help: "use only the addresses of this name" },

@@ -1,10 +1,12 @@
 import { existsSync, mkdtempSync, rmdirSync, statfsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Role } from "../identity/types.ts";
+import { nameOf } from "../store/etcd/gateway.ts";
 import type { StoreLocation } from "../store/location.ts";
 import type { HttpLocation } from "../store/store.ts";
 import { isLoopback } from "../util/addresses.ts";
 import { quote, systemReason } from "../util/errors.ts";
+import { checkEtcd } from "./etcd.ts";
 import { ok, problem, type Verdict, warning } from "./finding.ts";
 
 const LOOKUP_MILLISECONDS = 3000;
@@ -64,6 +66,8 @@ export async function checkRendezvous(location: StoreLocation, role: Role): Prom
           : `port ${location.ports}`;
       return [ok(`HTTP on ${location.host ?? "this host"}, ${ports}, ${why}`), ...(await checkHost(location, role))];
     }
+    case "etcd":
+      return [ok(`etcd at ${location.members.map(nameOf).join(",")}, ${why}`), ...(await checkEtcd(location.members))];
     case "hdfs": {
       const lacking = problem(
         `there is no program ${quote(location.hadoop)}`,

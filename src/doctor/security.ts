@@ -23,12 +23,13 @@ function checkPermissions(location: StoreLocation): Verdict {
 
 /** What keeps other users out of the job. */
 export async function checkSecurity(location: StoreLocation, settings: Settings): Promise<Verdict> {
-  if (settings.token !== undefined) return ok("MUSTER_TOKEN protects the job");
+  const caveat = location.kind === "etcd" ? ", though whoever can write to etcd can keep it from forming" : "";
+  if (settings.token !== undefined) return ok(`MUSTER_TOKEN protects the job${caveat}`);
   const check = await chooseUserCheck(settings, location);
   if (!check) return checkPermissions(location);
   switch (check.kind) {
     case "munge":
-      return ok(`MUNGE protects the job: only uid ${check.munge.uid} gets its secret`);
+      return ok(`MUNGE protects the job: only uid ${check.munge.uid} gets its secret${caveat}`);
     case "launcher":
       return ok("MUNGE protects the job: the launchers proved their user, and handed the secret down");
     case "none":

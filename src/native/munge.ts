@@ -5,7 +5,7 @@ import { bindSystemLibrary, cString } from "./load.ts";
 const OPTION = { cipher: 0, socket: 8, uidRestriction: 9 };
 /** Named outright, since a daemon's default may be no cipher at all. */
 const CIPHER_AES128 = 4;
-export const MUNGE_STATUS = { socket: 6, unauthorized: 18 };
+export const MUNGE_STATUS = { socket: 6, expired: 15, rewound: 16, replayed: 17, unauthorized: 18 };
 
 // Linux passes a variadic integer or pointer as it does a fixed one, on both architectures.
 const FUNCTIONS = {
@@ -61,12 +61,13 @@ export class MungeDaemon {
     });
   }
 
-  /** `uid` is the user who made the credential. */
-  decode(credential: string): { payload: string; uid: number } {
+  /** `uid` is the user who made the credential. MUNGE gives both also for one that is merely not fresh. */
+  decode(credential: string, tolerated: number[] = []): { payload: string; uid: number } {
     const [length, uid] = [new Int32Array(1), new Uint32Array(1)];
-    const payload = this.#call((context, result) =>
-      this.#library.munge_decode(cString(credential), context, result, length, uid, null),
-    );
+    const payload = this.#call((context, result) => {
+      const status = this.#library.munge_decode(cString(credential), context, result, length, uid, null);
+      return tolerated.includes(status) ? 0 : status;
+    });
     return { payload, uid: uid[0] as number };
   }
 

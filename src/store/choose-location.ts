@@ -33,7 +33,7 @@ function derivePorts(job: string, world: RoleWorld, env: Environment): number[] 
 
 function configuredLocation(location: Location, job: string, origin: string): StoreLocation {
   if (location.kind === "file") return { ...location, job, origin, local: false };
-  if (location.kind === "hdfs") return { ...location, job, origin };
+  if (location.kind !== "http") return { ...location, job, origin };
   return { kind: "http", job, origin, host: location.host, ports: [location.port], configured: true, paddle: false };
 }
 

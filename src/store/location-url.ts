@@ -3,13 +3,16 @@ import { join, resolve } from "node:path";
 import { LAST_PORT, withoutBrackets } from "../util/addresses.ts";
 import { badValue } from "../util/errors.ts";
 import { type Environment, readVariable, type Setting } from "../util/parse.ts";
+import { isEtcdUrl, parseEtcdUrl } from "./etcd/url.ts";
+import type { EtcdMember } from "./location.ts";
 
 export type Location =
   | { kind: "file"; directory: string }
   | { kind: "http"; host: string; port: number }
-  | { kind: "hdfs"; path: string; hadoop: string };
+  | { kind: "hdfs"; path: string; hadoop: string }
+  | { kind: "etcd"; members: EtcdMember[] };
 
-const EXPECTED = "a directory, file:///directory, host:port, http://host:port, hdfs://… or afs://…";
+const EXPECTED = "a directory, file:///directory, host:port, http://host:port, etcd://host:port, hdfs://… or afs://…";
 
 export function parseHostPort({ name, text }: Setting, address = text): Location {
   const [, host, port] = /^(\[[\w:.%-]+\]|[\w.-]+):(\d+)\/*$/.exec(address) ?? [];
@@ -45,6 +48,7 @@ export function parseRendezvous(setting: Setting, env: Environment): Location {
   const text = setting.text.trim();
   if (/^file:\//i.test(text)) return parseFileUrl(setting, text);
   if (/^(hdfs|afs):\//i.test(text)) return parsePath(text, env);
+  if (isEtcdUrl(text)) return { kind: "etcd", members: parseEtcdUrl(setting) };
   const [, scheme, rest] = /^([a-z][\w+.-]*):\/\/(.*)$/is.exec(text) ?? [];
   if (scheme?.toLowerCase() === "http") return parseHostPort(setting, rest);
   if (scheme !== undefined || text === "") throw badValue(setting.name, setting.text, EXPECTED);

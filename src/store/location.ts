@@ -1,3 +1,8 @@
+export interface EtcdMember {
+  host: string;
+  port: number;
+}
+
 /** Where a job's ranks meet. Plain data, the same on every rank. */
 export type StoreLocation = {
   job: string;
@@ -29,4 +34,5 @@ export type StoreLocation = {
       sharedWithPaddle?: boolean;
     }
   | { kind: "hdfs"; path: string; hadoop: string; name?: string; ugi?: string }
+  | { kind: "etcd"; members: EtcdMember[] }
 );

@@ -12,5 +12,7 @@ export async function openStore(location: StoreLocation, options: StoreOptions):
       return new (await import("./http/http-store.ts")).HttpStore(location, options);
     case "hdfs":
       return new (await import("./hdfs-store.ts")).HdfsStore(location);
+    case "etcd":
+      return new (await import("./etcd/etcd-store.ts")).EtcdStore(location, options);
   }
 }

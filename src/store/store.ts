@@ -3,6 +3,7 @@ import type { StoreLocation } from "./location.ts";
 
 export type HttpLocation = Extract<StoreLocation, { kind: "http" }>;
 export type HdfsLocation = Extract<StoreLocation, { kind: "hdfs" }>;
+export type EtcdLocation = Extract<StoreLocation, { kind: "etcd" }>;
 
 /**
  * Where the ranks of one job leave hints for each other while a world forms. Keys are paths such as `worker/leader`,
@@ -36,7 +37,7 @@ export interface Store {
 
 export interface StoreOptions {
   token: string | undefined;
-  /** For an HTTP store, if there is no token. */
+  /** For an HTTP store or etcd, if there is no token. */
   userCheck?: UserCheck;
   /** Whether to serve an HTTP store that nobody else serves: always, only on the location's host, or never. */
   host: "yes" | "if-local" | "no";

@@ -15,6 +15,8 @@ function location(variables, world = "worker", flags = {}) {
   return chooseLocation(resolveRole(env, flags), world, env, flags);
 }
 
+const etcd = (...members) => ({ kind: "etcd", members: members.map(([host, port]) => ({ host, port })) });
+
 describe("a configured rendezvous", () => {
   const http = (host) => ({ kind: "http", host, ports: [80], configured: true, paddle: false });
   test.each([
@@ -31,14 +33,35 @@ describe("a configured rendezvous", () => {
     ["http://[::1]:80", http("::1")],
     ["hdfs://name:9000/a/", { kind: "hdfs", path: "hdfs://name:9000/a", hadoop: "hadoop" }],
     ["afs:/a", { kind: "hdfs", path: "afs:/a" }],
+    ["etcd://a:1", etcd(["a", 1])],
+    [" ETCD://a:1/, [fd00::1]:2,etcd://c ", etcd(["a", 1], ["fd00::1", 2], ["c", 2379])],
+    ["etcd://http://a:1,http://b:2", etcd(["a", 1], ["b", 2])],
   ])("%j", (rendezvous, expected) => {
     expect(location(BY_HAND, "worker", { rendezvous })).toMatchObject({ ...expected, origin: "--rendezvous" });
   });
 
-  test.each(["", "a:", "a:0", "a:65536", "a:x", "fd00::1:80", "http://a", "http://a:1/x", "etcd://a:1", "file://a/b"])(
+  test.each(["", "a:", "a:0", "a:65536", "a:x", "fd00::1:80", "http://a", "http://a:1/x", "zk://a:1", "file://a/b"])(
     "%j is refused",
     (rendezvous) => expect(refusal(() => location(BY_HAND, "worker", { rendezvous }))).toContain("--rendezvous"),
   );
+
+  test.each([
+    ["etcd://", "expected etcd://HOST:PORT"],
+    ["etcd://a:1,", "expected etcd://HOST:PORT"],
+    ["etcd://a:0", "expected etcd://HOST:PORT"],
+    ["etcd://a:1/prefix", "expected etcd://HOST:PORT"],
+    ["etcd://[:]:1", "expected etcd://HOST:PORT"],
+    ["etcds://a:1", "asks for TLS"],
+    ["etcd+https://a:1", "asks for TLS"],
+    ["etcd://a:1,https://b:1", "asks for TLS"],
+    ["etcd://a:1/job?protocol=https&cacert=/ca.pem", "asks for TLS"],
+    ["etcd://root:hunter2@a:1", "a password"],
+    ["etcds://a:1?password=hunter2", "a password"],
+  ])("%j is refused by name", (rendezvous, words) => {
+    const message = refusal(() => location(BY_HAND, "worker", { rendezvous }));
+    expect(message).toContain(words);
+    expect(message).not.toContain("hunter2");
+  });
 
   test("keeps the scheduler's job, and beats Gloo's settings", () => {
     expect(location({ ...STEP, MUSTER_RENDEZVOUS: "/m" })).toMatchObject({ directory: "/m", job: "77.3" });

@@ -4,10 +4,12 @@ import { writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { findMunge } from "../../src/auth/munge.ts";
+import { Envelope } from "../../src/store/etcd/envelope.ts";
 import { HEADERS, keyRequest } from "../../src/store/http/protocol.ts";
 import { serveStore } from "../../src/store/http/server.ts";
 import { cleanUpAfterEach, httpLocation, NEVER, open } from "../stores/support.ts";
-import { scratch } from "../support/muster.ts";
+import { scratch, until } from "../support/muster.ts";
+import { startEtcd } from "./support/etcd.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { succeed } from "./support/job.ts";
 import { startMunge } from "./support/munge.ts";
@@ -169,4 +171,49 @@ test("neither the key nor an entry crosses the wire in the clear", async () => {
   recorder.close();
   expect(traffic).toContain("world.leader");
   expect(traffic).not.toMatch(/the-key|the-secret/);
+});
+
+test("in etcd, only the job's user can read an entry or make one that counts", async () => {
+  await using etcd = await startEtcd(1, { host: a });
+  const [first, second] = step({ MUSTER_RENDEZVOUS: etcd.url, SLURM_STEP_NUM_TASKS: "3" });
+  const third = { ...second, SLURM_PROCID: "2" };
+  const leader = sum(alice, a, first);
+  const key = await until(async () => (await etcd.keys())[0]);
+  const entry = await etcd.control(["get", "--print-value-only", key]);
+  expect(entry).toMatch(/^MUNGE:[\w+/=]+:\n$/);
+
+  const refused = await Promise.all([
+    sum(bob, a, second, "--timeout", "3").done,
+    sum(alice, a, { ...third, ...withoutDaemon() }, "--timeout", "3").done,
+  ]);
+  expect(refused).toMatchObject([
+    { status: 3, stdout: "", stderr: expect.stringContaining("an entry there is another user's") },
+    { status: 3, stdout: "", stderr: expect.stringMatching(/demands MUNGE, but here no MUNGE daemon answers/) },
+  ]);
+  expect(await succeed(leader, sum(alice, a, second), sum(alice, a, third))).toEqual(["3\n", "3\n", "3\n"]);
+  const [report] = await succeed(alice.start(a, ["muster", "doctor", "--local"], first));
+  expect(report).toMatch(/MUNGE protects the job.*from forming/);
+});
+
+test("an entry for etcd can be read again, under its own key only, and a plain one does not count", async () => {
+  const munge = await findMunge(realm.SLURM_CONF);
+  const envelope = new Envelope({ kind: "munge", munge, isOutsider: false });
+  const stored = envelope.wrap("/job/leader", "the\0secret");
+  const outside = new Envelope({ kind: "none", reason: "no scheduler", onDemand: async () => munge });
+  for (const reader of [envelope, envelope, outside])
+    expect(await reader.unwrap("/job/leader", stored)).toBe("the\0secret");
+  expect(await envelope.unwrap("/a", outside.wrap("/a", "followed"))).toBe("followed");
+
+  const socket = (await Bun.file(realm.SLURM_CONF).text()).trim().split("=")[2];
+  const again = await bob.start(a, ["bash", "-c", 'unmunge -S "$0" <<<"$1"', socket, stored]).done;
+  expect(again).toMatchObject({ stdout: "", stderr: expect.stringContaining("Unauthorized") });
+  const [theirs] = await succeed(bob.start(a, ["munge", "-S", socket, "-s", '["/other/leader","theirs"]']));
+  for (const [text, reason] of [
+    [stored, "another key"],
+    [theirs.trim(), "another user's"],
+    ["plain", "does not use MUNGE"],
+    ["MUNGE:nonsense:", "cannot decode"],
+  ]) {
+    expect(await envelope.unwrap("/other/leader", text)).toEqual({ reason: expect.stringContaining(reason) });
+  }
 });
