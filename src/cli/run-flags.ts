@@ -14,9 +14,14 @@ const MUSTER_FLAGS: FlagSpec[] = [
   },
   { name: "torch", help: "run the ranks' torch.distributed on muster, in Gloo's place" },
   { name: "dry-run", help: "print the children's commands and variables, and start nothing" },
-  { name: "nnodes", value: "N", help: "the number of launchers (default: the scheduler's tasks, else 1)" },
+  { name: "nnodes", value: "N", help: "the number of launchers, or MIN:MAX (default: the scheduler's tasks, else 1)" },
+  {
+    name: "settle",
+    value: "TIME",
+    help: "with MIN nodes, the wait for more (default 30 with restarts, else no limit)",
+  },
   { name: "node-rank", value: "N", help: "this launcher's place among them (default: by arrival)" },
-  { name: "master", value: "HOST:PORT", help: "where the launchers meet: an address of node 0" },
+  { name: "master", value: "HOST:PORT", help: "where the launchers meet: an address of node 0, or etcd://HOST:PORT" },
   { name: "host", value: "ADDRESS", help: "this node's address in the children's endpoints" },
   { name: "nproc-per-node", value: "N", help: "torchrun, Paddle: ranks on this node; also cpu, gpu, xpu or auto" },
 ];
@@ -33,7 +38,7 @@ const NEVER = /(?!)/;
 const BLANK = /^$/;
 export const FALSE = /^(n|no|f|false|off|0)$/i;
 const NO_TUNING = "muster does no auto-tuning";
-const NO_ETCD = "it is for elastic jobs on etcd";
+const OLDER_ELASTIC = "for an elastic job, give --master etcd://HOST:PORT and --nnodes MIN:MAX";
 const FILTER_FILES = "filter the files of --log-dir instead";
 
 const TORCHRUN_REFUSALS: Refusal[] = [
@@ -84,10 +89,10 @@ const OLDER_PADDLE_REFUSALS: Refusal[] = [
   { name: "cluster-topo-path", value: "FILE", reason: NO_TUNING, harmless: NEVER },
   { name: "rank-mapping-path", value: "FILE", reason: NO_TUNING, harmless: NEVER },
   { name: "enable-auto-mapping", value: "BOOL", reason: NO_TUNING, harmless: FALSE },
-  { name: "elastic-server", value: "HOST:PORT", reason: NO_ETCD, harmless: NEVER },
-  { name: "elastic-pre-hook", value: "COMMAND", reason: NO_ETCD, harmless: NEVER },
-  { name: "scale", value: "N", reason: NO_ETCD, harmless: FALSE },
-  { name: "force", value: "BOOL", reason: NO_ETCD, harmless: FALSE },
+  { name: "elastic-server", value: "HOST:PORT", reason: OLDER_ELASTIC, harmless: NEVER },
+  { name: "elastic-pre-hook", value: "COMMAND", reason: OLDER_ELASTIC, harmless: NEVER },
+  { name: "scale", value: "N", reason: OLDER_ELASTIC, harmless: FALSE },
+  { name: "force", value: "BOOL", reason: OLDER_ELASTIC, harmless: FALSE },
 ];
 
 export const REFUSALS: readonly Refusal[] = [...TORCHRUN_REFUSALS, ...PADDLE_REFUSALS, ...OLDER_PADDLE_REFUSALS];
@@ -101,9 +106,13 @@ export const TORCHRUN_FLAGS: readonly FlagSpec[] = [
   { name: "master-addr", value: "HOST", help: "torchrun: the host of --master" },
   { name: "master-port", value: "PORT", help: "torchrun: the port of --master (default 29500)" },
   { name: "rdzv-endpoint", value: "HOST:PORT", help: "torchrun: as --master (default port 29400)" },
-  { name: "rdzv-backend", value: "NAME", help: "torchrun: static, or c10d for an endpoint on any of the nodes" },
+  { name: "rdzv-backend", value: "NAME", help: "torchrun: static, c10d for an endpoint on any node, etcd or etcd-v2" },
   { name: "rdzv-id", value: "NAME", help: "torchrun: as --job" },
-  { name: "rdzv-conf", value: "LIST", help: "torchrun: join_timeout, timeout and is_host, as KEY=VALUE,…" },
+  {
+    name: "rdzv-conf",
+    value: "LIST",
+    help: "torchrun: KEY=VALUE,… of join_timeout, timeout, last_call_timeout, is_host",
+  },
   { name: "local-addr", value: "ADDRESS", help: "torchrun: as --host" },
   { name: "role", value: "NAME", help: "torchrun: the children's ROLE_NAME" },
   { name: "module", aliases: ["m"], help: "torchrun: run the command as python3 -m" },
@@ -142,7 +151,7 @@ const NEWER_PADDLE_FLAGS: FlagSpec[] = [
   { name: "with-gloo", value: "N", help: "Paddle: the children's PADDLE_WITH_GLOO" },
   { name: "max-restart", value: "N", help: "Paddle: as --max-restarts" },
   { name: "elastic-level", value: "N", help: "Paddle: -1 never restarts, 1 restarts (3 times by default)" },
-  { name: "elastic-timeout", value: "TIME", help: "Paddle: has no effect without etcd" },
+  { name: "elastic-timeout", value: "TIME", help: "Paddle: as --settle, on etcd" },
   { name: "log-overwrite", value: "BOOL", help: "Paddle: truncate the logs, which are otherwise appended to" },
   { name: "log-level", value: "LEVEL", help: "Paddle: DEBUG prints the plan, ERROR drops warnings" },
   { name: "enable-gpu-log", value: "BOOL", help: "Paddle: has no effect, as muster samples no GPUs" },

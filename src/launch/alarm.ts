@@ -2,6 +2,7 @@ import { nextSplit } from "../comm/split.ts";
 import type { World } from "../comm/world.ts";
 import { MusterError } from "../util/errors.ts";
 import type { Fault } from "./blame.ts";
+import { isBroken } from "./survivors.ts";
 
 /**
  * How one launcher calls all the others, once. It is a world of all launchers that has no other use than to be failed. So
@@ -22,7 +23,7 @@ export class Alarm {
     launchers.watchers.add(this.#rung.resolve);
     world.watchers.add(() => this.#hear());
     this.#hear();
-    if (launchers.failure || launchers.members.some((_, rank) => launchers.lossOf(rank))) this.#rung.resolve();
+    if (isBroken(launchers)) this.#rung.resolve();
   }
 
   /** A collective. */

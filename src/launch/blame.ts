@@ -12,6 +12,10 @@ export interface Fault {
   killed?: boolean;
   /** Whether a restart is pointless or unwanted. */
   final?: boolean;
+  /** A signal to a launcher. It is final for that one, but an elastic job goes on without it. */
+  isSignal?: boolean;
+  /** No failure: a node has come, and the job starts again to take it in. */
+  isArrival?: boolean;
   /** What the child's agent knew. */
   cause?: KnownCause;
   /** The end of the child's output. */

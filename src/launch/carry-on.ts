@@ -15,7 +15,6 @@ export interface CarryOnSetting {
   plan: Plan;
   launchers: LauncherGroup;
   launcher: number;
-  storeLauncher: number | undefined;
   report(message: string): void;
 }
 
@@ -32,11 +31,11 @@ export class CarryOn implements Policy, EventReader {
   #events: JobEvent[] = [];
 
   constructor(attempt: Attempt, setting: CarryOnSetting) {
-    const { request, plan, launchers, storeLauncher } = setting;
+    const { request, plan, launchers } = setting;
     this.#setting = setting;
     this.#attempt = attempt;
     this.#running = new Map(attempt.ranks.map((rank) => [seatKey(rank.child.seat), rank]));
-    this.#ledger = new Ledger(plan.ranks, request.maxReplacements, storeLauncher);
+    this.#ledger = new Ledger(plan.ranks, request.maxReplacements);
     createRankEnds(plan.endsPath, request.maxReplacements > 0);
     this.#log = launchers.openEventLog(this);
     this.over = this.#log.over;

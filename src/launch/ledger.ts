@@ -48,19 +48,16 @@ export function seatKey({ role, rank }: Seat): string {
 
 export class Ledger {
   readonly #ranks: Map<string, RankState>;
-  readonly #storeLauncher: number | undefined;
   readonly #signalled = new Set<number>();
   readonly #failures: Fault[] = [];
   #limit: number;
   #replaced = 0;
   #lastSuccess = Number.NEGATIVE_INFINITY;
 
-  /** `storeLauncher` serves the store through which a replacement finds the others. */
-  constructor(ranks: readonly JobRank[], replacements: number, storeLauncher: number | undefined) {
+  constructor(ranks: readonly JobRank[], replacements: number) {
     const fresh = { start: 0, isRunning: true, isJoining: false, isDismissed: false };
     this.#ranks = new Map(ranks.map((rank) => [seatKey(rank.seat), { ...rank, ...fresh }]));
     this.#limit = replacements;
-    this.#storeLauncher = storeLauncher;
   }
 
   get isOver(): boolean {
@@ -104,7 +101,7 @@ export class Ledger {
 
   #loseNode(event: Extract<JobEvent, { launcher: number }>): JobAction[] {
     const { launcher, cause, at } = event;
-    if (launcher === this.#storeLauncher || (event.type === "lost" && event.isCutOff)) this.#limit = 0;
+    if (event.type === "lost" && event.isCutOff) this.#limit = 0;
     const running = [...this.#ranks.values()].filter((rank) => rank.launcher === launcher && rank.isRunning);
     const named = running.length > 0 && !this.#signalled.has(launcher) ? [this.#fail(cause, at)] : [];
     if (event.type === "lost") return [...named, ...running.map((rank) => this.#end(rank, event.hasEnded))];

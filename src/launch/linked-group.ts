@@ -1,8 +1,9 @@
-/** The launchers of a job on several nodes. They form one world, which lasts through the job's restarts. */
+/** The launchers of a job on several nodes. Their world lasts through restarts, unless the job changes its size. */
 
 import { writeLauncherKey } from "../auth/launcher-key.ts";
 import { addressForPeers } from "../comm/address.ts";
 import { allgatherAs } from "../comm/join.ts";
+import type { World } from "../comm/world.ts";
 import { digest } from "../identity/values.ts";
 import type { UserGuard } from "../store/http/guard.ts";
 import { listeningAddress } from "../store/http/location-host.ts";
@@ -12,47 +13,76 @@ import { readToken } from "../store/token.ts";
 import { formatEndpoint } from "../util/addresses.ts";
 import { ERROR_KINDS, MusterError, toMusterError } from "../util/errors.ts";
 import { within } from "../util/pacing.ts";
+import { listOf } from "../util/wording.ts";
 import { Alarm } from "./alarm.ts";
 import { type Fault, firstCause, isConsequence } from "./blame.ts";
 import type { EventLog, EventReader } from "./event-log.ts";
-import type { Agreement, LauncherGroup, OfferMaker } from "./launcher-group.ts";
+import type { Agreement, LauncherGroup, OfferMaker, Outcome } from "./launcher-group.ts";
 import { LinkedEventLog } from "./linked-event-log.ts";
+import { fixedNodes, type Nodes } from "./nodes.ts";
 import { havePortClash, type Offer } from "./offer.ts";
-import { meet, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
+import { joinAll, openRendezvous, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
 
 /** Launchers on one host may pick the same free ports. A clash that stays is one of ports that the user fixed. */
 const OFFER_ROUNDS = 4;
 /** How long a launcher that leaves a half-formed meeting takes to tell the others. */
 const LEAVING_MILLISECONDS = 1000;
 
-interface Joined extends Rendezvous {
-  /** This node's, as the others reach it. */
-  address: string;
+/** A rank that fails this soon before a node's arrival was noticed may have been stopped for it on another node. */
+const ARRIVAL_MILLISECONDS = 250;
+
+interface Meeting {
+  rendezvous: Rendezvous;
+  nodes: Nodes;
 }
 
 export class LinkedGroup implements LauncherGroup {
   readonly #wish: RendezvousRequest;
   readonly #leaving = new AbortController();
-  #joining: Promise<Joined> | undefined;
-  #meeting: Rendezvous | undefined;
+  #joining: Promise<Meeting> | undefined;
+  #nodes: Nodes | undefined;
+  /** The world of the last agreement, and this node's address as its launchers reach it. */
+  #world: World | undefined;
+  #address = "";
   #store: StoreServer | undefined;
   #alarm: Alarm | undefined;
   #brokenAt: number | undefined;
+  #awaitingArrivals = new AbortController();
+  #arrival: Fault | undefined;
+  /** Those that waited before the job ended. One that comes later may belong to the next job. */
+  #spares: string[] = [];
 
   constructor(wish: RendezvousRequest) {
     this.#wish = wish;
   }
 
-  async #join(): Promise<Joined> {
-    this.#meeting = await meet(this.#wish, this.#leaving.signal);
-    const { world } = this.#meeting;
+  async #join(): Promise<Meeting> {
+    const { signal } = this.#leaving;
+    const { elastic, master } = this.#wish.placement;
+    const rendezvous = await openRendezvous(this.#wish, signal);
+    // Without ranks or a master, nothing but the registry can tell which launcher is to be the first.
+    if (elastic || (rendezvous.rank === undefined && !master)) {
+      const { ElasticNodes } = await import("./elastic-nodes.ts");
+      this.#nodes = new ElasticNodes(this.#wish, rendezvous, this.#terms(), signal);
+    } else {
+      this.#nodes = fixedNodes(await joinAll(this.#wish, rendezvous, signal));
+    }
+    return { rendezvous, nodes: this.#nodes };
+  }
+
+  async #adopt(world: World): Promise<void> {
+    if (world === this.#world) return;
+    this.#world = world;
+    this.#brokenAt = undefined;
     world.watchers.add(() => {
-      this.#brokenAt ??= performance.now();
+      if (world === this.#world) this.#brokenAt ??= performance.now();
     });
+    // Its key is the old world's.
+    await this.#store?.stop();
+    this.#store = undefined;
     // Launchers that differ in their terms find out here.
     await allgatherAs(world, this.#terms(), null);
-    const address = this.#wish.placement.address ?? (await addressForPeers(world));
-    return { ...this.#meeting, address };
+    this.#address = this.#wish.placement.address ?? (await addressForPeers(world));
   }
 
   /** The first launcher serves the ranks' store: the master's port must be left to the framework. */
@@ -78,13 +108,54 @@ export class LinkedGroup implements LauncherGroup {
     const order = placement.sortByAddress ? ", --sort-ip" : "";
     const rendezvous = request.rendezvous ? ", --rendezvous" : "";
     const mode = request.onFailure === "stop" ? "" : `, --on-failure ${request.onFailure}`;
-    return `run (${kind}${mode}, --max-restarts ${request.maxRestarts + request.maxReplacements}${order}${rendezvous}${lists})`;
+    const range = placement.elastic ? `, --nnodes ${placement.elastic.least}:${placement.count}` : "";
+    return `run (${kind}${mode}${range}, --max-restarts ${request.maxRestarts + request.maxReplacements}${order}${rendezvous}${lists})`;
   }
 
-  async agree(makeOffer: OfferMaker, directory: string): Promise<Agreement> {
-    const { request, placement } = this.#wish;
+  async agree(makeOffer: OfferMaker, directory: string, used: number): Promise<Agreement | { status: number }> {
     this.#joining ??= this.#join();
-    const { world, location, hosted, address, userCheck } = await this.#joining;
+    const { rendezvous, nodes } = await this.#joining;
+    for (let restarts = used; ; ) {
+      const assembly = await nodes.assemble(restarts);
+      if ("status" in assembly) return assembly;
+      restarts = assembly.restarts;
+      try {
+        const agreement = await this.#agreeIn(assembly.world, rendezvous, makeOffer, directory);
+        if (this.#wish.placement.elastic) this.#watchArrivals(nodes);
+        return { ...agreement, restarts };
+      } catch (cause) {
+        // No rank has started, so this loss uses no restart.
+        if (!this.#outlives(cause)) throw cause;
+      }
+    }
+  }
+
+  #outlives(cause: unknown): boolean {
+    const isLoss = toMusterError(cause).kind === "peer_lost";
+    return isLoss && this.#wish.placement.elastic !== undefined && !this.#leaving.signal.aborted;
+  }
+
+  #watchArrivals(nodes: Nodes): void {
+    this.#awaitingArrivals = new AbortController();
+    this.#arrival = undefined;
+    const raise = (hosts: string[]): void => {
+      if (this.#alarm?.cause) return;
+      const account = `${hosts.length > 1 ? "nodes have" : "a node has"} arrived on ${listOf(hosts)}`;
+      this.#arrival = { account, status: 0, at: performance.now(), isArrival: true };
+      this.raiseAlarm(this.#arrival);
+    };
+    nodes.awaitArrivals(this.#awaitingArrivals.signal).then(raise, () => {});
+  }
+
+  async #agreeIn(
+    world: World,
+    { location, hosted, userCheck }: Rendezvous,
+    makeOffer: OfferMaker,
+    directory: string,
+  ): Promise<Omit<Agreement, "restarts">> {
+    const { request, placement } = this.#wish;
+    await this.#adopt(world);
+    const address = this.#address;
     const { rank } = world;
     this.#alarm?.discard();
     this.#alarm = await Alarm.set(world);
@@ -103,13 +174,13 @@ export class LinkedGroup implements LauncherGroup {
       const offers: Offer[] = items.map(({ offer }) => offer);
       if (round < OFFER_ROUNDS && havePortClash(offers)) continue;
       if (items[0]?.isGuarded) writeLauncherKey(directory, key);
-      const master = items[0]?.hosted ? placement.master : undefined;
+      // An elastic job keeps the master's port, for newcomers.
+      const master = items[0]?.hosted && !placement.elastic ? placement.master : undefined;
       return {
         offers,
         launcher: rank,
         rendezvous: given ?? (items[0]?.store as string),
         master,
-        storeLauncher: given ? undefined : 0,
       };
     }
   }
@@ -122,44 +193,60 @@ export class LinkedGroup implements LauncherGroup {
     this.#alarm?.raise(fault);
   }
 
-  async conclude(
-    ownFault: () => Fault | undefined,
-    childrenOf: (launcher: number) => string,
-  ): Promise<Fault | undefined> {
-    const { world } = this.#meeting as Rendezvous;
+  async conclude(own: Outcome): Promise<Fault | undefined> {
+    const world = this.#world as World;
+    this.#awaitingArrivals.abort();
+    this.#spares = [];
     try {
       // Hosts' clocks differ, but all leave this first exchange together, so the faults' ages can be compared.
       await allgatherAs(world, "the end of the job", null);
-      const [fault, now] = [ownFault(), performance.now()];
-      const faults = await allgatherAs(world, "the job's failures", fault ? { ...fault, at: fault.at - now } : null);
-      const reported = faults.filter((each) => each !== null);
-      const first = firstCause(reported);
-      return first && { ...first, final: reported.some(({ final }) => final) };
+      const now = performance.now();
+      const faults = [own.fault(), this.#arrival].flatMap((fault) => (fault ? { ...fault, at: fault.at - now } : []));
+      const spares = world.rank === 0 ? (this.#nodes as Nodes).spares : [];
+      const all = await allgatherAs(world, "the job's failures", { faults, hasSucceeded: own.hasSucceeded, spares });
+      this.#spares = all[0]?.spares ?? [];
+      const isDone = all.every(({ hasSucceeded }) => hasSucceeded);
+      return this.#judge(all.flatMap(({ faults }) => faults).filter(({ isArrival }) => !isArrival || !isDone));
     } catch (cause) {
       const at = this.#brokenAt ?? performance.now();
-      const known = [ownFault(), this.#alarm?.cause].filter((fault) => fault !== undefined);
-      const earlier = firstCause(known.filter((fault) => fault.at < at && !isConsequence(fault)));
-      if (earlier) return { ...earlier, final: true };
+      const known = [own.fault(), this.#alarm?.cause].filter((fault) => fault !== undefined);
+      const final = !this.#outlives(cause) || known.some((fault) => this.#isFinal(fault));
+      const earlier = firstCause(known.filter((fault) => fault.at < at && !fault.isArrival && !isConsequence(fault)));
+      if (earlier) return { ...earlier, final };
       const { kind, message, ranks } = toMusterError(cause);
       const [lost] = ranks;
-      const account =
-        kind === "peer_lost" && lost !== undefined ? `lost the launcher of ${childrenOf(lost)}: ${message}` : message;
-      return { account, status: ERROR_KINDS[kind].status, at, final: true };
+      const isLoss = kind === "peer_lost" && lost !== undefined;
+      const account = isLoss ? `lost the launcher of ${own.childrenOf(lost)}: ${message}` : message;
+      return { account, status: ERROR_KINDS[kind].status, at, final };
     }
+  }
+
+  #isFinal({ final = false, isSignal }: Fault): boolean {
+    return final && !(isSignal && this.#wish.placement.elastic);
+  }
+
+  #judge(reported: readonly Fault[]): Fault | undefined {
+    const arrival = reported.find(({ isArrival }) => isArrival);
+    const isFailure = (fault: Fault): boolean =>
+      fault !== arrival && (!arrival || fault.final || fault.killed || fault.at < arrival.at - ARRIVAL_MILLISECONDS);
+    const first = firstCause(reported.filter(isFailure));
+    return first ? { ...first, final: reported.some((fault) => this.#isFinal(fault)) } : arrival;
   }
 
   openEventLog(reader: EventReader): EventLog {
-    return new LinkedEventLog((this.#meeting as Rendezvous).world, this.#alarm as Alarm, reader);
+    return new LinkedEventLog(this.#world as World, this.#alarm as Alarm, reader);
   }
 
-  async close(error?: MusterError): Promise<void> {
+  async close(reason?: MusterError | number): Promise<void> {
     this.#leaving.abort();
+    this.#awaitingArrivals.abort();
     this.#alarm = undefined;
     if (this.#joining) await within(LEAVING_MILLISECONDS, Promise.allSettled([this.#joining]));
-    const world = this.#meeting?.world;
-    if (error && world && !world.failure) {
-      world.failAll(new MusterError(error.kind, `${world.nameOf(world.rank)}: ${error.message}`));
+    const world = this.#nodes?.world;
+    if (reason instanceof MusterError && world && !world.failure) {
+      world.failAll(new MusterError(reason.kind, `${world.nameOf(world.rank)}: ${reason.message}`));
     }
-    await Promise.all([world?.plane.close(), this.#store?.stop()]);
+    const ending = typeof reason === "number" ? { status: reason, ids: this.#spares } : undefined;
+    await Promise.all([this.#nodes?.close(ending), this.#store?.stop()]);
   }
 }

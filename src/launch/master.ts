@@ -1,4 +1,5 @@
 /** Where the launchers meet, from muster's, Paddle's and torchrun's ways of saying it. */
+import { parseRendezvous } from "../store/location-url.ts";
 import { formatEndpoint, isLoopback, LAST_PORT, LOOPBACK } from "../util/addresses.ts";
 import { badValue, quote, usageError } from "../util/errors.ts";
 import { parseBoolean, parseChoice, parseDuration, parseInteger, type Setting } from "../util/parse.ts";
@@ -23,9 +24,14 @@ export interface Backend {
   /** Whether this launcher serves the endpoint, where its addresses are not to decide that. */
   serves?: boolean;
   joinSeconds?: number;
+  lastCall?: Setting;
+  /** The store at which the launchers meet in place of a master, as a URL. */
+  etcd?: Setting;
 }
 
-const ETCD_REFUSAL = "etcd is not supported: a job has a fixed number of nodes, which meet at --master HOST:PORT";
+const ETCD_PORT = 2379;
+/** The keys of torchrun's two etcd back ends that ask for TLS. */
+const TLS_KEYS = ["cert", "key", "cacert", "ssl_cert", "ssl_cert_key", "ca_cert"];
 
 function parseConfiguration(setting: Setting | undefined): Map<string, Setting> {
   if (!setting) return new Map();
@@ -37,34 +43,63 @@ function parseConfiguration(setting: Setting | undefined): Map<string, Setting> 
   return new Map(entries);
 }
 
+function isEtcdUrl({ text }: Setting): boolean {
+  return /^\s*etcd:\/\//i.test(text);
+}
+
+/** torchrun gives the endpoint bare, and may leave out its host or port. */
+function etcdUrl(endpoint: Setting, configuration: ReadonlyMap<string, Setting>): Setting {
+  const protocol = configuration.get("protocol");
+  const secure = protocol && protocol.text.toLowerCase() !== "http" ? protocol : undefined;
+  const tls = secure ?? TLS_KEYS.map((key) => configuration.get(key)).find(Boolean);
+  if (tls) throw usageError(`${tls.name} asks for TLS, which muster does not speak to etcd`);
+  if (isEtcdUrl(endpoint)) return endpoint;
+  const members = endpoint.text.split(",").map((text) => {
+    const { host, port = ETCD_PORT } = parseAddress({ name: endpoint.name, text: text.replace(/^http:\/\//, "") });
+    return formatEndpoint(host, port);
+  });
+  return { name: endpoint.name, text: `etcd://${members.join()}` };
+}
+
 /** The other keys tune torchrun's own store and heartbeats, and torchrun too passes over those that it does not know. */
 export function readBackend(options: Options): Backend {
   const name = options.get("rdzv-backend");
   const configuration = parseConfiguration(options.get("rdzv-conf"));
   if (options.isOn("standalone")) return { c10d: true };
-  if (name && /^etcd/i.test(name.text)) throw usageError(`${name.name} is ${quote(name.text)}, but ${ETCD_REFUSAL}`);
-  const c10d = name !== undefined && parseChoice(name, ["static", "c10d"]) === "c10d";
+  const kind = name ? parseChoice(name, ["static", "c10d", "etcd", "etcd-v2"]) : "static";
+  const c10d = kind === "c10d";
   const limit = (c10d ? undefined : configuration.get("timeout")) ?? configuration.get("join_timeout");
-  const joinSeconds = limit && parseDuration(limit);
-  if (!c10d) return { c10d, joinSeconds };
+  const common = { c10d, joinSeconds: limit && parseDuration(limit), lastCall: configuration.get("last_call_timeout") };
+  const endpoint = options.get("master", "rdzv-endpoint");
+  if (kind.startsWith("etcd") || (endpoint && isEtcdUrl(endpoint))) {
+    const etcd = etcdUrl(endpoint ?? { name: (name as Setting).name, text: "localhost" }, configuration);
+    parseRendezvous(etcd, options.env);
+    return { ...common, c10d: false, etcd };
+  }
+  if (!c10d) return common;
   const [store, isHost] = [configuration.get("store_type"), configuration.get("is_host")];
   if (store && store.text.toLowerCase() !== "tcp") {
-    throw badValue(store.name, store.text, "tcp; to meet in a directory, give --rendezvous DIR and --node-rank");
+    throw badValue(store.name, store.text, "tcp; to meet in a directory, give --rendezvous DIR");
   }
-  return { c10d, serves: isHost && parseBoolean(isHost), joinSeconds };
+  return { ...common, serves: isHost && parseBoolean(isHost) };
 }
 
 export function torchrunMaster(origin: string, host: string, port: number): Master {
   return { origin, host, port, listensEverywhere: isLoopback(host) };
 }
 
-export function readMaster(options: Options): Master | undefined {
+export function readMaster(options: Options, { etcd }: Backend): Master | undefined {
   const [whole, host, port] = [
     options.get("master", "rdzv-endpoint"),
     options.get("master-addr"),
     options.get("master-port"),
   ];
-  if (options.isOn("standalone") && whole?.name !== "--master") return undefined;
+  if (options.isOn("standalone") && (whole?.name !== "--master" || isEtcdUrl(whole))) return undefined;
+  if (etcd) {
+    for (const { name } of [host, port].filter(isFlag))
+      options.warnings.add(`nodes meet at etcd, so ${name} has no effect`);
+    return undefined;
+  }
   const named = host && parseAddress(host);
   const namedPort = port ? parseInteger(port, 0, LAST_PORT) : named?.port;
   if (!whole) {
@@ -72,7 +107,6 @@ export function readMaster(options: Options): Master | undefined {
     return origin && torchrunMaster(origin.name, named?.host ?? LOOPBACK, namedPort ?? STATIC_PORT);
   }
 
-  if (whole.text.startsWith("etcd://")) throw usageError(`${whole.name} is ${quote(whole.text)}, but ${ETCD_REFUSAL}`);
   const address = parseAddress({ name: whole.name, text: whole.text.replace(/^(http|tcp):\/\/|\/$/g, "") }, 0);
   const isEndpoint = whole.name === "--rdzv-endpoint" || whole.name === "PET_RDZV_ENDPOINT";
   const chosenPort = address.port ?? (isFlag(port) ? namedPort : undefined) ?? (isEndpoint ? C10D_PORT : STATIC_PORT);

@@ -38,7 +38,7 @@ export function fixedPorts({ shape, placement }: Request): number[] {
   );
 }
 
-function summarise(argv: readonly string[]): Offer["command"] {
+export function summariseCommand(argv: readonly string[]): Offer["command"] {
   const text = argv
     .map(asShellWord)
     .join(" ")
@@ -77,7 +77,7 @@ export function makeOffer(
     address,
     hostName: hostName(),
     preferredRank: placement?.preferredRank,
-    command: summarise(argv),
+    command: summariseCommand(argv),
     places,
     torchPort: freePort(),
     paddlePort: shape.glooPort ?? freePort(),

@@ -5,7 +5,6 @@ import { parseList } from "../identity/values.ts";
 import { portIsFree } from "../native/supervise.ts";
 import { formatEndpoint, LOOPBACK } from "../util/addresses.ts";
 import { badValue, quote, toMusterError, usageError } from "../util/errors.ts";
-import { LIMITS } from "../util/limits.ts";
 import { canListenOn, hostName } from "../util/machine.ts";
 import { parseInteger, readVariable, type Setting } from "../util/parse.ts";
 import { parseAddress } from "./endpoints.ts";
@@ -18,7 +17,9 @@ import {
   STATIC_PORT,
   torchrunMaster,
 } from "./master.ts";
+import { type Elasticity, readElasticity, readNodeCount } from "./node-range.ts";
 import type { Options } from "./options.ts";
+import type { Recovery } from "./recovery.ts";
 import { launcherRole, requireWholeLaunch } from "./scheduler.ts";
 import type { Shape } from "./shape.ts";
 
@@ -29,7 +30,9 @@ export interface Meeting {
 }
 
 export interface Placement {
+  /** In an elastic job, the most. */
   count: number;
+  elastic?: Elasticity;
   /** Undefined where the launchers are ranked by arrival. */
   rank: number | undefined;
   /** Where they meet without ranks: the place that this one asks for afterwards. */
@@ -41,21 +44,6 @@ export interface Placement {
   /** This launcher's identity, where a scheduler's tasks are the launchers. */
   scheduler?: Role;
   sortByAddress: boolean;
-}
-
-function readNodeCount(options: Options): { name: string; count: number } | undefined {
-  const standalone = options.isOn("standalone");
-  if (standalone) options.ignoreTorchrunVariables("nnodes");
-  const setting = options.get("nnodes");
-  if (!setting) return standalone ? { name: "--standalone", count: 1 } : undefined;
-  const [least = 1, count = least, ...extra] = setting.text
-    .split(":")
-    .map((text) => parseInteger({ name: setting.name, text }, 1, LIMITS.ranks));
-  if (extra.length > 0 || count < least) throw badValue(setting.name, setting.text, "a number, or min:max");
-  if (count > least)
-    options.warnings.add(`a job has a fixed size: ${setting.name} ${setting.text} waits for ${count} nodes`);
-  if (standalone && count > 1) throw badValue(setting.name, setting.text, "1, with --standalone");
-  return { name: setting.name, count };
 }
 
 /** An interface that has only just come up is missing from the runtime's list, but its address can be bound. */
@@ -143,11 +131,17 @@ function defaultMaster(options: Options, c10d: boolean, rank: number | undefined
 }
 
 /** Undefined means that nothing runs here. */
-export function readPlacement(options: Options, shape: Shape, meeting: Meeting): Placement | undefined {
+export function readPlacement(
+  options: Options,
+  shape: Shape,
+  meeting: Meeting,
+  recovery: Recovery,
+): Placement | undefined {
   setPodAside(options);
   const backend = readBackend(options);
-  let master = readMaster(options);
+  let master = readMaster(options, backend);
   let nodes = readNodeCount(options);
+  let elastic = readElasticity(options, nodes, backend, recovery);
   const host = options.get("host", "local-addr");
   const sortByAddress = options.isOn("sort-ip");
   let rank = options.get("node-rank", "rank");
@@ -158,6 +152,7 @@ export function readPlacement(options: Options, shape: Shape, meeting: Meeting):
     if (nodes && nodes.count !== hosts.length) {
       throw usageError(`${nodes.name} asks for ${nodes.count} nodes, but there are ${hosts.length} in ${origin}`);
     }
+    if (elastic && elastic.least < hosts.length) options.warnings.add(`${origin} fix the nodes, so the job needs all`);
     if (sortByAddress) throw usageError(`--sort-ip does not apply where ${origin} fix the order of the nodes`);
     const own = placeInList(shape, rank, host);
     if (own === undefined) return undefined;
@@ -173,29 +168,37 @@ export function readPlacement(options: Options, shape: Shape, meeting: Meeting):
     if (master || nodes) options.warnings.add(`${platform.master.origin} overrides the master and the number of nodes`);
     master = platform.master;
     nodes = { name: master.origin, count: platform.count };
+    elastic = backend.etcd = undefined;
   }
   const paddleRank = options.nested ? undefined : readVariable(options.env, "PADDLE_TRAINER_ID");
   const byPaddle = paddleRank && !paddleRank.text.startsWith("-") && (platform || (nodes?.count ?? 1) > 1);
   if (byPaddle && rank?.name !== "--node-rank" && rank?.name !== "PADDLE_RANK") rank = paddleRank;
 
-  const role = alone ? undefined : schedulerRole(options, nodes?.count, master !== undefined, rank !== undefined);
-  const count = nodes?.count ?? role?.size ?? 1;
+  const hasMaster = master !== undefined || backend.etcd !== undefined;
+  const role = alone ? undefined : schedulerRole(options, nodes?.count, hasMaster, rank !== undefined);
+  let count = nodes?.count ?? role?.size ?? 1;
+  const fitsRange = elastic && role && role.size >= Math.max(elastic.least, 2) && role.size <= count;
+  if (elastic && fitsRange && !hasMaster && !meeting.rendezvous) {
+    count = role.size;
+    elastic = { ...elastic, isClosed: true };
+  }
   if (!nodes && (role?.undescribedPeers || role?.isArrayTask) && !options.nested) {
     const workers = shape.slots.filter((slot) => slot.role === "worker").length;
     const warning = requireWholeLaunch(options.env, options.flags, workers);
     if (warning) options.warnings.add(warning);
   }
-  const scheduler = role?.size === count ? role : undefined;
+  const scheduler = role?.size === count || fitsRange ? role : undefined;
   // A platform's POD_IP must not take a one-host job off loopback.
   const useHost = host && (count > 1 || options.flags.host !== undefined || host.name !== "POD_IP");
   const common = { count, backend, address: useHost ? parseAddress(host).host : undefined, scheduler, sortByAddress };
-  const given = rank && parseInteger(rank, 0, backend.c10d ? undefined : count - 1);
+  const given = rank && parseInteger(rank, 0, backend.c10d || backend.etcd ? undefined : count - 1);
   if (count === 1) {
     // With c10d the endpoint is only for meeting, so jobs of one node may all name the same.
     const isForRanks = master?.port !== 0 && !(backend.c10d && master?.origin !== "--master");
     return { ...common, rank: 0, master: isForRanks ? master : undefined };
   }
 
+  if (backend.etcd) return { ...common, elastic, rank: undefined, preferredRank: given ?? scheduler?.rank };
   if (!master && !scheduler && !meeting.rendezvous) {
     const isTorchrunRank = rank?.name === "--node-rank" || rank?.name === "PET_NODE_RANK";
     if (nodes?.name === "PET_NNODES" && !rank && !backend.c10d) {
@@ -206,7 +209,14 @@ export function readPlacement(options: Options, shape: Shape, meeting: Meeting):
   }
   if (master?.port === 0) throw usageError(`${master.origin} needs a port that the other nodes can know, not 0`);
   if (master && backend.c10d) {
-    return { ...common, master, rank: backend.serves ? 0 : undefined, preferredRank: given ?? scheduler?.rank };
+    return {
+      ...common,
+      elastic,
+      master,
+      rank: backend.serves ? 0 : undefined,
+      preferredRank: given ?? scheduler?.rank,
+    };
   }
-  return { ...common, master, rank: rank ? parseInteger(rank, 0, count - 1) : scheduler?.rank };
+  const place = given ?? scheduler?.rank;
+  return { ...common, elastic, master, rank: place, preferredRank: elastic && place };
 }

@@ -14,12 +14,13 @@ import { useTorchBackend } from "./torch-backend.ts";
 
 /** Whatever only the other launchers could tell, it takes them to be like this one. */
 export function previewChildren(request: Request, placement: Placement, env: Environment): Child[] {
-  const { count, rank, preferredRank, master, address } = placement;
+  const { count, rank, preferredRank, address } = placement;
+  const master = placement.elastic ? undefined : placement.master;
   const launcher = Math.min(preferredRank ?? rank ?? 0, count - 1);
   const addressOf = (node: number): string => {
     if (node === launcher && address) return address;
     if (count === 1) return LOOPBACK;
-    return request.shape.nodes?.hosts[node] ?? (node === 0 ? master?.host : undefined) ?? hostName();
+    return request.shape.nodes?.hosts[node] ?? (node === 0 ? placement.master?.host : undefined) ?? hostName();
   };
   const freePort = freePorts(env, fixedPorts(request));
   const offers = Array.from({ length: count }, (_, node) => makeOffer(request, node, addressOf(node), freePort));

@@ -2,7 +2,7 @@
 
 import { chooseUserCheck, readAuthSettings, type UserCheck } from "../auth/user-check.ts";
 import { FORMING_SECONDS } from "../comm/deadline.ts";
-import { joinWorld } from "../comm/join.ts";
+import { type JoinRequest, joinWorld } from "../comm/join.ts";
 import type { World } from "../comm/world.ts";
 import { resolveRole } from "../identity/role.ts";
 import { adviceOnEndedLaunchers, isStartedTogether } from "../identity/started-together.ts";
@@ -14,6 +14,7 @@ import { chooseLocation } from "../store/choose-location.ts";
 import { HttpStore } from "../store/http/http-store.ts";
 import type { StoreLocation } from "../store/location.ts";
 import { openStore } from "../store/open-store.ts";
+import type { Store } from "../store/store.ts";
 import { readToken } from "../store/token.ts";
 import { formatEndpoint, LOOPBACK } from "../util/addresses.ts";
 import { MusterError, usageError } from "../util/errors.ts";
@@ -37,9 +38,14 @@ export interface RendezvousRequest {
 }
 
 export interface Rendezvous {
-  world: World;
+  store: Store;
   location: StoreLocation;
-  /** On the first launcher: whether the location's store was its own, which shows that the location's host is this one. */
+  /** This launcher's, where it is known before they meet. */
+  rank: number | undefined;
+  /** The seconds to wait for the others, and those that the user gave for that. */
+  timeout: number;
+  givenTimeout: number | undefined;
+  /** Whether the location's store is this launcher's own, which shows that the location's host is this one. */
   hosted: boolean;
   userCheck: UserCheck | undefined;
 }
@@ -53,8 +59,9 @@ function chooseRendezvous({ request, placement, env, warn }: RendezvousRequest):
   location: StoreLocation;
   rank?: number;
 } {
-  const { count, rank, master, scheduler } = placement;
-  const { job, rendezvous, shape } = request;
+  const { count, rank, master, scheduler, backend } = placement;
+  const { job, shape } = request;
+  const rendezvous = backend.etcd?.text ?? request.rendezvous;
   if (master) return { location: locationAt(master, job), rank };
   if (scheduler) {
     return {
@@ -62,16 +69,15 @@ function chooseRendezvous({ request, placement, env, warn }: RendezvousRequest):
       rank,
     };
   }
-  if (rank !== undefined && (shape.nodes || rendezvous || job)) {
+  if (rendezvous || (rank !== undefined && (shape.nodes || job))) {
     const name = job ?? (shape.nodes && `nodes-${digest(JSON.stringify([shape.nodes.hosts, shape.slots[0]]))}`);
-    const role = resolveRole({}, { rank: `${rank}`, size: `${count}`, job: name });
+    const role = resolveRole({}, { rank: `${rank ?? 0}`, size: `${count}`, job: name });
     const first = shape.nodes && { host: shape.nodes.hosts[0], origin: `the first host of ${shape.nodes.origin}` };
     return {
       location: chooseLocation({ ...role, storeHosts: { worker: first } }, "worker", env, { rendezvous }, "node"),
       rank,
     };
   }
-  if (rendezvous) throw usageError("launchers that meet at a rendezvous each need their --node-rank");
   if (rank) throw usageError(`node ${rank} of ${count} needs --master HOST:PORT, an address of node 0`);
   const own = {
     origin: "--master",
@@ -100,13 +106,14 @@ async function servesStore(store: HttpStore, seconds: number, signal: AbortSigna
   }
 }
 
-/** A launcher without a rank is the first if it gets to bind the master's port; the rest are ranked by arrival. */
-export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Promise<Rendezvous> {
-  const { placement, env, flags, warn } = meeting;
+/** A launcher without a rank serves the store if it gets to bind the master's port. */
+export async function openRendezvous(meeting: RendezvousRequest, signal: AbortSignal): Promise<Rendezvous> {
+  const { placement, env, flags } = meeting;
   const { location, rank } = chooseRendezvous(meeting);
   const limit =
     placement.scheduler && isStartedTogether(placement.scheduler) ? Number.POSITIVE_INFINITY : FORMING_SECONDS;
-  const timeout = readTimeout({}, flags) ?? placement.backend.joinSeconds ?? readTimeout(env, {}) ?? limit;
+  const givenTimeout = readTimeout({}, flags) ?? placement.backend.joinSeconds ?? readTimeout(env, {});
+  const timeout = givenTimeout ?? limit;
   const hostRank = location.kind === "http" ? (location.hostRank ?? 0) : 0;
   const host = rank === undefined ? hostingWithoutRank(placement) : rank === hostRank ? "yes" : "no";
   const token = readToken(env);
@@ -115,16 +122,25 @@ export async function meet(meeting: RendezvousRequest, signal: AbortSignal): Pro
   const userCheck = await chooseUserCheck({ token, auth }, location);
   const store = await openStore(location, { token, userCheck, host });
   const hosted = store instanceof HttpStore && host !== "no" && (await servesStore(store, timeout, signal, meeting));
-  const world = await joinWorld({
+  return { store, location, rank, timeout, givenTimeout, hosted, userCheck };
+}
+
+export function joinLaunchers(
+  { env, flags }: RendezvousRequest,
+  { store, location }: Rendezvous,
+  world: Pick<JoinRequest, "name" | "seat" | "caller" | "adviceOnMissing">,
+): Promise<World> {
+  return joinWorld({ ...world, noun: "node", store, env, flags, advice: location.advice });
+}
+
+/** For a fixed number of launchers. Without ranks, the one that serves the store is first, and the rest go by arrival. */
+export function joinAll(meeting: RendezvousRequest, rendezvous: Rendezvous, signal: AbortSignal): Promise<World> {
+  const { placement, warn } = meeting;
+  const { rank, hosted, timeout } = rendezvous;
+  return joinLaunchers(meeting, rendezvous, {
     name: placement.scheduler?.role === "server" ? "server-launchers" : "launchers",
-    noun: "node",
     seat: { rank: rank ?? (hosted ? 0 : ANY_RANK), size: placement.count },
-    store,
-    env,
-    flags,
     caller: { timeout, signal, note: warn },
-    advice: location.advice,
     adviceOnMissing: adviceOnEndedLaunchers(placement.scheduler),
   });
-  return { world, location, hosted, userCheck };
 }

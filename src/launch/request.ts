@@ -49,7 +49,8 @@ const JOB_KINDS = {
 
 /** Flags that ask for what muster does anyway. */
 function checkSatisfiedFlags(options: Options): void {
-  for (const time of [options.get("monitor-interval"), options.get("elastic-timeout")]) if (time) parseDuration(time);
+  const interval = options.get("monitor-interval");
+  if (interval) parseDuration(interval);
   const method = options.get("start-method");
   if (method) parseChoice(method, ["spawn", "fork", "forkserver"]);
   if (options.isOn("enable-gpu-log")) options.warnings.add("--enable-gpu-log has no effect: muster samples no GPUs");
@@ -111,14 +112,15 @@ export function readRequest(options: Options, { words, ipuFlags }: CommandWords)
   const shape = ipuFlags ? singleChildShape("ipu") : (readServerShape(options) ?? readCollectiveShape(options));
   const grace = options.get("grace") ?? readVariable(options.env, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   const meeting = readMeeting(options);
+  const recovery = readRecovery(options, shape);
   const request: Request = {
     argv,
     shape,
-    placement: readPlacement(options, shape, meeting),
+    placement: readPlacement(options, shape, meeting, recovery),
     ...meeting,
     ...readForwarded(options),
     graceSeconds: grace ? parseDuration(grace) : 3,
-    ...readRecovery(options, shape),
+    ...recovery,
     stoppingSignals: readStoppingSignals(options),
     inputRank: readInputRank(options),
     torch: readTorchSettings(options, shape),

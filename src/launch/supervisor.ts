@@ -12,7 +12,7 @@ import { Attempt } from "./attempt.ts";
 import { culpritWait, describeFault, type Fault, signalStatus } from "./blame.ts";
 import { CarryOn } from "./carry-on.ts";
 import { completeVariables } from "./child.ts";
-import type { Agreement, LauncherGroup, OfferMaker } from "./launcher-group.ts";
+import type { LauncherGroup, OfferMaker } from "./launcher-group.ts";
 import { Logs, planBackups, writeBackups } from "./logs.ts";
 import { describeOtherCommand, fixedPorts, makeOffer } from "./offer.ts";
 import {
@@ -58,6 +58,7 @@ export class Supervisor {
   #isSignalledBySlurm = false;
   /** Whether the parent was killed, so that this process is about to exit. */
   #isOrphaned = false;
+  #restarts = 0;
   #attempt: Attempt | undefined;
   #console: Console | undefined;
   #logs: Logs | undefined;
@@ -120,26 +121,34 @@ export class Supervisor {
   async run(): Promise<number> {
     const { request, launchers, warn } = this.#duty;
     const { logDirectory, overwrite, temporaryLogs } = request.output;
-    let error: MusterError | undefined;
+    let ending: MusterError | number | undefined;
     try {
       createRunDirectory(this.#directory);
       if (this.#duty.request.torch.replacesGloo) writeTorchBackend(this.#directory);
       this.#logs = logDirectory === undefined ? undefined : new Logs(logDirectory, overwrite, temporaryLogs);
       if (temporaryLogs) warn(`redirected output goes to ${logDirectory}`);
-      for (let restarts = 0; ; restarts++) {
-        const fault = await this.#runGeneration(restarts).finally(() => this.#isOrphaned && NEVER);
-        if (!fault) return 0;
-        if (!this.#attempt?.isDueToReader(fault)) this.#report(describeFault(fault));
-        if (fault.final || restarts === request.maxRestarts) return fault.status;
-        warn(`restarting the job (${restarts + 1} of ${request.maxRestarts})`);
-      }
+      const status = await this.#runGenerations();
+      // A job may go on without a launcher that was signalled.
+      if (!this.#signal) ending = status;
+      return status;
     } catch (cause) {
-      error = toMusterError(cause);
-      throw error;
+      ending = toMusterError(cause);
+      throw ending;
     } finally {
       this.#attempt?.freeze();
-      await launchers.close(error);
+      await launchers.close(ending);
       await this.#cleanUp();
+    }
+  }
+
+  async #runGenerations(): Promise<number> {
+    const { request, warn } = this.#duty;
+    for (let generation = 0; ; generation++) {
+      const fault = await this.#runGeneration(generation).finally(() => this.#isOrphaned && NEVER);
+      if (!fault) return 0;
+      if (!this.#attempt?.isDueToReader(fault)) this.#report(describeFault(fault));
+      if (fault.final || (!fault.isArrival && this.#restarts === request.maxRestarts)) return fault.status;
+      if (!fault.isArrival) warn(`restarting the job (${++this.#restarts} of ${request.maxRestarts})`);
     }
   }
 
@@ -152,23 +161,38 @@ export class Supervisor {
   #signalFault(): Fault | undefined {
     if (!this.#signal) return undefined;
     const { name, at } = this.#signal;
-    return { account: `the launcher on ${hostName()} got ${name}`, status: signalStatus(name), at, final: true };
+    return {
+      account: `the launcher on ${hostName()} got ${name}`,
+      status: signalStatus(name),
+      at,
+      final: true,
+      isSignal: true,
+    };
   }
 
-  async #runGeneration(restarts: number): Promise<Fault | undefined> {
-    const directory = join(this.#directory, `${restarts}`);
+  async #runGeneration(generation: number): Promise<Fault | undefined> {
+    const directory = join(this.#directory, `${generation}`);
     mkdirSync(directory);
     const { request, env, launchers } = this.#duty;
     const offer: OfferMaker = (launcher, address) =>
       makeOffer(request, launcher, request.placement?.address ?? address, freePorts(env, fixedPorts(request)));
-    const agreement = await Promise.race([this.#signalled.promise, launchers.agree(offer, directory)]);
+    const agreement = await Promise.race([this.#signalled.promise, launchers.agree(offer, directory, this.#restarts)]);
     if (!agreement) return this.#signalFault();
-    const metByAddress = request.placement?.master ?? request.rendezvous;
+    if ("status" in agreement) {
+      const account = `the job has ended with status ${agreement.status}, and had no place for this node`;
+      return { account, status: agreement.status, at: performance.now(), final: true };
+    }
+    this.#restarts = agreement.restarts;
+    if (request.placement?.elastic && generation > 0) {
+      const nodes = agreement.offers.length;
+      this.#duty.warn(`starting the job on ${nodes} ${nodes > 1 ? "nodes" : "node"}`);
+    }
+    const metByAddress = request.placement?.master ?? request.placement?.backend.etcd ?? request.rendezvous;
     const doubt = metByAddress && !request.job && describeOtherCommand(agreement.offers, agreement.launcher);
-    if (doubt && restarts === 0) this.#duty.warn(doubt);
-    const plan = makePlan(request, { ...agreement, restarts, directory });
+    if (doubt && generation === 0) this.#duty.warn(doubt);
+    const plan = makePlan(request, { ...agreement, directory });
     this.#attempt = this.#prepare(plan, directory);
-    if (request.onFailure !== "stop") return this.#carryOn(this.#attempt, plan, agreement);
+    if (request.onFailure !== "stop") return this.#carryOn(this.#attempt, plan, agreement.launcher);
     const policy = new StopOnFailure(this.#attempt, request);
     const fault = await this.#supervise(this.#attempt, policy, plan).finally(() => policy.close());
     removeRunDirectory(directory);
@@ -213,9 +237,9 @@ export class Supervisor {
   }
 
   /** Each failure is named as it comes. A signal ends only this node's part. */
-  async #carryOn(attempt: Attempt, plan: Plan, { launcher, storeLauncher }: Agreement): Promise<Fault | undefined> {
+  async #carryOn(attempt: Attempt, plan: Plan, launcher: number): Promise<Fault | undefined> {
     const { request, launchers, warn: report } = this.#duty;
-    const policy = new CarryOn(attempt, { request, plan, launchers, launcher, storeLauncher, report });
+    const policy = new CarryOn(attempt, { request, plan, launchers, launcher, report });
     await Promise.race([attempt.run(policy), this.#signalled.promise]);
     attempt.freeze();
     const signal = this.#signalFault();
@@ -248,14 +272,16 @@ export class Supervisor {
     const ownFault = (): Fault | undefined => {
       const [fault, signal] = [attempt.fault, this.#signalFault()];
       return fault && signal && signal.at - fault.at > REPEAT_MILLISECONDS
-        ? { ...fault, final: true }
+        ? { ...fault, final: true, isSignal: !fault.final }
         : (signal ?? fault);
     };
     await this.#stop(attempt);
     // Output that could not be written is a failure that shows only now.
     raiseAlarm();
-    const fault = await Promise.race([launchers.conclude(ownFault, plan.childrenOf), this.#outOfTime.then(ownFault)]);
+    const outcome = { fault: ownFault, hasSucceeded: policy.hasSucceeded, childrenOf: plan.childrenOf };
+    const fault = await Promise.race([launchers.conclude(outcome), this.#outOfTime.then(ownFault)]);
     clearTimeout(alarmTimer);
-    return fault && this.#signal ? { ...fault, final: true } : fault;
+    if (!fault || !this.#signal) return fault;
+    return fault.isArrival ? this.#signalFault() : { ...fault, final: true };
   }
 }

@@ -1,5 +1,9 @@
 import type { World } from "../comm/world.ts";
 
+export function isBroken(world: World): boolean {
+  return world.failure !== undefined || world.members.some((_, rank) => world.lossOf(rank));
+}
+
 /** The launchers that go on after a loss, or undefined if this one is not among them. */
 export async function regroupLaunchers(_world: World): Promise<World | undefined> {
   return undefined;
