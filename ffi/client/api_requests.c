@@ -27,7 +27,7 @@ __attribute__((noinline)) static int explain(session *session, const request *re
   const muster_fault *fault = &request->arguments.fault;
   bool is_cancelled = fault->kind == MUSTER_FAULT_CANCELLED;
   answer answer;
-  int status = is_cancelled && is_recv(request) ? 0 : client_explain(session->client, fault, &answer);
+  int status = is_cancelled && is_recv(request) ? 0 : client_explain(session->client, request, &answer);
   if (is_cancelled && !atomic_load(&session->handle)) return api_fail(STATUS_USAGE, "the world has been closed");
   if (message && is_recv(request) && fault->kind == MUSTER_FAULT_ROOM) {
     *message = (muster_message){fault->rank, fault->given};

@@ -153,6 +153,18 @@ static int ask(session *session, muster_question question, const char *text, ans
   return status ? api_fail(status, "%s", answer->text) : 0;
 }
 
+/* An agent that did not answer in time would make the split later, and so leave this rank one call ahead. */
+static void abandon_split(session *session) {
+  static const char title[] = "split";
+  comm *comm = session->client->comm;
+  if (atomic_load(&comm->page->failed_from) != UINT64_MAX) return;
+  muster_fault fault = {.kind = MUSTER_FAULT_CANCELLED, .rank = NOBODY, .other = NOBODY};
+  fault.call = (muster_call){.operation = MUSTER_OP_TURN, .dtype = MUSTER_UNTYPED, .traits = MUSTER_TRAIT_TITLED};
+  muster_call_set_text(&fault.call, NULL, 0, title, sizeof title - 1);
+  comm_fail_here(comm, &fault);
+  client_report_failure(session->client);
+}
+
 int api_split(muster_world *world, int color, int key, muster_world **part) {
   session *whole;
   answer answer;
@@ -165,6 +177,7 @@ int api_split(muster_world *world, int color, int key, muster_world **part) {
   muster_question question = {.topic = MUSTER_ASK_SPLIT, .key = key};
   session_name_call(whole, &question.fault.call);
   status = ask(whole, question, color_text, &answer);
+  if (status == STATUS_TIMEOUT) abandon_split(whole);
   if (!status && color >= 0) status = open_world(whole->client->path, answer.text, whole->timeout, part);
   if (*part) {
     session_of(*part)->frees_world = true;

@@ -12,6 +12,8 @@
 /* With its own wait, a call ends within a second of its timeout. */
 #define PROMPT_ANSWER_NS (900 * MILLISECOND)
 #define ANSWER_NS (5 * SECOND)
+/* The agent is waited for in naps, so that a suspension counts for no more than two of them. */
+#define NAP_NS (50 * MILLISECOND)
 
 struct question {
   LIST_ENTRY(question) chain;
@@ -196,13 +198,11 @@ static int reach_agent(const char *path) {
   return result < 0 ? -1 : agent;
 }
 
-/* It waits in naps, so that a suspension counts for no more than one of them. */
 static bool answers_within(int agent, int64_t patience) {
-  const int64_t nap = 50 * MILLISECOND;
   for (int64_t waited = 0; waited < patience;) {
     int64_t began = now_ns();
-    if (poll(&(struct pollfd){agent, POLLIN, 0}, 1, (int)(nap / MILLISECOND)) > 0) return true;
-    waited += (int64_t)least((uint64_t)(now_ns() - began), nap);
+    if (poll(&(struct pollfd){agent, POLLIN, 0}, 1, (int)(NAP_NS / MILLISECOND)) > 0) return true;
+    waited += (int64_t)least((uint64_t)(now_ns() - began), 2 * NAP_NS);
   }
   return false;
 }
@@ -294,11 +294,38 @@ void client_close(client *client) {
   free(client);
 }
 
+/* With the lock. */
+static void await_answer(const client *client, const question *question, int64_t patience) {
+  for (int64_t waited = 0; !question->is_answered && !client->has_ended && (patience < 0 || waited < patience);) {
+    int64_t began = now_ns();
+    int64_t until = began + (int64_t)least((uint64_t)(patience - waited), NAP_NS);
+    if (patience < 0) {
+      pthread_cond_wait(&listener.answered, &listener.lock);
+    } else {
+      pthread_cond_timedwait(&listener.answered, &listener.lock, &(struct timespec){until / SECOND, until % SECOND});
+      waited += (int64_t)least((uint64_t)(now_ns() - began), 2 * NAP_NS);
+    }
+  }
+}
+
+/* For a fault that the agent does not word. */
+static int32_t status_of_fault(const comm_page *page, const muster_fault *fault) {
+  if (fault->kind == MUSTER_FAULT_FAILED && atomic_load(&page->fault_state) == 2) fault = &page->fault;
+  switch (fault->kind) {
+  case MUSTER_FAULT_TIMEOUT: return STATUS_TIMEOUT;
+  case MUSTER_FAULT_ROOM: return is_message(fault->call.operation) ? STATUS_USAGE : STATUS_MISMATCH;
+  case MUSTER_FAULT_MISMATCH:
+  case MUSTER_FAULT_SIZE:
+  case MUSTER_FAULT_TYPE: return STATUS_MISMATCH;
+  case MUSTER_FAULT_SYSTEM: return STATUS_SYSTEM;
+  default: return STATUS_PEER_LOST;
+  }
+}
+
 int32_t client_ask(client *client, const muster_question *asked, const char *text, size_t text_bytes, int64_t patience,
                    answer *answer) {
   packet packet;
   question question = {.answer = answer};
-  int64_t until = now_ns() + patience;
   char *end = mempcpy(packet.body, asked, sizeof *asked);
   if (text_bytes) end = mempcpy(end, text, least(text_bytes, PACKET_TEXT_BYTES));
   pthread_mutex_lock(&listener.lock);
@@ -307,11 +334,7 @@ int32_t client_ask(client *client, const muster_question *asked, const char *tex
   int error = send_with_files(client->channel, &packet, (size_t)(end - (char *)&packet), NULL, 0) < 0 ? errno : 0;
   bool has_ended = error == EPIPE || error == ECONNRESET;
   LIST_INSERT_HEAD(&client->questions, &question, chain);
-  while (!question.is_answered && !client->has_ended && !error) {
-    struct timespec limit = {until / SECOND, until % SECOND};
-    error = patience < 0 ? pthread_cond_wait(&listener.answered, &listener.lock)
-                         : pthread_cond_timedwait(&listener.answered, &listener.lock, &limit);
-  }
+  if (!error) await_answer(client, &question, patience);
   LIST_REMOVE(&question, chain);
   has_ended |= client->has_ended;
   pthread_mutex_unlock(&listener.lock);
@@ -326,14 +349,16 @@ int32_t client_ask(client *client, const muster_question *asked, const char *tex
                   "the call timed out after %g s, and this rank's agent, at %s, does not answer",
                   (double)fault->given / SECOND, client->path);
   }
-  return refuse(answer, asked->topic == MUSTER_ASK_WORDS ? STATUS_PEER_LOST : STATUS_TIMEOUT,
+  return refuse(answer, asked->topic == MUSTER_ASK_WORDS ? status_of_fault(client->comm->page, fault) : STATUS_TIMEOUT,
                 "the call has failed, and this rank's agent, at %s, does not answer", client->path);
 }
 
-int32_t client_explain(client *client, const muster_fault *fault, answer *answer) {
+int32_t client_explain(client *client, const request *request, answer *answer) {
+  const muster_fault *fault = &request->arguments.fault;
   bool is_prompt = fault->kind == MUSTER_FAULT_TIMEOUT || fault->kind == MUSTER_FAULT_CANCELLED;
+  uint64_t spare = is_prompt ? 0 : least((uint64_t)request_time_left(request), ANSWER_NS - PROMPT_ANSWER_NS);
   muster_question question = {.topic = MUSTER_ASK_WORDS, .fault = *fault};
-  return client_ask(client, &question, NULL, 0, is_prompt ? PROMPT_ANSWER_NS : ANSWER_NS, answer);
+  return client_ask(client, &question, NULL, 0, PROMPT_ANSWER_NS + (int64_t)spare, answer);
 }
 
 /* No question has the number 0, so the answer is dropped. */

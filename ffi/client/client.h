@@ -51,14 +51,14 @@ void client_close(client *client);
  * Asks the agent, and waits for up to `patience` nanoseconds, or for ever if that is negative. Returns the status,
  * which is an error's if the agent has ended or does not answer. `text` is at most PACKET_TEXT_BYTES long.
  */
-int32_t client_ask(client *client, const muster_question *asked, const char *text, size_t text_bytes,
-                   int64_t patience, answer *answer);
+int32_t client_ask(client *client, const muster_question *asked, const char *text, size_t text_bytes, int64_t patience,
+                   answer *answer);
 /*
- * Words a fault, and returns its status. It must follow every request that ends with MUSTER_FAULTED, but for a
- * cancelled recv, and soon: it is what has the agent tell the other ranks. It takes under a second for a timeout or a
- * cancellation.
+ * Words a request's fault, and returns its status. It must follow every request that ends with MUSTER_FAULTED, but for
+ * a cancelled recv, and soon: it is what has the agent tell the other ranks. It ends within a second of the request's
+ * timeout or cancellation.
  */
-int32_t client_explain(client *client, const muster_fault *fault, answer *answer);
+int32_t client_explain(client *client, const request *request, answer *answer);
 /* Has the agent tell the other ranks, if a request has failed the world and may not be explained soon. It never waits.
  */
 void client_report_failure(client *client);

@@ -64,7 +64,7 @@ static void explain(python_call *call) {
   if (!answer) return;
   const muster_fault *fault = &call->request.arguments.fault;
   PyThreadState *thread = PyEval_SaveThread();
-  client_explain(call->attachment->client, fault, answer);
+  client_explain(call->attachment->client, &call->request, answer);
   PyEval_RestoreThread(thread);
   /* To a C program too little room is a usage error, but Python's clients have always raised this. */
   if (fault->kind == MUSTER_FAULT_ROOM && answer->status == STATUS_USAGE) answer->status = STATUS_MISMATCH;

@@ -255,6 +255,9 @@ void request_cancel(request *request);
 /* The same, but a request that is paused stays so. */
 void request_interrupt(request *request);
 
+/* Of the timeout of a request that has ended, or INT64_MAX if it has none. */
+int64_t request_time_left(const request *request);
+
 static inline uint32_t request_status(const request *request) {
   return atomic_load_explicit((const _Atomic uint32_t *)&request->arguments.status, memory_order_acquire);
 }

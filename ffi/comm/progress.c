@@ -13,7 +13,7 @@
 #define GIVE_WAY_NS (500 * MICROSECOND)
 /* Nothing wakes a thread that sleeps on sockets, so this bounds how late it hears of a failure. */
 #define NAP_NS (100 * MILLISECOND)
-/* A sleep that overruns by this much was a suspension. */
+/* A sleep that overruns by this much, or a look that takes so long, was a suspension. */
 #define SUSPENSION_NS (400 * MILLISECOND)
 #define WORKER_IDLE_SECONDS 2
 /* A transfer that never stalls is still reviewed, once in so many looks. */
@@ -146,6 +146,14 @@ bool request_is_overdue(request *request, look *look, int32_t awaited) {
   return true;
 }
 
+int64_t request_time_left(const request *request) {
+  int64_t timeout = request->arguments.timeout;
+  if (timeout < 0) return INT64_MAX;
+  int64_t since = request->waiting_since;
+  int64_t waited = since ? now_ns() - atomic_load(&lane_of(request)->suspended) - since : 0;
+  return waited < timeout ? timeout - waited : 0;
+}
+
 uint32_t request_find_room(request *request, bool has_asked, int32_t giver) {
   muster_arguments *arguments = &request->arguments;
   uint64_t bytes = arguments->output_bytes;
@@ -224,12 +232,15 @@ static int64_t nap_for(const lane *lane, const look *look) {
   return is_doubtful ? SUSPICION_NS : SECOND;
 }
 
-/* Several threads may wake from one suspension, which counts once. */
-static void note_overrun(lane *lane, int64_t due, int64_t now) {
-  if (now - due < SUSPENSION_NS) return;
+/* `due` is when this thread expected to read the clock, or 0. Several may wake from one suspension, which counts once.
+ */
+static int64_t read_clock(lane *lane, int64_t due) {
+  int64_t now = now_ns();
+  if (!due || now - due < SUSPENSION_NS) return now;
   int64_t counted_until = atomic_exchange(&lane->suspended_until, now);
   if (counted_until < now)
     atomic_fetch_add(&lane->suspended, now - (int64_t)most((uint64_t)due, (uint64_t)counted_until));
+  return now;
 }
 
 static void review(lane *lane, look *look, int64_t now) {
@@ -238,18 +249,17 @@ static void review(lane *lane, look *look, int64_t now) {
   look->now = 0;
 }
 
-/* Returns false if a signal ended the sleep. */
-static bool review_and_sleep(lane *lane, const request *request, look *look, int64_t now, int64_t limit) {
+/* Keeps `now` up to date. Returns false if a signal ended the sleep. */
+static bool review_and_sleep(lane *lane, const request *request, look *look, int64_t *now, int64_t limit) {
   _Atomic uint32_t *sleepers = &lane->comm->engine.segment->sleepers;
   bool of_collectives = lane == &lane->comm->lanes[MUSTER_COLLECTIVES];
   bool was_interrupted = false;
   if (of_collectives) atomic_fetch_add(sleepers, 1);
   atomic_fetch_add(&lane->waiters, 1);
   uint32_t rings = bell_arm(lane->bell);
-  review(lane, look, now);
+  review(lane, look, *now);
   if (!look->wait.moved && is_awaited(lane, request) && !atomic_load(&lane->started)) {
     int64_t nap = (int64_t)least((uint64_t)nap_for(lane, look), (uint64_t)limit);
-    int64_t due = now_ns() + nap;
     errno = 0;
     if (look->wait.sockets > 0) {
       ppoll(look->wait.polled, (nfds_t)look->wait.sockets, &(struct timespec){nap / SECOND, nap % SECOND}, NULL);
@@ -257,7 +267,7 @@ static bool review_and_sleep(lane *lane, const request *request, look *look, int
       bell_sleep(lane->bell, rings, nap);
     }
     was_interrupted = errno == EINTR;
-    note_overrun(lane, due, now_ns());
+    *now = read_clock(lane, *now + nap);
   }
   atomic_fetch_sub(&lane->waiters, 1);
   if (of_collectives) atomic_fetch_sub(sleepers, 1);
@@ -267,7 +277,9 @@ static bool review_and_sleep(lane *lane, const request *request, look *look, int
 static void wait_in_lane(lane *lane, const request *request, int64_t patience, wait_clock *clock) {
   int spins = lane->comm->page->crowded ? 0 : SPINS;
   int spun = 0;
-  int64_t began = 0;
+  /* A call with no timeout is spared the clock until it stalls. */
+  int64_t began = !request || request->arguments.timeout >= 0 ? now_ns() : 0;
+  int64_t now = began;
   look look;
   look.now = look.stalled = 0;
   look.is_slow = false;
@@ -277,12 +289,13 @@ static void wait_in_lane(lane *lane, const request *request, int64_t patience, w
     if (look.wait.moved) {
       *clock = (wait_clock){0};
       look.stalled = spun = 0;
+      if (now) now = read_clock(lane, now);
       if (looks % LOOKS_PER_REVIEW != 0) continue;
     } else if (look.wait.sockets == 0 && !clock->stalled_since && spun++ < spins) {
       relax();
       continue;
     }
-    int64_t now = now_ns();
+    now = read_clock(lane, now);
     if (!began) began = now;
     if (!clock->stalled_since) clock->stalled_since = now;
     look.stalled = now - clock->stalled_since;
@@ -296,7 +309,7 @@ static void wait_in_lane(lane *lane, const request *request, int64_t patience, w
       continue;
     }
     look.is_slow = true;
-    bool goes_on = review_and_sleep(lane, request, &look, now, left);
+    bool goes_on = review_and_sleep(lane, request, &look, &now, left);
     look.is_slow = false;
     if (look.wait.moved) *clock = (wait_clock){0};
     if (!goes_on && patience >= 0) return;

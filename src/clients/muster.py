@@ -1049,7 +1049,8 @@ class _Exchange:
         self._params = {"world": client._world, **params}
         self._channel: _Channel | None = None
         self._lock = threading.RLock()
-        self._lends_memory = False
+        # The agent may write these files until it has answered.
+        self._lends_memory = params.get("out") is not None or (params.get("file") is not None and method != "send")
         # The request, and then the pings.
         self._line = b""
         self._request_bytes = math.inf

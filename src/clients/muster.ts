@@ -296,13 +296,8 @@ class Client {
 
   /** Calls any JSON-RPC method, such as `role`, `status`, `address`, `port` or `leave`. */
   async call<Result = unknown>(method: string, params: object = {}): Promise<Result> {
-    const { signal, ...all }: Params = { world: this.world, ...params };
-    for (const name of ["file", "out"]) {
-      const path = all[name];
-      // The agent has another working directory.
-      if (typeof path === "string" && !isAbsolute(path)) all[name] = `${process.cwd()}/${path}`;
-    }
-    return (await this.#link.call(method, all, signal as AbortSignal | undefined)) as Result;
+    const { file, out }: Params = { ...params };
+    return this.#call(method, params, out != null || (file != null && method !== "send"));
   }
 
   /** Hangs up, which abandons the calls that still wait. The rank stays in the job, but leaves a world from `split`. */
@@ -327,6 +322,16 @@ class Client {
     return this.call(method, { value, ...options });
   }
 
+  async #call<Result>(method: string, params: object, lendsFiles: boolean): Promise<Result> {
+    const { signal, ...all }: Params = { world: this.world, ...params };
+    for (const name of ["file", "out"]) {
+      const path = all[name];
+      // The agent has another working directory.
+      if (typeof path === "string" && !isAbsolute(path)) all[name] = `${process.cwd()}/${path}`;
+    }
+    return (await this.#link.call(method, all, signal as AbortSignal | undefined, lendsFiles)) as Result;
+  }
+
   async #callWithArray<Result>(method: string, array: TypedArray, options: Options): Promise<Result> {
     return (await this.#exchangeArray(method, array, options)).value as Result;
   }
@@ -349,7 +354,7 @@ class Client {
     const { hangUps } = this.#link;
     try {
       const params = { ...options, dtype, count: array.length, file: stage(array), out: out && stage(out) };
-      const reply = await this.call<ArrayReply | null>(method, params);
+      const reply = await this.#call<ArrayReply | null>(method, params, false);
       return { value: reply && collect(out ?? array, staged[0] as number, reply.offset ?? 0, reply.bytes), reply };
     } finally {
       // The agent may yet open the files of an abandoned call, so their descriptors must never mean other files.
@@ -406,14 +411,15 @@ class Link {
     return socket.on("data", (text: string) => socket === this.#socket && this.#receive(text));
   }
 
-  async call(method: string, params: Params, signal?: AbortSignal): Promise<unknown> {
+  /** A call that `lendsFiles` for writing ends only with the agent's reply. */
+  async call(method: string, params: Params, signal?: AbortSignal, lendsFiles = false): Promise<unknown> {
     signal?.throwIfAborted();
     const id = ++this.#lastId;
     // Only the call's own reply can say whether it had finished.
     const cancel = (): void => void this.call("cancel", { id }).catch(() => {});
     signal?.addEventListener("abort", cancel);
     try {
-      return await this.#request(id, method, params);
+      return await this.#request(id, method, params, lendsFiles);
     } catch (cause) {
       throw signal?.aborted ? signal.reason : cause;
     } finally {
@@ -421,7 +427,7 @@ class Link {
     }
   }
 
-  #request(id: number, method: string, params: Params): Promise<unknown> {
+  #request(id: number, method: string, params: Params, lendsFiles = false): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.#ending) throw this.#ending;
       const line = requestLine(id, method, params);
@@ -430,7 +436,7 @@ class Link {
         throw new UsageError(`a message may have ${LONGEST_LINE_BYTES} bytes; pass large data in a typed array`);
       }
       this.#socket ??= this.#connect();
-      const limit = secondsOf(params.timeout ?? process.env.MUSTER_TIMEOUT);
+      const limit = lendsFiles ? Infinity : secondsOf(params.timeout ?? process.env.MUSTER_TIMEOUT);
       this.#waiting.set(id, { resolve, reject, method, limit, waited: 0 });
       this.#socket.ref().write(line);
       if (method !== "cancel" && limit < Infinity) this.#watch ??= this.#watchAgent();

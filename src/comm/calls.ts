@@ -165,6 +165,8 @@ export function collective<Value>(
     if (turn.ready) await deadline.wait(turn.ready);
     hasTurn = true;
     if (world.hasMetFailure || world.hasLeft) throw world.failure;
+    // A caller that gave up on a frozen agent may have made other calls since, so this one could meet the wrong peers'.
+    if (caller.hasGone?.()) throw failIn(world, descriptor, interruption(world, descriptor), "member");
     const callAs = (base: Descriptor): Call => ({
       world,
       rank: world.rank,
@@ -184,7 +186,7 @@ export function collective<Value>(
     });
     try {
       const value = await body(callAs(descriptor));
-      // A caller that gave up on a frozen agent takes this call for failed, and would be one call behind if it tried again.
+      // One that gave up meanwhile takes this call for failed, and would be one call behind if it tried again.
       if (caller.hasGone?.()) failIn(world, descriptor, interruption(world, descriptor), "member");
       return value;
     } catch (cause) {

@@ -177,6 +177,77 @@ static void stopped_agent(void) {
   end_world(world);
 }
 
+/* The peers wait in the split, which the agent could still make when it wakes. */
+static void split_with_stopped_agent(void) {
+  muster_world *world = new_world();
+  muster_world *part;
+  check_usable(world);
+  if (rank == 0) {
+    int agent = agent_pid();
+    OK(muster_set_timeout(world, 0.05));
+    CHECK(kill(agent, SIGSTOP) == 0);
+    while (!is_stopped(agent)) usleep(1000);
+    int status = muster_split(world, 0, 0, &part);
+    CHECK(kill(agent, SIGCONT) == 0);
+    FAILS(status, MUSTER_TIMEOUT, "does not answer");
+  } else {
+    FAILS(muster_split(world, 0, 0, &part), MUSTER_PEER_LOST, "the caller of split");
+  }
+  end_world(world);
+}
+
+/* With no word from the agent, an error still has its kind. */
+static void too_little_room_with_stopped_agent(void) {
+  muster_world *world = new_world();
+  muster_message message;
+  int agent = agent_pid();
+  OK(muster_send(world, "four", 4, rank, 0));
+  OK(muster_set_timeout(world, 0));
+  CHECK(kill(agent, SIGSTOP) == 0);
+  while (!is_stopped(agent)) usleep(1000);
+  int status = muster_recv(world, NULL, 0, rank, 0, &message);
+  CHECK(kill(agent, SIGCONT) == 0);
+  /* The agent may have been stopped with the mailbox's lock. */
+  CHECK(status == MUSTER_TIMEOUT || (status == MUSTER_USAGE && message.bytes == 4));
+  end_world(world);
+}
+
+static char *trap;
+static bool trap_suspends;
+
+static void spring_trap(int unused) {
+  (void)unused;
+  pid_t own = getpid();
+  mprotect(trap, 64 * KIB, PROT_READ | PROT_WRITE);
+  if (!trap_suspends) {
+    usleep(50000);
+  } else if (fork() == 0) {
+    kill(own, SIGSTOP);
+    usleep(2500000);
+    _exit(kill(own, SIGCONT));
+  } else {
+    wait(NULL);
+  }
+}
+
+/* Rank 0 waits, is suspended for longer than its timeout while it copies, and then has to wait again. */
+static void suspended_in_transfer(void) {
+  size_t bytes = 16 * MIB;
+  muster_world *world = new_world();
+  char *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(data != MAP_FAILED);
+  memset(data, 1, bytes);
+  trap_suspends = rank == 0;
+  trap = data + (rank == 0 ? 4 : 12) * MIB;
+  CHECK(signal(SIGSEGV, spring_trap) != SIG_ERR && mprotect(trap, 64 * KIB, PROT_NONE) == 0);
+  check_usable(world);
+  if (rank == 0) OK(muster_set_timeout(world, 2));
+  if (rank != 0) usleep(50000);
+  OK(muster_allreduce(world, data, data, bytes, MUSTER_INT8, MUSTER_SUM));
+  CHECK(data[0] == size && memcmp(data, data + 1, bytes - 1) == 0);
+  end_world(world);
+}
+
 static void left(void) {
   CHECK(run_shell("muster leave") == 0);
   FAILS(muster_barrier(job), MUSTER_PEER_LOST, "");
@@ -190,5 +261,8 @@ const check FAILURE_CHECKS[] = {{"mismatches", mismatches},
                                 {"killed_callers", killed_callers},
                                 {"killed_while_receiving", killed_while_receiving},
                                 {"stopped_agent", stopped_agent},
+                                {"split_with_stopped_agent", split_with_stopped_agent},
+                                {"too_little_room_with_stopped_agent", too_little_room_with_stopped_agent},
+                                {"suspended_in_transfer", suspended_in_transfer},
                                 {"left", left},
                                 {NULL, NULL}};

@@ -41,6 +41,20 @@ test("a timeout holds though the agent is frozen, and the client goes on afterwa
   job.close();
 });
 
+test("a call that has given a frozen agent a file to write waits for it", async () => {
+  await using agents = await formed(2, "shm");
+  const job = await clientOf(agents[0]);
+  const file = join(scratch(), "file");
+  writeFileSync(file, "----");
+  await agents[1].call("send", { to: 0, value: "kept" });
+  agents[0].child.kill("SIGSTOP");
+  const received = job.call("recv", { from: 1, file, timeout: 0 }).catch(({ message }) => ({ message }));
+  expect(await Promise.race([received, Bun.sleep(1100)])).toBeUndefined();
+  agents[0].child.kill("SIGCONT");
+  expect((await received).message ?? "").not.toContain("does not answer");
+  job.close();
+});
+
 test("a call that close has abandoned never works on a file that the program opens later", async () => {
   await using agents = await formed(2, "shm");
   const job = await clientOf(agents[0]);

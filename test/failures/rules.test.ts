@@ -149,7 +149,7 @@ test("a collective that was given up while the agent was frozen cannot be made a
   agents[0].child.kill("SIGSTOP");
   expect(await command(agents[0], "allreduce", "1", "--timeout", "0.01").done).toMatchObject({ status: 3 });
   agents[0].child.kill("SIGCONT");
-  await first;
+  await expectErrors([first], "peer_lost", [0], "has left its call");
   const again = [1, 100].map((value, rank) => attempt(agents[rank], "allreduce", { value }));
   await expectErrors(again, "peer_lost", [0], "has left its call");
 });

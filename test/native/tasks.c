@@ -215,7 +215,7 @@ static int32_t conclude(task *task) {
   if (request_status(&task->request) == MUSTER_DONE) return MUSTER_FAULT_NONE;
   CHECK(fault->kind != MUSTER_FAULT_NONE, "a fault has no kind");
   if (caller->client) {
-    CHECK(client_explain(caller->client, fault, &answer) != 0, "a fault is worded as a success");
+    CHECK(client_explain(caller->client, &task->request, &answer) != 0, "a fault is worded as a success");
   } else {
     announce_fault(caller->self, caller->comm->id, fault);
   }

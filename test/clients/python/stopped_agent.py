@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from array import array
 
@@ -27,6 +28,12 @@ if job.rank == 0:
     same(job.recv(0, timeout=20), "kept")
     job.barrier()
     same(set(out), {9})
+
+    # A call that has given the agent a file to write lasts until the agent is through with it.
+    os.kill(agent, signal.SIGSTOP)
+    threading.Timer(1.3, os.kill, (agent, signal.SIGCONT)).start()
+    with raises(muster.TimeoutError, "waiting for"):
+        job.call("recv", **{"from": 0, "out": "never", "timeout": 0})
 
     # The others hear of a request's failure though nobody waits for it.
     request = other.barrier(timeout=0.01, wait=False)
