@@ -16,8 +16,7 @@ bool is_withdrawn(comm *comm, const message *message) {
   return atomic_load(&comm->page->peers[message->source].lost) && !ring_peek(comm_inbound(comm, message->source));
 }
 
-/* A sender on another host hears by way of this rank's agent. */
-static void tell_sender(comm *comm, int32_t source) {
+void intake_tell_sender(comm *comm, int32_t source) {
   const engine *engine = &comm->engine;
   if (is_local(comm, source)) {
     bell_ring(&engine->segment->ranks[engine->member_of[source]].bells[MUSTER_MESSAGES]);
@@ -26,22 +25,22 @@ static void tell_sender(comm *comm, int32_t source) {
   }
 }
 
-static uint32_t serial_of(const ring *ring) {
-  return (uint32_t)(atomic_load(&ring->status.grant) >> 32);
+static uint32_t serial_of(uint64_t grant) {
+  return (uint32_t)(grant >> 32);
 }
 
-static void set_grant(comm *comm, int32_t source, ring *ring, uint32_t number) {
-  uint64_t serial = most((uint32_t)(serial_of(ring) + 1), 1);
+static void set_grant(comm *comm, ring *ring, uint32_t number) {
+  mailbox_journal *journal = &comm->page->journal;
+  uint64_t serial = most((uint32_t)(serial_of(journal->grant) + 1), 1);
   ring->stream = number;
-  atomic_store(&ring->status.grant, serial << 32 | (number ? message_at(comm, number)->offer : 0));
-  tell_sender(comm, source);
+  journal->grant = serial << 32 | (number ? message_at(comm, number)->offer : 0);
 }
 
-static void confirm(comm *comm, int32_t source, ring *ring) {
+static void confirm(comm *comm, ring *ring) {
+  mailbox_journal *journal = &comm->page->journal;
   ring->stream = 0;
   ring->unseen_in = atomic_load(&comm->page->epoch) + 1;
-  atomic_store(&ring->status.confirmed, serial_of(ring));
-  tell_sender(comm, source);
+  journal->confirmed = serial_of(journal->grant);
 }
 
 static bool is_busy(const comm *comm, const ring *ring) {
@@ -57,38 +56,37 @@ void intake_revoke_if_orphaned(comm *comm, int32_t source) {
   ring *ring = comm_inbound(comm, source);
   const message *streamed = ring->stream ? message_at(comm, ring->stream) : NULL;
   if (!streamed || streamed->state != MESSAGE_STREAMING || is_claimed(comm, streamed)) return;
-  mailbox_begin_change(comm);
+  journal_begin(comm, source);
   mailbox_reoffer(comm, ring, ring->stream);
-  set_grant(comm, source, ring, 0);
-  mailbox_end_change(comm);
+  set_grant(comm, ring, 0);
+  journal_commit(comm);
 }
 
 bool intake_grant_to(comm *comm, uint32_t number, request *receiver) {
   message *offered = message_at(comm, number);
   ring *ring = comm_inbound(comm, offered->source);
   if (is_busy(comm, ring)) return false;
-  mailbox_begin_change(comm);
+  journal_begin(comm, offered->source);
   mailbox_accept(comm, ring, number, MESSAGE_STREAMING);
   offered->receiver = receiver;
-  set_grant(comm, offered->source, ring, number);
-  mailbox_end_change(comm);
+  set_grant(comm, ring, number);
+  journal_commit(comm);
   return true;
 }
 
 void intake_confirm(comm *comm, uint32_t number) {
-  int32_t source = message_at(comm, number)->source;
-  ring *ring = comm_inbound(comm, source);
-  confirm(comm, source, ring);
+  ring *ring = comm_inbound(comm, message_at(comm, number)->source);
+  confirm(comm, ring);
   mailbox_remove(comm, ring, number);
 }
 
 static void drop_if_withdrawn(comm *comm, ring *ring, uint32_t number) {
   const message *held = message_at(comm, number);
   if (!is_withdrawn(comm, held) || is_claimed(comm, held)) return;
-  mailbox_begin_change(comm);
-  if (ring->stream == number) set_grant(comm, held->source, ring, 0);
+  journal_begin(comm, held->source);
+  if (ring->stream == number) set_grant(comm, ring, 0);
   mailbox_remove(comm, ring, number);
-  mailbox_end_change(comm);
+  journal_commit(comm);
 }
 
 /* They would stand in the way of whole messages with the same tag. */
@@ -107,7 +105,7 @@ static void set_full(comm *comm, int32_t source, ring *ring) {
   if (full) atomic_store(&comm->page->mailbox.wants_room, 1);
   if (atomic_load(&ring->status.full) == full) return;
   atomic_store(&ring->status.full, full);
-  tell_sender(comm, source);
+  intake_tell_sender(comm, source);
 }
 
 void intake_grant_room(comm *comm, int32_t source) {
@@ -117,14 +115,14 @@ void intake_grant_room(comm *comm, int32_t source) {
   for (uint32_t number = ring->offers; number && !is_busy(comm, ring);) {
     const message *offered = message_at(comm, number);
     if (!is_claimed(comm, offered) && mailbox_has_room(comm, offered->bytes)) {
-      mailbox_begin_change(comm);
+      journal_begin(comm, source);
       mailbox_accept(comm, ring, number, MESSAGE_STORING);
-      set_grant(comm, source, ring, number);
+      set_grant(comm, ring, number);
       if (offered->bytes == 0) {
         mailbox_append(comm, number, NULL, 0);
-        confirm(comm, source, ring);
+        confirm(comm, ring);
       }
-      mailbox_end_change(comm);
+      journal_commit(comm);
       return;
     }
     atomic_store(&comm->page->mailbox.wants_room, 1);
@@ -137,12 +135,14 @@ void intake_grant_room(comm *comm, int32_t source) {
 static bool take_data(comm *comm, int32_t source, ring *ring, const record_head *head, const char *payload,
                       bool is_receiver) {
   intake_revoke_if_orphaned(comm, source);
-  message *granted = ring->stream && head->number == serial_of(ring) ? message_at(comm, ring->stream) : NULL;
+  message *granted = ring->stream && head->number == serial_of(atomic_load(&ring->status.grant))
+                         ? message_at(comm, ring->stream)
+                         : NULL;
   if (!granted || head->length > granted->bytes - granted->arrived) return true;
   if (granted->state == MESSAGE_STORING) {
-    mailbox_begin_change(comm);
+    journal_begin(comm, source);
     mailbox_append(comm, ring->stream, payload, head->length);
-    if (granted->state == MESSAGE_STORED) confirm(comm, source, ring);
+    if (granted->state == MESSAGE_STORED) confirm(comm, ring);
     return true;
   }
   if (atomic_load(&granted->claim) != comm->name || !is_receiver) return false;
@@ -157,10 +157,14 @@ static bool take_data(comm *comm, int32_t source, ring *ring, const record_head 
 }
 
 static void pass_record(comm *comm, int32_t source, ring *ring, ring_cursor end) {
-  atomic_store(&ring->taken, end);
-  mailbox_end_change(comm);
+  if (journal_is_open(comm)) {
+    comm->page->journal.taken = end;
+    journal_commit(comm);
+  } else {
+    atomic_store(&ring->taken, end);
+  }
   if (is_local(comm, source) || (atomic_load(&ring->agent_waits) && atomic_exchange(&ring->agent_waits, 0))) {
-    tell_sender(comm, source);
+    intake_tell_sender(comm, source);
   }
 }
 
@@ -180,6 +184,7 @@ intake_result intake_drain(comm *comm, int32_t source, request *waiting, bool is
     if (head->kind == RECORD_DATA) {
       if (!take_data(comm, source, ring, head, payload, is_receiver)) break;
     } else if (head->kind == RECORD_SEEN) {
+      journal_begin(comm, source);
       ring->unseen_in = 0;
       if (ring->offers) ask_for_grants(comm);
     } else {
@@ -189,9 +194,9 @@ intake_result intake_drain(comm *comm, int32_t source, request *waiting, bool is
         pass_record(comm, source, ring, end);
         return INTAKE_DELIVERED;
       }
-      mailbox_begin_change(comm);
+      journal_begin(comm, source);
       if (!mailbox_add(comm, source, ring, record, payload)) {
-        mailbox_end_change(comm);
+        journal_commit(comm);
         return INTAKE_NO_MEMORY;
       }
       if (comm->page->mailbox.room <= 0) set_full(comm, source, ring);

@@ -44,18 +44,30 @@ static message_links *links_of(const comm *comm, uint32_t number, message_list l
   return &message_at(comm, number)->links[list];
 }
 
+static void set_link(const comm *comm, uint32_t *link, uint32_t number) {
+  JOURNAL_SAVE(comm, *link);
+  *link = number;
+}
+
 static void list_append(const comm *comm, uint32_t *first, message_list list, uint32_t number) {
-  if (!*first) *links_of(comm, *first = number, list) = (message_links){number, number};
-  uint32_t last = links_of(comm, *first, list)->previous;
+  if (!*first) set_link(comm, first, number);
+  uint32_t last = *first == number ? number : links_of(comm, *first, list)->previous;
+  JOURNAL_SAVE(comm, *links_of(comm, number, list));
   *links_of(comm, number, list) = (message_links){last, *first};
-  links_of(comm, last, list)->next = links_of(comm, *first, list)->previous = number;
+  set_link(comm, &links_of(comm, last, list)->next, number);
+  set_link(comm, &links_of(comm, *first, list)->previous, number);
 }
 
 static void list_remove(const comm *comm, uint32_t *first, message_list list, uint32_t number) {
   message_links own = *links_of(comm, number, list);
-  links_of(comm, own.previous, list)->next = own.next;
-  links_of(comm, own.next, list)->previous = own.previous;
-  if (*first == number) *first = own.next == number ? 0 : own.next;
+  set_link(comm, &links_of(comm, own.previous, list)->next, own.next);
+  set_link(comm, &links_of(comm, own.next, list)->previous, own.previous);
+  if (*first == number) set_link(comm, first, own.next == number ? 0 : own.next);
+}
+
+static void set_state(const comm *comm, message *held, message_state state) {
+  JOURNAL_SAVE(comm, held->state);
+  held->state = (uint8_t)state;
 }
 
 static uint32_t find_from(const comm *comm, uint32_t number, int32_t source, uint32_t tag) {
@@ -111,6 +123,7 @@ static void take_room(comm *comm, message *held) {
   uint32_t *chains = chains_of(comm);
   comm->page->mailbox.room -= (int64_t)held->bytes + OVERHEAD_BYTES;
   if (held->bytes <= SHORT_MESSAGE_BYTES) return;
+  JOURNAL_SAVE(comm, held->first_cell);
   held->filling = held->first_cell = held->last_cell = take_cell(comm);
   for (uint64_t left = cells_for(held->bytes) - 1; left > 0; left--) {
     held->last_cell = chains[held->last_cell] = take_cell(comm);
@@ -129,6 +142,8 @@ static uint64_t next_run(const comm *comm, uint32_t *cell, uint64_t skipped, uin
 
 void mailbox_append(comm *comm, uint32_t number, const char *data, uint64_t bytes) {
   message *held = message_at(comm, number);
+  JOURNAL_SAVE(comm, held->arrived);
+  JOURNAL_SAVE(comm, held->filling);
   for (uint64_t done = 0, run = bytes; done < bytes; done += run) {
     char *target = held->short_data + held->arrived % CELL_BYTES;
     if (held->first_cell) {
@@ -139,7 +154,7 @@ void mailbox_append(comm *comm, uint32_t number, const char *data, uint64_t byte
     held->arrived += run;
   }
   if (held->arrived < held->bytes) return;
-  held->state = MESSAGE_STORED;
+  set_state(comm, held, MESSAGE_STORED);
   note_change(comm);
 }
 
@@ -187,15 +202,15 @@ bool mailbox_has_room(const comm *comm, uint64_t bytes) {
 void mailbox_accept(comm *comm, ring *ring, uint32_t number, message_state state) {
   message *held = message_at(comm, number);
   list_remove(comm, &ring->offers, AMONG_OFFERS, number);
-  held->state = state;
+  set_state(comm, held, state);
   held->arrived = 0;
   if (state == MESSAGE_STORING) take_room(comm, held);
 }
 
 void mailbox_reoffer(comm *comm, ring *ring, uint32_t number) {
-  message_at(comm, number)->state = MESSAGE_OFFERED;
+  set_state(comm, message_at(comm, number), MESSAGE_OFFERED);
   list_append(comm, &ring->offers, AMONG_OFFERS, number);
-  ring->offers = number;
+  set_link(comm, &ring->offers, number);
   note_change(comm);
 }
 

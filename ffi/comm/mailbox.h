@@ -4,12 +4,12 @@
  *
  * Memory comes in cells of one size, chained, so that it never fragments. A message takes one, and more for its data if
  * that is not short. Cells go by number, since each process maps the pool at an address of its own; 0 is none.
- * Everything here needs the mailbox's lock.
+ * Everything here needs the mailbox's lock, and whatever changes it needs an open journal.
  */
 #ifndef MUSTER_MAILBOX_H
 #define MUSTER_MAILBOX_H
 
-#include "comm/comm.h"
+#include "comm/journal.h"
 
 enum { CELL_BYTES = 128, SHORT_MESSAGE_BYTES = 56, MAILBOX_BUCKETS = 1 << 16 };
 
@@ -94,16 +94,6 @@ void mailbox_remove(comm *comm, ring *ring, uint32_t number);
 /* Gives the pool's memory back to the system, if the mailbox is empty. */
 void mailbox_trim(comm *comm);
 
-/* A driver that ends between these two leaves the mailbox in pieces, which fails the world. */
-static inline void mailbox_begin_change(comm *comm) {
-  atomic_store_explicit(&comm->page->mailbox.is_changing, 1, memory_order_relaxed);
-  atomic_signal_fence(memory_order_seq_cst);
-}
-
-static inline void mailbox_end_change(comm *comm) {
-  atomic_store_explicit(&comm->page->mailbox.is_changing, 0, memory_order_release);
-}
-
 /* ---- intake.c: from the rings into the mailbox, or past it ---- */
 
 typedef enum {
@@ -127,6 +117,8 @@ bool intake_grant_to(comm *comm, uint32_t number, request *receiver);
 void intake_confirm(comm *comm, uint32_t number);
 /* Takes back the grant of a message whose recv has gone. */
 void intake_revoke_if_orphaned(comm *comm, int32_t source);
+/* That its ring has changed. One on another host hears by way of this rank's agent. */
+void intake_tell_sender(comm *comm, int32_t source);
 bool is_claimed(const comm *comm, const message *message);
 /* Whether the rest of an offered message will never come. */
 bool is_withdrawn(comm *comm, const message *message);

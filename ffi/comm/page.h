@@ -47,7 +47,6 @@ typedef struct {
 
 typedef struct {
   driver_lock lock;
-  _Atomic uint32_t is_changing; /* the lists are in no state to be read, should the lock's holder end now */
   _Atomic uint32_t version;     /* changes whenever a waiting recv should look again */
   _Atomic uint32_t wants_room;  /* some sender waits for it */
   _Atomic uint32_t wants_agent; /* whose doorbell could not be rung */
@@ -58,6 +57,27 @@ typedef struct {
   uint32_t touched_cells; /* since the pool's memory was last given back */
   int64_t room;
 } mailbox_state;
+
+/* See journal.h. The longest change, which adds a message, saves 19 fields. */
+enum { JOURNAL_CLOSED, JOURNAL_OPEN, JOURNAL_WHOLE, JOURNAL_FIELDS = 32 };
+
+typedef struct {
+  uint32_t area;
+  uint32_t bytes;
+  uint64_t offset;
+  uint64_t value;
+} saved_field;
+
+typedef struct {
+  _Atomic uint32_t state;
+  _Atomic uint32_t count;
+  int32_t source;
+  /* What that source's ring is to show afterwards. */
+  uint32_t confirmed;
+  uint64_t grant;
+  ring_cursor taken;
+  saved_field fields[JOURNAL_FIELDS];
+} mailbox_journal;
 
 typedef struct {
   /* These never change. */
@@ -92,6 +112,7 @@ typedef struct {
   uint64_t gathered_pieces;
 
   _Alignas(2 * CACHE_LINE) mailbox_state mailbox;
+  _Alignas(CACHE_LINE) mailbox_journal journal;
   driver drivers[MAX_DRIVERS];
   /* After these come four arrays of 32-bit numbers, each with room for every rank: see `page_array`. */
   page_peer peers[];

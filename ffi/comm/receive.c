@@ -100,13 +100,13 @@ static void consume(comm *comm, request *request) {
   const message *held = message_at(comm, state->message);
   ring *ring = comm_inbound(comm, held->source);
   bool was_offered = held->offer != 0;
-  mailbox_begin_change(comm);
+  journal_begin(comm, held->source);
   if (held->state == MESSAGE_STREAMING) {
     intake_confirm(comm, state->message);
   } else {
     mailbox_remove(comm, ring, state->message);
   }
-  mailbox_end_change(comm);
+  journal_commit(comm);
   state->message = 0;
   state->phase = REPORTING;
   state->serial = was_offered ? atomic_load(&ring->status.confirmed) : atomic_load(&ring->reported);

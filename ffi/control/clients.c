@@ -1,5 +1,6 @@
 /* The channels to a rank's other drivers: giving them the memory and links, and clearing up after one that has gone. */
 #include "client/channel.h"
+#include "comm/journal.h"
 #include "control/control.h"
 
 #include <errno.h>
@@ -93,7 +94,7 @@ static bool clear_up(comm *comm, int32_t place, muster_call *unfinished) {
   comm_page *page = comm->page;
   driver *driver = &page->drivers[place];
   bool had_mailbox = atomic_load(&page->mailbox.lock) == (uint32_t)place + 1;
-  bool broke_mailbox = had_mailbox && atomic_load(&page->mailbox.is_changing);
+  bool broke_mailbox = had_mailbox && !journal_recover(comm);
   bool was_in_collective = atomic_exchange(&driver->collectives, 0) > 0;
   bool was_in_message = atomic_exchange(&driver->sends, 0) > 0 || broke_mailbox;
   const muster_activity *activity = &driver->activity[was_in_message ? MUSTER_MESSAGES : MUSTER_COLLECTIVES];

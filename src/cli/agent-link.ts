@@ -21,6 +21,8 @@ const PINGS = 3;
 export class AgentLink {
   /** Who this command is, for the agent to check. */
   identity: string | undefined;
+  /** Its call has timed out with no word from the agent. */
+  hasGivenUp = false;
   #connection: Connection | undefined;
   #onData: (chunk: Buffer) => void = () => {};
   #clock: Stopwatch | undefined;
@@ -71,6 +73,7 @@ export class AgentLink {
         return;
       }
       const message = `${method} timed out after ${formatSeconds(timeout)}, and this rank's agent, at ${this.path}, does not answer`;
+      this.hasGivenUp = true;
       this.#ended.reject(new MusterError("timeout", message));
       this.close();
     };

@@ -75,8 +75,19 @@ export async function callAgent(
 ): Promise<void> {
   const callerKey = intent === "use" ? callerKeyOf(env, flags) : undefined;
   const shortcut = callerKey && (await openShortcut(env, callerKey));
-  if (await shortcut?.call({ ...request, callerKey, isGuess: true }, conversation)) return;
-  const link = await (await import("./find-agent.ts")).findAgent(env, flags, intent);
+  const find = async (why: Intent) => (await import("./find-agent.ts")).findAgent(env, flags, why);
+  try {
+    if (await shortcut?.call({ ...request, callerKey, isGuess: true }, conversation)) return;
+  } catch (cause) {
+    // An agent cannot vouch for a guess whose caller has gone, but must learn that its rank has skipped a collective.
+    if (shortcut?.hasGivenUp && (METHODS[request.method] as Method).order === "collectives") {
+      const own = await find("look");
+      own?.call(request, conversation).catch(() => {});
+      own?.close();
+    }
+    throw cause;
+  }
+  const link = await find(intent);
   await link?.call({ ...request, callerKey }, conversation);
 }
 

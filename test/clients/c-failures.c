@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -146,6 +147,57 @@ static void killed_while_receiving(void) {
   check_usable(job);
 }
 
+enum { STEPPED_BYTES = 200, STEPPED_TAGS = 3, STRIDE = 149 };
+
+/* Its first recv moves two messages into the mailbox, and its second removes one. Returns whether it was cut short. */
+static bool kill_receiver_after(muster_world *world, long instructions, unsigned char (*received)[STEPPED_BYTES]) {
+  int status = 0;
+  pid_t child = fork();
+  if (child == 0) {
+    for (int round = 0; round < 2; round++) {
+      for (int tag = STEPPED_TAGS - 1; tag >= 0; tag--) {
+        OK(muster_send(world, patterned(STEPPED_BYTES, tag), STEPPED_BYTES, 0, tag));
+      }
+      /* The first round maps the memory. */
+      unsigned char unused[STEPPED_BYTES];
+      for (int tag = 0; round == 0 && tag < STEPPED_TAGS; tag++)
+        OK(muster_recv(world, unused, STEPPED_BYTES, 0, tag, NULL));
+    }
+    CHECK(ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0 && raise(SIGSTOP) == 0);
+    for (int tag = 0; tag < 2; tag++) OK(muster_recv(world, received[tag], STEPPED_BYTES, 0, tag, NULL));
+    _exit(0);
+  }
+  while (waitpid(child, &status, 0) == child && WIFSTOPPED(status)) {
+    CHECK((instructions-- > 0 ? ptrace(PTRACE_SINGLESTEP, child, NULL, NULL) : kill(child, SIGKILL)) == 0);
+  }
+  CHECK(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
+  return status != 0;
+}
+
+/* Wherever a recv is killed, each message is either whole in its buffer or there for the next, and never there twice.
+ */
+static void killed_at_any_instruction(void) {
+  size_t bytes = (size_t)STEPPED_TAGS * STEPPED_BYTES;
+  unsigned char(*received)[STEPPED_BYTES] =
+      mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  CHECK(received != MAP_FAILED);
+  bool was_cut_short = rank == 0;
+  /* Stepping is slow, so each run tries other places. */
+  long instructions = getpid() % STRIDE;
+  for (; was_cut_short; instructions += STRIDE) {
+    was_cut_short = kill_receiver_after(job, instructions, memset(received, 0, bytes));
+    for (int tag = 0; tag < STEPPED_TAGS; tag++) {
+      muster_message message;
+      OK(muster_send(job, NULL, 0, 0, tag));
+      OK(muster_recv(job, received[tag], STEPPED_BYTES, 0, tag, &message));
+      CHECK(has_pattern(received[tag], STEPPED_BYTES, tag));
+      if (message.bytes > 0) OK(muster_recv(job, NULL, 0, 0, tag, NULL));
+    }
+  }
+  CHECK(rank != 0 || instructions > 1000);
+  check_usable(job);
+}
+
 static bool is_stopped(int pid) {
   char text[512];
   (void)snprintf(text, sizeof text, "/proc/%d/stat", pid);
@@ -239,7 +291,8 @@ static void suspended_in_transfer(void) {
   memset(data, 1, bytes);
   trap_suspends = rank == 0;
   trap = data + (rank == 0 ? 4 : 12) * MIB;
-  CHECK(signal(SIGSEGV, spring_trap) != SIG_ERR && mprotect(trap, 64 * KIB, PROT_NONE) == 0);
+  CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = spring_trap}, NULL) == 0);
+  CHECK(mprotect(trap, 64 * KIB, PROT_NONE) == 0);
   check_usable(world);
   if (rank == 0) OK(muster_set_timeout(world, 2));
   if (rank != 0) usleep(50000);
@@ -260,6 +313,7 @@ const check FAILURE_CHECKS[] = {{"mismatches", mismatches},
                                 {"closed_inside_collective", closed_inside_collective},
                                 {"killed_callers", killed_callers},
                                 {"killed_while_receiving", killed_while_receiving},
+                                {"killed_at_any_instruction", killed_at_any_instruction},
                                 {"stopped_agent", stopped_agent},
                                 {"split_with_stopped_agent", split_with_stopped_agent},
                                 {"too_little_room_with_stopped_agent", too_little_room_with_stopped_agent},

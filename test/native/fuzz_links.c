@@ -202,7 +202,7 @@ static void check_mailbox(target *target) {
   inbox_take_turn(target->root);
   for (int index = 0; index < REQUESTS; index++) end_request(target, index);
   memset(target->requests, 0, sizeof target->requests);
-  CHECK(mailbox_lock(comm) == 0 && !mailbox->is_changing, "the mailbox is left locked");
+  CHECK(mailbox_lock(comm) == 0 && !journal_is_open(comm), "the mailbox is left locked");
   while (intake_drain(comm, PEER, NULL, false) == INTAKE_MOVED) continue;
   /* Every message's tag is in some cell. */
   for (uint32_t cell = 1; cell <= mailbox->used_cells; cell++) {

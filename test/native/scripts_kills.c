@@ -72,7 +72,7 @@ void killed_caller(participant *self) {
   }
 }
 
-/* A recv that is killed loses nothing, unless it was changing the mailbox, which fails the rank's messages. */
+/* A recv that is killed loses nothing. */
 void killed_receiver(participant *self) {
   enum { MESSAGES = COUNT(SIZES) };
   caller agent = agent_of(self, self->root);
@@ -81,18 +81,16 @@ void killed_receiver(participant *self) {
   for (uint32_t tag = 0; self->rank == sender && tag < MESSAGES; tag++) {
     sends[tag] = start(new_send(&agent, chosen_rank(self), tag, SIZES[tag], tag));
   }
-  bool has_failed = is_chosen(self) && start_and_kill(self, "peeks");
+  CHECK(!is_chosen(self) || !start_and_kill(self, "peeks"), "a killed recv has failed the world");
   for (uint32_t tag = 0; is_chosen(self) && tag < MESSAGES; tag++) {
     task *recv = new_recv(&agent, sender, tag, SIZES[tag], any_room(&agent));
-    int32_t kind = perform(recv);
-    if (has_failed) expect(recv, kind, MUSTER_FAULT_FAILED);
-    if (!has_failed) check_received(recv, sender, SIZES[tag], tag);
+    perform(recv);
+    check_received(recv, sender, SIZES[tag], tag);
   }
   line_up(self);
   for (uint32_t tag = 0; tag < MESSAGES && sends[tag]; tag++) {
     int32_t kind = finish(sends[tag]);
-    CHECK(kind == MUSTER_FAULT_NONE || self->job->participants[chosen_rank(self)].root->comm->page->failure_met,
-          "a send ends with fault %d", kind);
+    CHECK(kind == MUSTER_FAULT_NONE, "a send ends with fault %d", kind);
     free_task(sends[tag]);
   }
 }

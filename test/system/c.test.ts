@@ -59,12 +59,14 @@ describe.each([
   });
 });
 
-test.each(["split_with_stopped_agent", "too_little_room_with_stopped_agent", "suspended_in_transfer"])(
-  "%s",
-  async (name) => {
-    expect(await linesOfJob(["-n", "2"], [checks, name])).toEqual(passed(2));
-  },
-);
+test.each([
+  "split_with_stopped_agent",
+  "too_little_room_with_stopped_agent",
+  "suspended_in_transfer",
+  "killed_at_any_instruction",
+])("%s", async (name) => {
+  expect(await linesOfJob(["-n", "2"], [checks, name])).toEqual(passed(2));
+});
 
 test("the library does all that the header does", async () => {
   const linked = await compileChecks({ usesLibrary: true });
