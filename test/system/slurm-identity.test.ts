@@ -105,7 +105,7 @@ test("env -i in a task is refused", async () => {
 test("the manual's recipe for a time limit stops every rank at the same step", async () => {
   const manual = readFileSync(join(ROOT, "docs/schedulers.md"), "utf8");
   const section = manual.slice(manual.indexOf("### A time limit"));
-  const [batch, steps] = section.matchAll(/```sh\n([\s\S]*?)```/g).map(([, code]) => code);
+  const [batch, steps] = section.matchAll(/```sh\n(#![\s\S]*?)```/g).map(([, code]) => code);
   const cwd = scratch();
   const files = { batch, "steps.sh": steps, work: "#!/bin/sh\n: >step.$1", save: "#!/bin/sh\necho $1 >>saved" };
   for (const [name, text] of Object.entries(files)) writeFileSync(join(cwd, name), text, { mode: 0o755 });
