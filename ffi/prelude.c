@@ -201,6 +201,8 @@ __attribute__((visibility("default"))) void prelude(int count, char **arguments)
   if (rest && !*rest) run_restored(arguments + 1, *variables);
   require_room();
   *variables = runtime_environment(*variables);
+  /* While this is ignored, the kernel discards the exit status of every child. */
+  LIBC(signal)(SIGCHLD, SIG_DFL);
   *runtime.pthread_create = (void *)create_thread;
   *runtime.getcwd = *runtime.getcwd_pointer = (void *)name_directory;
   runtime.first_initializer(count, arguments, *variables);

@@ -55,14 +55,15 @@ export function serve(
   };
   // Schedulers send these to every process of a job, and a script that traps one may still call its peers.
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, isProvided || isDetached ? () => {} : end);
+  if (isProvided || isDetached) process.on("SIGQUIT", () => {});
   if (isProvided) {
     process.on(PRIVATE_SIGNAL, () => {
       leaveCause(options.socketPath, agent.firstCause());
       void end();
     });
   }
-  // These ask for a checkpoint.
-  for (const signal of ["SIGUSR1", "SIGUSR2"]) process.on(signal, () => {});
+  // These ask for a checkpoint, or warn of a limit.
+  for (const signal of ["SIGUSR1", "SIGUSR2", "SIGXCPU"]) process.on(signal, () => {});
   if (owner) watchOwner(owner, end);
   return true;
 }

@@ -54,6 +54,7 @@ const SIZE_SIGNS: readonly Sign[] = [
     variables: [
       ...["WORLD_SIZE", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "HOROVOD_SIZE"],
       ...["DMLC_NUM_WORKER", "FLUX_JOB_SIZE", "LWS_GROUP_SIZE", "BATCH_TASK_COUNT", "MEGASCALE_NUM_SLICES"],
+      ...["MPI_LOCALNRANKS", "XRT_SHARD_WORLD_SIZE"],
     ],
     shows: several,
   },
@@ -78,8 +79,8 @@ const ARRAY_SIGNS: readonly Sign[] = [
     ],
     shows: (text) => /^\d+$/.test(text),
   },
-  // Outside an array LSF's index is 0, and OAR's is 1.
-  { variables: ["LSB_JOBINDEX"], shows: aboveZero },
+  // Outside an array LSF's and Nomad's index is 0, and OAR's is 1.
+  { variables: ["LSB_JOBINDEX", "NOMAD_ALLOC_INDEX"], shows: aboveZero },
   { variables: ["OAR_ARRAY_INDEX"], shows: several },
   { variables: ["CLOUD_RUN_TASK_INDEX"], shows: (_, env) => several(env.CLOUD_RUN_TASK_COUNT ?? "", env) },
 ];

@@ -106,7 +106,8 @@ describe.concurrent("an agent", () => {
   test("outlasts the signals that a scheduler sends to every process", async () => {
     using job = new Scripts(1);
     const { script, agent } = await joined(job, "await end; muster allreduce 7");
-    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) agent.signal(signal);
+    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
+      agent.signal(signal);
     job.mark("end");
     expect(await outputs([script])).toEqual(["7"]);
     await agent.ended();

@@ -96,6 +96,13 @@ test("Bun's variables do nothing, and reach the user's programs as they were", a
   expect({ stdout, stderr }).toEqual({ stdout: given.sort().join("").repeat(2), stderr: "" });
 });
 
+test("once learns its program's status though SIGCHLD is ignored", async () => {
+  const ignoring = "env --ignore-signal=CHLD";
+  const { stdout, stderr } = await shell(`${ignoring} muster once sh -c 'exit 7'; echo $?
+    diff <(${ignoring} grep SigIgn /proc/self/status) <(${ignoring} muster once grep SigIgn /proc/self/status)`);
+  expect({ stdout, stderr }).toEqual({ stdout: "7\n", stderr: "" });
+});
+
 test("programs inherit the limits, and that of once the ignored signals", async () => {
   const { stdout, stderr } = await shell(`ulimit -Sn 200; trap '' HUP PIPE USR1
     same() { diff <("$@") <(muster $how "$@") && echo same; }

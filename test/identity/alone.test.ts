@@ -25,6 +25,8 @@ test.each([
   "SLURM_NTASKS=2 SLURM_PROCID=0",
   "SLURM_PROCID=1 SLURM_JOB_ID=7",
   "JAX_COORDINATOR_ADDRESS=a:1",
+  "MPI_LOCALNRANKS=2",
+  "XRT_SHARD_WORLD_SIZE=8",
   "TPU_WORKER_HOSTNAMES=a,b",
   'CLUSTER_SPEC={"cluster":{"workerpool0":["a:1"],"workerpool1":["b:1"]}}',
 ])("%s shows peers, until the user says who this is", (text) => {
@@ -62,6 +64,7 @@ test.each([
   "FLUX_JOB_CC=0 FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1",
   "OAR_ARRAY_INDEX=2",
   "PJM_BULKNUM=0",
+  "NOMAD_ALLOC_INDEX=1",
   "CLOUD_RUN_TASK_INDEX=0 CLOUD_RUN_TASK_COUNT=2",
   "SLURM_ARRAY_TASK_ID=0 SLURM_JOB_ID=7 SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0",
 ])("%s is a task of an array, which runs alone and is told so", (text) => {
