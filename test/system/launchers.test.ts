@@ -17,7 +17,7 @@ const DIFFERENCES = {
     ["`TORCHELASTIC_RUN_ID` is fresh", /^TORCHELASTIC_RUN_ID$/, /^(?!rdzv_id: )/],
     ["`TORCHELASTIC_USE_AGENT_STORE` is `False`", /^TORCHELASTIC_USE_AGENT_STORE$/],
     [
-      "only with a flag or variable that is torchrun's",
+      "or a flag or variable that is torchrun's",
       /^TORCH_NCCL_ASYNC/,
       /^(max_restarts|log_dir|shutdown_timeout): --/,
     ],
