@@ -673,10 +673,10 @@ class Request:
         if work:
             try:
                 work.wait(True)
+                self._conclude()
             except BaseException:
-                self._stop()
+                self._give_up()
                 raise
-            self._conclude()
         if self._error:
             raise self._error
         return self._result

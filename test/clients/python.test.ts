@@ -21,6 +21,14 @@ describe.skipIf(!Bun.which("python3"))("Python", () => {
     expect(await linesOfJob(["-n", "2"], argv, { cwd, env: { MUSTER_CLIENT } })).toEqual(["none lost"]);
   });
 
+  test.each(["", "socket"])(
+    "so does an interrupted wait for a request, with MUSTER_CLIENT=%j",
+    async (MUSTER_CLIENT) => {
+      const argv = ["python3", "interrupted_wait.py"];
+      expect(await linesOfJob(["-n", "1"], argv, { cwd, env: { MUSTER_CLIENT } })).toEqual(["over"]);
+    },
+  );
+
   test("a request that fills the socket does not wait for its peers", async () => {
     const options = { cwd, env: { MUSTER_CLIENT: "socket" } };
     expect(await linesOfJob(["-n", "2"], ["python3", "full_socket.py"], options)).toEqual(["returned", "returned"]);
