@@ -67,8 +67,9 @@ export async function watchNeighbours(
 ): Promise<void> {
   const name = plane.root.name as RoleWorld;
   let neighbours: Neighbours | undefined;
-  for (let pause = FIRST_LOOK_MILLISECONDS; ; pause = LOOK_MILLISECONDS) {
-    await Bun.sleep(pause);
+  let early: number[] = [];
+  for (let look = 0; ; look++) {
+    await Bun.sleep(look < 2 ? FIRST_LOOK_MILLISECONDS / 2 : LOOK_MILLISECONDS);
     if (plane.hasTable || plane.failure || !plane.isStarted) return;
     const endsPath = own.env[ENDS_VARIABLE];
     if (endsPath && own.role.launched) {
@@ -79,12 +80,15 @@ export async function watchNeighbours(
     neighbours ??= find();
     if (!neighbours) return;
     const ended = neighbours.findEnded();
-    if (ended.length === 0) continue;
+    // A neighbour that began to wait sooner also gives up sooner. The look at half time tells it from the cause.
+    if (look === 0) early = ended;
+    if (look === 0 || ended.length === 0) continue;
+    const earliest = ended.filter((number) => early.includes(number));
     // Rank 0 passes a failure on to the others, so it needs a stand-in itself. `muster run` is its own ranks' stand-in.
     const needsStandIn = neighbours.areRanks && ended.includes(0) && !own.role.launched;
     const first = needsStandIn && standIn({ ...own, role: { ...own.role, rank: 0 } }, [name]);
     if (first) await within(2 * GATHER_MILLISECONDS, Promise.allSettled([plane.form()]));
-    await plane.failForming(endedError(name, ended, neighbours.areRanks));
+    await plane.failForming(endedError(name, earliest.length > 0 ? earliest : ended, neighbours.areRanks));
     if (first) await first.close();
     return;
   }

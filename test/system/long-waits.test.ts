@@ -64,7 +64,9 @@ test.concurrent("waiting for a world to form uses no CPU to speak of", async () 
 test.concurrent.each([0, 2])(
   "under run, nobody waits on for rank %d once it has ended without joining",
   async (rank) => {
-    const { outputs } = await shellJob(3, `[ $MUSTER_RANK = ${rank} ] || muster barrier 2>&1 || echo "status $?"`);
+    // Rank 1 looks at its neighbours only after another has given up, which it must not blame.
+    const call = `[ $MUSTER_RANK = ${rank} ] || muster barrier 2>&1 || echo "status $?"`;
+    const { outputs } = await shellJob(3, `[ $MUSTER_RANK != 1 ] || sleep 1; ${call}`);
     const ending = `rank ${rank} on ${HOST} has ended without joining the world worker\nstatus 4\n`;
     expect(outputs).toEqual([0, 1, 2].map((other) => (other === rank ? "" : expect.stringContaining(ending))));
   },
