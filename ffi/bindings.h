@@ -29,7 +29,7 @@ typedef struct muster_control muster_control;
 
 enum { MUSTER_INSTANCE_BYTES = 16, MUSTER_KEY_BYTES = 32 };
 
-/* `instance` names this listener among all others, past and present. */
+/* `instance` names this listener among all others, past and present. It may start with fewer members than `size`. */
 MUSTER_API muster_control *muster_control_open(int32_t size, const uint8_t *instance, int32_t liveness_ms,
                                                uint64_t mailbox_bytes, int32_t *error);
 /* Listens on one port of the range (0: any) at the given addresses (none: all), and returns the port. */
@@ -43,10 +43,11 @@ MUSTER_API int32_t muster_control_reached_at(muster_control *control, char *text
 MUSTER_API void muster_control_set_key(muster_control *control, const uint8_t *key);
 /*
  * `routes` has a line for each member: its instance in hex, its port, and the addresses to try, `@` for its local
- * socket. `segment_owner` is the first member that shares memory with this one. MUSTER_EVENT_READY follows.
+ * socket. `shares_stack` has a byte for each. `segment_owner` is the first member that shares memory with this one.
+ * MUSTER_EVENT_READY follows.
  */
 MUSTER_API int32_t muster_control_start(muster_control *control, int32_t member, const char *routes,
-                                        int32_t segment_owner, int32_t liveness_ms);
+                                        const uint8_t *shares_stack, int32_t segment_owner, int32_t liveness_ms);
 /* Its communicators must have been freed. */
 MUSTER_API void muster_control_close(muster_control *control);
 
@@ -58,7 +59,8 @@ enum muster_event {
   MUSTER_EVENT_SETTLED,         /* id: of a detached request that has ended or paused */
   MUSTER_EVENT_QUESTION,        /* id: for muster_control_answer */
   MUSTER_EVENT_ANSWER,          /* id: from muster_control_ask; code: 0, or why there is none, as an errno */
-  MUSTER_EVENT_LOSS,            /* payload: a muster_loss */
+  MUSTER_EVENT_LOSS,            /* payload: a muster_loss; once more if it turns out to be an end */
+  MUSTER_EVENT_MAIL,            /* id: the member that sent it; payload: a communicator's id, and then the text */
   MUSTER_EVENT_FAILURE,         /* payload: a muster_notice, and then its cause */
   MUSTER_EVENT_CLIENT_QUESTION, /* id: the client; code: for the answer; payload: a muster_question, and then text */
   MUSTER_EVENT_CLIENT_GONE,     /* id: the client; payload: a muster_call, if it has left one unfinished */
@@ -79,6 +81,13 @@ MUSTER_API void muster_control_answer(muster_control *control, int32_t id, const
 /* Closes the link of a question that nobody waits on any more. */
 MUSTER_API void muster_control_withdraw(muster_control *control, int32_t id);
 
+/*
+ * Sends text about a communicator to a member's agent, on a control link, so that its loss is noticed from now on. Mail
+ * keeps its order, but some is lost if the link is reset. A member that has freed the communicator is lost to it.
+ */
+MUSTER_API void muster_control_mail(muster_control *control, int32_t member, uint64_t comm, const void *text,
+                                    uint32_t bytes);
+
 /* ---- Health. A member is a rank of the root world, and keeps that number in all communicators. ---- */
 
 /* _FREED and _INTERRUPTED concern one communicator. From MUSTER_LOSS_SILENT on, no link will show its end. */
@@ -98,7 +107,16 @@ typedef struct {
   int32_t kind;
   int32_t witness;
   int32_t error;
+  int32_t is_end; /* it is known not to be going on elsewhere */
+  int32_t unused;
 } muster_loss;
+
+/* Makes sure that the loss of this member would be noticed here. */
+MUSTER_API void muster_control_watch(muster_control *control, int32_t member);
+/* Takes a member for lost, and tells it so ahead of anything later. */
+MUSTER_API void muster_control_exclude(muster_control *control, int32_t member);
+/* For an end that is known from elsewhere. */
+MUSTER_API void muster_control_note_end(muster_control *control, int32_t member);
 
 /* Each of the three failures ends the collectives. They differ in the messages that they end. */
 enum muster_scope { MUSTER_FAILS_COLLECTIVES, MUSTER_FAILS_MEMBER, MUSTER_FAILS_ALL, MUSTER_DOOMS };
@@ -173,7 +191,9 @@ enum muster_topic {
   MUSTER_ASK_WORDS, /* for `fault` */
   MUSTER_ASK_SPLIT, /* text: the colour, or none for no part; `fault.call`: its name; answer: the part's, or empty */
   MUSTER_ASK_FREE,
-  MUSTER_ASK_ABORT /* text: the message */
+  MUSTER_ASK_ABORT,   /* text: the message */
+  MUSTER_ASK_REGROUP, /* key: the least size; answer: the successor's name */
+  MUSTER_ASK_LOST     /* key: how many to skip; answer: some of them as ranks, and "COUNT IS_REPLACEMENT" */
 };
 
 typedef struct {

@@ -46,6 +46,9 @@ static const muster_engine_ TABLE = {
     .wait = api_wait,
     .test = api_test,
     .cancel = api_cancel,
+    .regroup = api_regroup,
+    .lost = api_lost,
+    .is_replacement = api_is_replacement,
 };
 
 const muster_engine_ *muster_engine_table(void) {

@@ -62,6 +62,9 @@ void session_name_call(session *session, muster_call *call);
 
 int api_connect(const char *socket, const char *name, muster_world **world);
 int api_split(muster_world *world, int color, int key, muster_world **part);
+int api_regroup(muster_world *world, int min_size, muster_world **next);
+int api_lost(muster_world *world, int *ranks, int capacity, int *count);
+int api_is_replacement(muster_world *world, int *is_replacement);
 void api_close(muster_world *world);
 int api_abort(muster_world *world, const char *message);
 int api_describe(const muster_world *world, int *rank, int *size, const char **name);

@@ -165,6 +165,15 @@ static void abandon_split(session *session) {
   client_report_failure(session->client);
 }
 
+/* Opens a world that has just been made of another. */
+static int open_made(const session *maker, const char *name, muster_world **made) {
+  int status = open_world(maker->client->path, name, maker->timeout, made);
+  if (status) return status;
+  session_of(*made)->frees_world = true;
+  session_of(*made)->timeout = atomic_load(&maker->timeout);
+  return 0;
+}
+
 int api_split(muster_world *world, int color, int key, muster_world **part) {
   session *whole;
   answer answer;
@@ -178,12 +187,50 @@ int api_split(muster_world *world, int color, int key, muster_world **part) {
   session_name_call(whole, &question.fault.call);
   status = ask(whole, question, color_text, &answer);
   if (status == STATUS_TIMEOUT) abandon_split(whole);
-  if (!status && color >= 0) status = open_world(whole->client->path, answer.text, whole->timeout, part);
-  if (*part) {
-    session_of(*part)->frees_world = true;
-    session_of(*part)->timeout = atomic_load(&whole->timeout);
-  }
+  if (!status && color >= 0) status = open_made(whole, answer.text, part);
   return session_leave(whole, status);
+}
+
+int api_regroup(muster_world *world, int min_size, muster_world **next) {
+  session *old;
+  answer answer;
+  if (!next) return api_fail(STATUS_USAGE, "next is NULL");
+  if (min_size < 0) return api_fail(STATUS_USAGE, "min_size is %d; expected at least 0", min_size);
+  int status = session_enter(world, &old);
+  if (status) return status;
+  status = ask(old, (muster_question){.topic = MUSTER_ASK_REGROUP, .key = min_size}, "", &answer);
+  if (!status) status = open_made(old, answer.text, next);
+  return session_leave(old, status);
+}
+
+static int ask_lost(muster_world *world, int *ranks, int capacity, int *count, int *is_replacement) {
+  session *session;
+  answer answer;
+  int status = session_enter(world, &session);
+  if (status) return status;
+  int given = 0;
+  do {
+    status = ask(session, (muster_question){.topic = MUSTER_ASK_LOST, .key = given}, "", &answer);
+    if (status) return session_leave(session, status);
+    for (uint32_t index = 0; index < answer.rank_count && given < capacity; index++)
+      ranks[given++] = answer.ranks[index];
+  } while (answer.rank_count > 0 && given < capacity);
+  char *rest;
+  *count = (int)strtol(answer.text, &rest, 10);
+  *is_replacement = (int)strtol(rest, NULL, 10);
+  return session_leave(session, 0);
+}
+
+int api_lost(muster_world *world, int *ranks, int capacity, int *count) {
+  if (!count) return api_fail(STATUS_USAGE, "count is NULL");
+  if (capacity < 0) return api_fail(STATUS_USAGE, "capacity is %d; expected at least 0", capacity);
+  if (capacity > 0 && !ranks) return api_fail(STATUS_USAGE, "ranks is NULL");
+  return ask_lost(world, ranks, capacity, count, &(int){0});
+}
+
+int api_is_replacement(muster_world *world, int *is_replacement) {
+  if (!is_replacement) return api_fail(STATUS_USAGE, "is_replacement is NULL");
+  return ask_lost(world, NULL, 0, &(int){0}, is_replacement);
 }
 
 int api_abort(muster_world *world, const char *message) {

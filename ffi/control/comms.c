@@ -18,7 +18,7 @@ muster_comm *find_comm(const muster_control *control, uint64_t id) {
 
 static void give_up_on(muster_comm *comm, int32_t member, int error) {
   muster_control *control = comm->control;
-  note_loss(control, (muster_loss){0, member, MUSTER_LOSS_UNREACHABLE, control->member, error});
+  note_loss(control, witnessed(control, member, MUSTER_LOSS_UNREACHABLE, error));
 }
 
 /* Returns 0 or an errno. */
@@ -73,8 +73,9 @@ void take_watch_reply(muster_control *control, link_t *link, uint64_t id, bool i
   muster_comm *comm = find_comm(control, id);
   int32_t rank = comm ? comm->rank_of[link->member] : NOBODY;
   if (rank != NOBODY && is_open) allow_sending(comm, rank);
-  if (rank != NOBODY && !is_open)
-    lose_rank(comm, (muster_loss){id, link->member, MUSTER_LOSS_FREED, control->member, 0});
+  muster_loss loss = {
+      .comm = id, .member = link->member, .kind = MUSTER_LOSS_FREED, .witness = control->member, .is_end = true};
+  if (rank != NOBODY && !is_open) lose_rank(comm, loss);
 }
 
 void comm_wants(muster_comm *comm, want want, int32_t rank) {

@@ -119,16 +119,18 @@ void muster_control_set_key(muster_control *control, const uint8_t *key) {
   pthread_mutex_unlock(&control->lock);
 }
 
-static int take_routes(muster_control *control, const char *routes) {
+static int take_routes(muster_control *control, const char *routes, const uint8_t *shares_stack) {
   control->routes = strdup(routes);
   if (!control->routes) return ENOMEM;
-  const char *line = control->routes;
-  for (int32_t member = 0; member < control->size; member++) {
-    control->peers[member].route = line;
+  int32_t size = 0;
+  for (const char *line = control->routes; *line; line++, size++) {
+    if (size == control->size) return EINVAL;
+    control->peers[size].route = line;
+    control->peers[size].shares_stack = shares_stack[size];
     line = strchr(line, '\n');
     if (!line) return EINVAL;
-    line++;
   }
+  control->size = size;
   return 0;
 }
 
@@ -139,13 +141,16 @@ void check_ready(muster_control *control) {
   post_event(control, MUSTER_EVENT_READY, 0, control->lacks_segment, NULL, 0);
 }
 
-int32_t muster_control_start(muster_control *control, int32_t member, const char *routes, int32_t segment_owner,
-                             int32_t liveness_ms) {
+int32_t muster_control_start(muster_control *control, int32_t member, const char *routes, const uint8_t *shares_stack,
+                             int32_t segment_owner, int32_t liveness_ms) {
   pthread_mutex_lock(&control->lock);
-  int error = take_routes(control, routes);
+  int error = take_routes(control, routes, shares_stack);
   if (!error) {
     control->member = member;
+    /* Time so far is judged by the limit that the heartbeats have kept to. */
+    if (can_vouch_for_ends(control)) control->beat_at = now_ns();
     control->liveness = liveness_ms * MILLISECOND;
+    wake_service(control);
     if (segment_owner != member) {
       close_quietly(control->segment_file);
       control->segment_file = -1;
@@ -159,6 +164,18 @@ int32_t muster_control_start(muster_control *control, int32_t member, const char
   return -error;
 }
 
+static void end_link(muster_control *control, link_t *link) {
+  if (link->state == LINK_OPEN && link->purpose == FOR_CONTROL) {
+    /* An excluded member must not see an end without the news of that. To close with unread news would show none. */
+    if (control->peers[link->member].is_excluded && link->out.start < link->out.end) {
+      link_reset(link);
+    } else {
+      shutdown(link->socket, SHUT_WR);
+    }
+  }
+  link_close(control, link);
+}
+
 void muster_control_close(muster_control *control) {
   pthread_mutex_lock(&control->lock);
   control->closing = control->is_ready = true;
@@ -168,7 +185,9 @@ void muster_control_close(muster_control *control) {
   inbox_stop(control);
   dials_destroy(control);
   link_t *link;
-  TAILQ_FOREACH(link, &control->links, chain) link_close(control, link);
+  TAILQ_FOREACH(link, &control->links, chain) end_link(control, link);
+  for (int32_t member = 0; control->peers && member < control->size; member++)
+    drop_waiting_mail(&control->peers[member]);
   links_sweep(control);
   forget_notices(control, NULL);
   int32_t fields[4];

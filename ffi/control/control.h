@@ -79,6 +79,9 @@ typedef struct {
   muster_loss loss;
   link_t *link; /* a control link */
   bool is_dialed;
+  bool shares_stack;
+  bool is_excluded;
+  byte_queue mail; /* frames that wait for a link */
   const char *route;
 } peer;
 
@@ -149,7 +152,8 @@ struct muster_control {
   int32_t first_dials; /* still under way */
   bool is_ready;
   bool lacks_segment;
-  bool has_formed; /* the root communicator exists, or has */
+  bool may_be_left_out; /* the others may have gone on without it, so it cannot tell what their ends mean */
+  bool has_formed;      /* the root communicator exists, or has */
 
   pthread_t service;
   bool service_started;
@@ -197,9 +201,13 @@ link_t *link_add(muster_control *control, int socket, link_state state);
 void link_close(muster_control *control, link_t *link);
 /* Takes the socket out of the service's hands, and closes the rest of the link. */
 int link_detach(muster_control *control, link_t *link);
+/* For a stream with a hole in it, as when memory runs out. Its reader must not take that for an orderly end. */
+void link_reset(link_t *link);
 void link_write(muster_control *control, link_t *link, const void *data, size_t bytes);
 void link_send(muster_control *control, link_t *link, frame_type type, uint64_t number, const void *payload,
                size_t bytes);
+/* Returns false if there is no memory. */
+bool queue_frame(byte_queue *queue, frame_type type, uint64_t number, const void *payload, size_t bytes);
 void link_flush(muster_control *control, link_t *link);
 void link_await_room(muster_control *control, link_t *link, bool wants_to_write);
 /* Reads at most `limit` more bytes. Returns 0, EAGAIN, EPIPE at its orderly end, or why else the link has ended. */
@@ -239,11 +247,19 @@ int link_dispatch(muster_control *control, link_t *link);
 
 /* health.c */
 void flood(muster_control *control, frame_type type, uint64_t number, const void *payload, size_t bytes);
+/* A loss that this member has seen for itself, and that is not known to be an end. */
+muster_loss witnessed(const muster_control *control, int32_t member, int32_t kind, int error);
+bool can_vouch_for_ends(muster_control *control);
 void note_loss(muster_control *control, muster_loss loss);
 /* Makes sure that the loss of this member would be noticed here. */
 void watch_member(muster_control *control, int32_t member);
 void watch_neighbours(muster_control *control);
 int64_t health_tend(muster_control *control, int64_t now);
+
+/* mail.c */
+void take_mail(muster_control *control, link_t *link, uint64_t comm, const char *text, uint32_t bytes);
+void send_waiting_mail(muster_control *control, link_t *link);
+void drop_waiting_mail(peer *peer);
 
 /* notices.c */
 /* `payload` is a muster_notice and what follows it. Returns false if that makes no sense. */

@@ -113,8 +113,12 @@ void dials_destroy(muster_control *control) {
 }
 
 static void report_unreached(muster_control *control, int32_t member, int error, bool was_reset) {
-  int32_t kind = error == ECONNREFUSED || error == ESRCH ? MUSTER_LOSS_REFUSED : MUSTER_LOSS_UNREACHABLE;
-  note_loss(control, (muster_loss){0, member, was_reset ? MUSTER_LOSS_CLOSED : kind, control->member, error});
+  bool is_refused = error == ECONNREFUSED || error == ESRCH;
+  int32_t kind = is_refused ? MUSTER_LOSS_REFUSED : MUSTER_LOSS_UNREACHABLE;
+  muster_loss loss = witnessed(control, member, was_reset ? MUSTER_LOSS_CLOSED : kind, was_reset ? EPIPE : error);
+  /* Between hosts, it may be a firewall that refuses. */
+  loss.is_end = is_refused && control->peers[member].shares_stack;
+  note_loss(control, loss);
 }
 
 static dial *dial_member(muster_control *control, int32_t member, purpose purpose, uint64_t patience) {
@@ -185,7 +189,7 @@ static void give_up(muster_control *control, dial *dial, int error) {
   if (dial->purpose == FOR_QUESTION) {
     post_event(control, MUSTER_EVENT_ANSWER, dial->id, error, NULL, 0);
   } else if (dial->purpose != FOR_CONTROL || !control->peers[dial->member].link) {
-    report_unreached(control, dial->member, dial->is_repeat ? EPIPE : error, dial->is_repeat);
+    report_unreached(control, dial->member, error, dial->is_repeat);
   }
   remove_dial(control, dial);
 }

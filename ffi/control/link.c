@@ -96,30 +96,37 @@ void link_flush(muster_control *control, link_t *link) {
   }
 }
 
-/* Out of memory, the stream would have a hole, so the link is ended, which its reader takes for a loss. */
-static char *extend(link_t *link, size_t bytes) {
-  if (link->state == LINK_CLOSED) return NULL;
-  char *room = make_room(&link->out, bytes);
-  if (room) {
-    link->out.end += bytes;
-  } else {
-    shutdown(link->socket, SHUT_RDWR);
-  }
-  return room;
+void link_reset(link_t *link) {
+  const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+  if (connect(link->socket, &nowhere, sizeof nowhere) < 0) shutdown(link->socket, SHUT_RDWR);
 }
 
 void link_write(muster_control *control, link_t *link, const void *data, size_t bytes) {
-  char *room = extend(link, bytes);
-  if (room) memcpy(room, data, bytes);
+  if (link->state == LINK_CLOSED) return;
+  char *room = make_room(&link->out, bytes);
+  if (room) {
+    memcpy(room, data, bytes);
+    link->out.end += bytes;
+  } else {
+    link_reset(link);
+  }
   link_flush(control, link);
+}
+
+bool queue_frame(byte_queue *queue, frame_type type, uint64_t number, const void *payload, size_t bytes) {
+  frame frame = {type, (uint32_t)bytes, number};
+  char *room = make_room(queue, sizeof frame + bytes);
+  if (!room) return false;
+  memcpy(room, &frame, sizeof frame);
+  if (bytes) memcpy(room + sizeof frame, payload, bytes);
+  queue->end += sizeof frame + bytes;
+  return true;
 }
 
 void link_send(muster_control *control, link_t *link, frame_type type, uint64_t number, const void *payload,
                size_t bytes) {
-  frame frame = {type, (uint32_t)bytes, number};
-  char *room = extend(link, sizeof frame + bytes);
-  if (room) memcpy(room, &frame, sizeof frame);
-  if (room && bytes) memcpy(room + sizeof frame, payload, bytes);
+  if (link->state == LINK_CLOSED) return;
+  if (!queue_frame(&link->out, type, number, payload, bytes)) link_reset(link);
   link_flush(control, link);
 }
 

@@ -96,6 +96,7 @@ void lose_rank(muster_comm *comm, muster_loss loss) {
   int32_t rank = comm->rank_of[loss.member];
   if (rank == NOBODY || comm->ranks[rank].is_lost) return;
   comm->ranks[rank].is_lost = true;
+  loss.is_end = loss.is_end && can_vouch_for_ends(comm->control);
   if (loss.kind == MUSTER_LOSS_FREED) post_event(comm->control, MUSTER_EVENT_LOSS, 0, 0, &loss, sizeof loss);
   int32_t unlost = MUSTER_LOSS_NONE;
   atomic_compare_exchange_strong(&page->peers[rank].lost, &unlost, loss.kind);

@@ -25,11 +25,12 @@ static void control_link_ended(muster_control *control, int32_t member, int erro
     if (other->state == LINK_OPEN && other->purpose == FOR_CONTROL && other->member == member) peer->link = other;
   }
   if (error != ECONNRESET) {
-    int32_t kind = error == EPIPE ? MUSTER_LOSS_CLOSED : MUSTER_LOSS_UNREACHABLE;
-    note_loss(control, (muster_loss){0, member, kind, control->member, error});
+    muster_loss loss = witnessed(control, member, error == EPIPE ? MUSTER_LOSS_CLOSED : MUSTER_LOSS_UNREACHABLE, error);
+    loss.is_end = error == EPIPE;
+    note_loss(control, loss);
   } else if (peer->link) {
     send_watches(control, peer->link);
-  } else if (peer->loss.kind == MUSTER_LOSS_NONE) {
+  } else if (peer->loss.kind == MUSTER_LOSS_NONE || (peer->shares_stack && !peer->loss.is_end)) {
     dial_again(control, member);
   }
 }
@@ -49,7 +50,7 @@ static void link_ended(muster_control *control, link_t *link, int error) {
 
 static void take_segment(muster_control *control, link_t *link) {
   if (link->passed_file < 0) {
-    note_loss(control, (muster_loss){0, link->member, MUSTER_LOSS_UNREACHABLE, control->member, EMFILE});
+    note_loss(control, witnessed(control, link->member, MUSTER_LOSS_UNREACHABLE, EMFILE));
   } else {
     control->segment_file = link->passed_file;
     control->lacks_segment = false;
@@ -65,8 +66,10 @@ void link_opened(muster_control *control, link_t *link) {
   if (link->purpose == FOR_CONTROL) {
     peer *peer = &control->peers[link->member];
     if (!peer->link) peer->link = link;
+    if (peer->loss.kind != MUSTER_LOSS_NONE) link_send(control, link, FRAME_LOSS, 0, &peer->loss, sizeof peer->loss);
     tell_flooded_notices(control, link);
     send_watches(control, link);
+    send_waiting_mail(control, link);
   } else if (link->purpose == FOR_SEGMENT) {
     take_segment(control, link);
   } else if (link->purpose != FOR_QUESTION) {
@@ -86,14 +89,18 @@ void muster_control_answer(muster_control *control, int32_t id, const void *answ
 }
 
 static bool take_frame(muster_control *control, link_t *link, const frame *frame, const char *payload) {
+  /* A member that was cut off has taken the others for lost. If it is heard again, that must not part them. */
+  bool is_cut_off = link->purpose == FOR_CONTROL && control->peers[link->member].loss.kind == MUSTER_LOSS_SILENT;
   muster_loss loss;
   switch (frame->type) {
   case FRAME_LOSS:
     memcpy(&loss, payload, sizeof loss);
     if (!loss_is_valid(&loss, control->size)) return false;
-    note_loss(control, loss);
+    control->may_be_left_out |= loss.member == control->member;
+    if (!is_cut_off) note_loss(control, loss);
     return true;
-  case FRAME_NOTICE: return take_notice(control, payload, frame->bytes);
+  case FRAME_NOTICE: return is_cut_off || take_notice(control, payload, frame->bytes);
+  case FRAME_MAIL: take_mail(control, link, frame->number, payload, frame->bytes); return true;
   case FRAME_WATCH:
   case FRAME_OPEN_RING: take_watch(control, link, frame->number, frame->type == FRAME_OPEN_RING); return true;
   case FRAME_RING_OPEN:
@@ -157,7 +164,7 @@ static void starve(muster_control *control, int error) {
   if (make_way(control, 0) || control->member == NOBODY) return;
   if (!control->starved_since) control->starved_since = now;
   if (now - control->starved_since < (int64_t)least(STARVATION_NS, (uint64_t)control->liveness / 2)) return;
-  note_loss(control, (muster_loss){0, control->member, MUSTER_LOSS_UNREACHABLE, control->member, error});
+  note_loss(control, witnessed(control, control->member, MUSTER_LOSS_UNREACHABLE, error));
 }
 
 static void accept_visitor(muster_control *control, const link_t *listener) {

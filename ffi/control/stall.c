@@ -42,7 +42,7 @@ static void check_links(muster_comm *comm, int32_t rank, int64_t now) {
   } else if (!other->stalled_at) {
     other->stalled_at = now;
   } else if (now - other->stalled_at > control->liveness) {
-    note_loss(control, (muster_loss){0, other->member, MUSTER_LOSS_UNREACHABLE, control->member, ETIMEDOUT});
+    note_loss(control, witnessed(control, other->member, MUSTER_LOSS_UNREACHABLE, ETIMEDOUT));
   }
 }
 

@@ -48,6 +48,7 @@ bool frame_is_valid(const frame *frame, purpose purpose) {
   case FRAME_FREED: return frame->bytes == 0;
   case FRAME_LOSS: return frame->bytes == sizeof(muster_loss);
   case FRAME_NOTICE: return frame->bytes >= sizeof(muster_notice) && frame->bytes <= FRAME_BYTES;
+  case FRAME_MAIL:
   case FRAME_MESSAGE: return frame->bytes <= FRAME_BYTES;
   default: return false;
   }

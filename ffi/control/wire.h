@@ -74,6 +74,7 @@ typedef enum {
   FRAME_RING_OPEN,
   FRAME_FREED,
   FRAME_MESSAGE, /* a question, or its answer */
+  FRAME_MAIL,    /* number: a communicator */
   FRAME_TYPES
 } frame_type;
 

@@ -77,7 +77,14 @@ typedef struct {
 MUSTER_FUNCTION int muster_connect(const char *name, muster_world **world);
 /* A collective. Ranks of one color get a new world, ordered by key and then by rank. A negative color gets NULL. */
 MUSTER_FUNCTION int muster_split(muster_world *world, int color, int key, muster_world **part);
-/* Cancels what is unfinished, and frees a world that came from `muster_split`. The rank stays in any other. */
+/* Gives a new world of the ranks that still live, in their old order, once all of those have called it. */
+MUSTER_FUNCTION int muster_regroup(muster_world *world, int min_size, muster_world **next);
+/* Of a world from `muster_regroup`: how many of the old world's ranks were lost, and the first `capacity` of them. */
+MUSTER_FUNCTION int muster_lost(muster_world *world, int *ranks, int capacity, int *count);
+/* Whether this rank has come into the world in the place of a lost one. */
+MUSTER_FUNCTION int muster_is_replacement(muster_world *world, int *is_replacement);
+/* Cancels what is unfinished, and frees a world from `muster_split` or `muster_regroup`. The rank stays in any other.
+ */
 MUSTER_FUNCTION void muster_close(muster_world *world);
 /* Fails the world on every rank. The message may be NULL. */
 MUSTER_FUNCTION int muster_abort(muster_world *world, const char *message);
@@ -202,6 +209,9 @@ typedef struct {
   int (*wait)(muster_world *, muster_request, muster_message *);
   int (*test)(muster_world *, muster_request, int *);
   int (*cancel)(muster_world *, muster_request);
+  int (*regroup)(muster_world *, int, muster_world **);
+  int (*lost)(muster_world *, int *, int, int *);
+  int (*is_replacement)(muster_world *, int *);
 } muster_engine_;
 
 /* Rounded down to a multiple of this, a world's address holds that of its engine, also after `muster_close`. */
@@ -514,6 +524,18 @@ MUSTER_FUNCTION const char *muster_world_name(const muster_world *world) {
 
 MUSTER_FUNCTION int muster_split(muster_world *world, int color, int key, muster_world **part) {
   return MUSTER_CALL_(split, (world, color, key, part));
+}
+
+MUSTER_FUNCTION int muster_regroup(muster_world *world, int min_size, muster_world **next) {
+  return MUSTER_CALL_(regroup, (world, min_size, next));
+}
+
+MUSTER_FUNCTION int muster_lost(muster_world *world, int *ranks, int capacity, int *count) {
+  return MUSTER_CALL_(lost, (world, ranks, capacity, count));
+}
+
+MUSTER_FUNCTION int muster_is_replacement(muster_world *world, int *is_replacement) {
+  return MUSTER_CALL_(is_replacement, (world, is_replacement));
 }
 
 MUSTER_FUNCTION int muster_abort(muster_world *world, const char *message) {

@@ -1,8 +1,10 @@
 /** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
 
+import { writeFileSync } from "node:fs";
 import { awaitFormed } from "../comm/calls.ts";
 import { procedure } from "../comm/describe.ts";
 import { interruption } from "../comm/faults.ts";
+import type { Supervision } from "../comm/lineage.ts";
 import { readSettings, type Settings } from "../comm/settings.ts";
 import { Neighbours } from "../identity/neighbours.ts";
 import { adviceOnEndedRanks } from "../identity/started-together.ts";
@@ -15,11 +17,12 @@ import { chooseLocation } from "../store/choose-location.ts";
 import type { KnownCause } from "../util/dismissal.ts";
 import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
+import { ENDS_VARIABLE, joinedPath, START_VARIABLE } from "../util/rank-ends.ts";
 import { STARTING_LIMITS } from "../util/starting-context.ts";
 import { watchNeighbours } from "./ended-ranks.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter, split } from "./handlers/collectives.ts";
-import { abort, address, join, leave, port, role, shard } from "./handlers/control.ts";
+import { abort, address, join, leave, port, regroup, role, shard } from "./handlers/control.ts";
 import { moveByLayout } from "./handlers/layouts.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
@@ -45,6 +48,7 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
   sendrecv,
   once,
   split,
+  regroup,
   abort,
   address,
   port,
@@ -118,8 +122,18 @@ export class Agent implements AgentState {
       },
       location: (world) => chooseLocation(role, world, env, flags),
       adviceOnMissing: adviceOnEndedRanks(role),
+      supervision: this.#supervision(),
+      start: (role.launched && Number(env[START_VARIABLE])) || undefined,
       onForming: (plane) => void watchNeighbours(plane, () => this.#neighbours(), this.#options),
     });
+  }
+
+  #supervision(): Supervision | undefined {
+    const { role, env, socketPath } = this.#options;
+    const endsPath = env[ENDS_VARIABLE];
+    if (!endsPath || !role.launched) return undefined;
+    const onJoined = (): void => writeFileSync(joinedPath(socketPath), "");
+    return { endsPath, role: role.role, worldsPath: `${socketPath}.worlds`, onJoined };
   }
 
   #neighbours(): Neighbours | undefined {

@@ -4,6 +4,8 @@ import { chooseUserCheck } from "../auth/user-check.ts";
 import { Activity } from "../comm/activity.ts";
 import { ControlPlane, type WorldPlan } from "../comm/control-plane.ts";
 import { FORMING_SECONDS } from "../comm/deadline.ts";
+import { originOf, type Supervision } from "../comm/lineage.ts";
+import { replacementEntrance } from "../comm/replacement.ts";
 import type { Settings } from "../comm/settings.ts";
 import type { World } from "../comm/world.ts";
 import { isStartedTogether } from "../identity/started-together.ts";
@@ -25,6 +27,9 @@ export interface Situation {
   adviceOnMissing?: string;
   /** Given where this process only stands in for a rank that has ended: what it tells the others. */
   ending?(world: RoleWorld, rank: number): MusterError;
+  supervision?: Supervision;
+  /** How often the launcher had started this rank before. */
+  start?: number;
   onForming?(plane: ControlPlane): void;
 }
 
@@ -75,20 +80,21 @@ export class Worlds {
     const named = planes.flatMap(({ root, node, leaders }) =>
       this.#isOwn(root.name) ? [root, node, leaders] : [root],
     );
-    return [
-      ...new Set([
-        ...named,
-        ...planes.flatMap(({ worlds }) => [...worlds.values()].filter((world) => world.isSplit && !world.hasLeft)),
-      ]),
-    ];
+    const made = planes.flatMap(({ lineage }) => [...lineage.planes].flatMap(({ worlds }) => [...worlds.values()]));
+    return [...named, ...made.filter((world) => world.isMade && !world.hasLeft)];
   }
 
   started(name: WorldName | SplitName = ownWorld(this.#situation.role)): World | undefined {
-    return this.all().find((world) => world.name === name);
+    // A replacement's own world is the one that the others have from `regroup`.
+    const isAlias = ({ plane, peers: [founder] }: World): boolean =>
+      plane.admission?.isReplacement === true && founder !== undefined && plane.lineage.nameFor(founder, 0, 0) === name;
+    const all = this.all();
+    return all.find((world) => world.name === name) ?? all.find(isAlias);
   }
 
   knownSeat(name: WorldName | SplitName = ownWorld(this.#situation.role)): Seat | undefined {
-    if (name !== "node" && name !== "leaders" && !isSplitName(name)) return seatIn(this.#situation.role, name);
+    const isFixed = name !== "node" && name !== "leaders" && !isSplitName(name);
+    if (isFixed && !(this.#situation.start && this.#isOwn(name))) return seatIn(this.#situation.role, name);
     const world = this.get(name);
     return world.isFormed ? world : undefined;
   }
@@ -96,12 +102,14 @@ export class Worlds {
   /** Undefined unless the first failure has a culprit. A rank that is only late is none. */
   firstCause(): KnownCause | undefined {
     const { role } = this.#situation;
-    const failed = this.all().filter((each) => each.failure ?? each.plane.failure);
+    const failed = this.all().filter((each) => !each.successor && (each.failure ?? each.plane.failure));
     const world = failed.find(({ name }) => name === this.#activity.firstFailedWorld) ?? failed[0];
     const failure = world?.failure ?? world?.plane.failure;
     if (!world || !failure || failure.kind === "timeout" || failure.ranks.length === 0) return undefined;
-    const offset = seatIn(role, world.plane.root.name as RoleWorld).rank - role.rank;
-    const culprits = failure.ranks.map((rank) => (world.members[rank] ?? rank) - offset);
+    const offset = seatIn(role, world.plane.lineage.name as RoleWorld).rank - role.rank;
+    const culprits = failure.ranks.map(
+      (rank) => (world.isSeated ? originOf(world.plane.table, world.members[rank] ?? rank) : rank) - offset,
+    );
     const scope = world.isSeated ? world.plane.membership.causeOf(world.id)?.scope : undefined;
     return {
       message: failure.message,
@@ -126,6 +134,10 @@ export class Worlds {
     const isPaddles = location.kind === "http" && location.paddle;
     // Server 0 serves Paddle's store until the workers have formed, so they do that first, as under Paddle.
     const first = isPaddles && name === "all" ? this.get().plane : undefined;
+    const { start } = this.#situation;
+    const supervision = this.#isOwn(name) ? this.#situation.supervision : undefined;
+    const oneHost = seat.size === 1 || (location.kind === "file" && location.local);
+    const site = { size: seat.size, settings, oneHost, start };
     const prepare = async (): Promise<WorldPlan> => {
       this.#situation.onForming?.(plane);
       await first?.form();
@@ -133,8 +145,7 @@ export class Worlds {
       const needsStore = seat.size > 1 || (isPaddles && (name === "worker" || options.awaitWorld !== undefined));
       return {
         ...seat,
-        settings,
-        oneHost: seat.size === 1 || (location.kind === "file" && location.local),
+        ...site,
         store: needsStore
           ? await openStore(location, { ...options, userCheck: await chooseUserCheck(settings, location) })
           : undefined,
@@ -150,6 +161,8 @@ export class Worlds {
       formingSeconds: isStartedTogether(role) ? Number.POSITIVE_INFINITY : FORMING_SECONDS,
       activity: this.#activity,
       prepare,
+      supervision,
+      entrance: supervision && start ? replacementEntrance(site, seat.rank, supervision) : undefined,
       first,
       splitsByHost: this.#isOwn(name),
     });

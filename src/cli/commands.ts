@@ -24,6 +24,7 @@ export const COMMANDS: CommandTable = {
   sendrecv: method("sendrecv"),
   once: async () => (await import("./once.ts")).onceCommand,
   split: method("split"),
+  regroup: method("regroup"),
   address: method("address"),
   port: async () => (await import("./port.ts")).portCommand,
   abort: method("abort"),

@@ -52,9 +52,10 @@ async function run(invocation: Invocation): Promise<number> {
   if (operands.length > 1) throw usageError(`role takes one key, but was given ${operands.length}`);
   const world = readWorld(flags, env);
   const role = resolveRole(env, flags);
-  const report = isSplitName(world)
-    ? { ...roleReport(role), ...(await askSeat(invocation, world)) }
-    : roleReport(role, world);
+  const report: Report = {
+    ...roleReport(role, isSplitName(world) ? undefined : world),
+    ...(await askSeat(invocation, world)),
+  };
   const key = operands[0] === undefined ? undefined : findKey(operands[0], report);
   if (exports) print((key ? [key] : Object.keys(report)).map((name) => exportLine(name, report[name])).join(""));
   else if (json) print(`${JSON.stringify(key ? report[key] : report)}\n`);
@@ -66,7 +67,7 @@ export const roleCommand: Command = {
   summary: "Print who this process is in its job",
   operands: "[KEY]",
   details:
-    "Reads the environment, and contacts nothing unless the world is a split.\nWith no KEY, prints every key and where its value came from.",
+    "Reads the environment, and contacts nothing unless split or regroup made the world.\nWith no KEY, prints every key and where its value came from.",
   example: 'echo "I am $(muster role rank) of $(muster role size)"',
   flags: [{ name: "env", help: `print quoted export lines, such as ${EXPORT_PREFIX}RANK` }],
   run,

@@ -55,7 +55,7 @@ async function run(invocation: Invocation): Promise<number> {
   const world = readWorld(flags, env);
   const role = resolveRole(env, flags);
   await checkWholeJob(role, env);
-  const seat = isSplitName(world) ? await askSeat(invocation, world) : sharer(role, world);
+  const seat = (await askSeat(invocation, world)) ?? sharer(role, isSplitName(world) ? undefined : world);
   if (!fromInput) await checkIgnoredInput(operands.length > 0);
   const items = fromInput ? readInputLines() : listed(operandBytes(operands));
   const share = items.slice(...shareOf(items.count, seat));

@@ -2,10 +2,11 @@
 
 import { groupRanks, type State } from "../status/grouping.ts";
 import { type Status, type WorldStatus, worldsInUse } from "../status/report.ts";
-import { countOf, padColumns, rankRanges } from "../util/wording.ts";
+import { countOf, formatSeconds, nameRanks, padColumns, rankRanges } from "../util/wording.ts";
 import { type Colour, type Paint, printable } from "./style.ts";
 
 const RANK_COLUMNS = 24;
+const LOSS_LINES = 4;
 const HEADINGS = ["STATE", "RANKS", "HOSTS", "CALLS", "ACTIVITY"];
 
 const COLOURS: Partial<Record<State | WorldStatus["state"], Colour>> = {
@@ -39,6 +40,21 @@ function rankTable(world: WorldStatus, paint: Paint): string[] {
   return [paint("dim", headings.join("  ")), ...lines.map((cells) => cells.join("  "))];
 }
 
+/** Ranks that were lost in the same second share a line. */
+function lossLines({ lost = [] }: WorldStatus): string[] {
+  const bySecond = Map.groupBy(lost, ({ at }) => Math.floor(Date.parse(at) / 1000));
+  const moments = [...bySecond].sort(([a], [b]) => a - b);
+  const lines = moments.slice(-LOSS_LINES).map(([second, alike]) => {
+    const who = `${nameRanks(
+      alike.map(({ rank }) => rank),
+      "rank",
+    )} on ${hostCell([...new Set(alike.map(({ host }) => host))])}`;
+    const ago = formatSeconds(Math.max(0, Math.floor(Date.now() / 1000) - second));
+    return printable(`lost ${who} at ${new Date(1000 * second).toTimeString().slice(0, 8)}, ${ago} ago`);
+  });
+  return moments.length > LOSS_LINES ? ["--json lists the earlier losses", ...lines] : lines;
+}
+
 function worldLines(status: WorldStatus, paint: Paint): string[] {
   const { world, size, state, cause, waitingFor, ranks } = status;
   const hosts = ranks.length > 0 ? ` on ${countOf(new Set(ranks.map(({ host }) => host)).size, "host")}` : "";
@@ -47,7 +63,8 @@ function worldLines(status: WorldStatus, paint: Paint): string[] {
     state === "unused"
       ? "no rank on this host has used it yet"
       : (cause ?? (waitingFor && `waiting for ${waitingFor}`));
-  const body = [...(remark ? [printable(remark)] : []), ...rankTable(status, paint)];
+  const rest = status.successor ? [`regrouped as the world ${status.successor}`] : rankTable(status, paint);
+  const body = [...(remark ? [printable(remark)] : []), ...lossLines(status), ...rest];
   return [
     "",
     `${paint("bold", `world ${world}`)}: ${paint(COLOURS[state], state)}${extent}`,

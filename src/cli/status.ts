@@ -111,6 +111,7 @@ function unusedStatus(role: Role, world: string | undefined): Status {
     size,
     state: "unused",
     late: [],
+    lost: [],
     ranks: [],
     otherWorlds: [],
   };

@@ -189,6 +189,10 @@ class Client:
 
     rank: int
     size: int
+    lost: list[int]
+    """In a world from `regroup`, the old world's ranks that were lost."""
+    is_replacement: bool
+    """Whether this rank has come into the world in the place of a lost one."""
     in_process: bool
     """Whether calls run in this process, and not in the agent."""
 
@@ -212,6 +216,7 @@ class Client:
         self.call("join", timeout=timeout)
         role = self.call("role")
         self.rank, self.size = role["rank"], role["size"]
+        self.lost, self.is_replacement = role.get("lost", []), role.get("isReplacement", False)
         self._local = (role["localRank"], role["localSize"]) if {"localRank", "localSize"} <= set(role) else None
         self._extension = None if choice else _load_extension(self._path)
         self._attach()
@@ -413,15 +418,19 @@ class Client:
         """
 
         def finish(world: str | None) -> Client | None:
-            if world is None:
-                return None
-            part = Client(self._path, world, pickle=self._pickle)
-            part._frees_world = True
-            return part
+            return None if world is None else self._open_made(world)
 
         color = None if color is None else str(color)
         params = {"color": color, "key": key, "name": name, "timeout": _seconds(timeout)}
         return self._see_through(Request(_Exchange(self, "split", params), finish), wait)
+
+    def regroup(self, min_size: int = 1, *, timeout: _Timeout = None) -> Client:
+        """Returns a client of a new world of the ranks that still live, in their old order, once all have called it.
+
+        From then on this world's calls raise PeerLostError on every rank. Closing the new client frees its world.
+        """
+        least = _integer(min_size, "min_size", 2**31 - 1, "a number of ranks")
+        return self._open_made(self.call("regroup", min=least, timeout=_seconds(timeout))["world"])
 
     def shard(self, items: Iterable[_T]) -> list[_T]:
         """Returns this rank's share of the items."""
@@ -443,7 +452,7 @@ class Client:
         return result
 
     def close(self) -> None:
-        """Frees the connections and buffers, and the world if it came from `split`. The rank stays in the job."""
+        """Frees the connections and buffers, and a world from `split` or `regroup`. The rank stays in the job."""
         self._use(None)
         if self._frees_world:
             self._frees_world = False
@@ -452,6 +461,11 @@ class Client:
             _unread.pop((self._path, self._world), None)
         self._idle.clear()
         self._sweep()
+
+    def _open_made(self, world: str) -> Client:
+        made = Client(self._path, world, pickle=self._pickle)
+        made._frees_world = True
+        return made
 
     def _place_on_host(self) -> tuple[int, int]:
         if self._local is None:  # The launcher has not said.

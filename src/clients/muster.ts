@@ -77,7 +77,7 @@ export type TypedArray =
   | Float64Array;
 
 export interface Options {
-  /** worker, server, all, node, leaders, or the `world` of a client that `split` gave. */
+  /** worker, server, all, node, leaders, or the `world` of a client that `split` or `regroup` gave. */
   world?: string;
   /** Ranks that give a collective different names fail with a mismatch. */
   name?: string;
@@ -103,6 +103,13 @@ type Reduced<Value> = Value extends number
       : Value;
 type Params = Record<string, unknown>;
 
+interface Seat {
+  rank: number;
+  size: number;
+  lost?: number[];
+  isReplacement?: boolean;
+}
+
 /** Waits until the world, by default that of this process's role, has formed, and returns a client of it. */
 export async function connect({ world, timeout, path }: With<"world"> & { path?: string } = {}): Promise<Client> {
   // An empty name is the agent's to refuse.
@@ -119,7 +126,7 @@ async function openClient(
   const link = new Link(path);
   try {
     await link.call("join", { world, timeout });
-    return new Client(link, world, (await link.call("role", { world })) as { rank: number; size: number }, ownsWorld);
+    return new Client(link, world, (await link.call("role", { world })) as Seat, ownsWorld);
   } catch (cause) {
     link.close();
     throw cause;
@@ -169,16 +176,22 @@ class Client {
   readonly size: number;
   /** Undefined for the world of this process's role. */
   readonly world: string | undefined;
+  /** In a world from `regroup`, the old world's ranks that were lost. */
+  readonly lost: number[];
+  /** Whether this rank has come into the world in the place of a lost one. */
+  readonly isReplacement: boolean;
   readonly #link: Link;
   readonly #ownsWorld: boolean;
   readonly #files = new StagingFiles();
 
-  constructor(link: Link, world: string | undefined, seat: { rank: number; size: number }, ownsWorld: boolean) {
+  constructor(link: Link, world: string | undefined, seat: Seat, ownsWorld: boolean) {
     this.#link = link;
     this.#ownsWorld = ownsWorld;
     this.world = world;
     this.rank = seat.rank;
     this.size = seat.size;
+    this.lost = seat.lost ?? [];
+    this.isReplacement = seat.isReplacement ?? false;
   }
 
   /** Resolves when every rank has arrived. */
@@ -282,6 +295,15 @@ class Client {
     return world === null ? null : openClient(this.#link.path, world, options.timeout, true);
   }
 
+  /**
+   * Gives a client of a new world of the ranks that still live, in their old order, once all have called it. From then on
+   * this world's calls throw a PeerLostError on every rank. Closing the new client frees its world.
+   */
+  async regroup({ minSize, timeout }: With & { minSize?: number } = {}): Promise<Client> {
+    const { world } = await this.call<{ world: string }>("regroup", { min: minSize, timeout });
+    return openClient(this.#link.path, world, timeout, true);
+  }
+
   /** Gives this rank's share of the items. */
   async shard<Item>(items: Iterable<Item>): Promise<Item[]> {
     const listed = Array.from(items);
@@ -300,7 +322,7 @@ class Client {
     return this.#call(method, params, out != null || (file != null && method !== "send"));
   }
 
-  /** Hangs up, which abandons the calls that still wait. The rank stays in the job, but leaves a world from `split`. */
+  /** Hangs up, which abandons the calls that still wait. The rank stays in the job, but leaves a world that it made. */
   close(): void {
     this.#link.close(this.#ownsWorld ? { method: "leave", params: { world: this.world } } : undefined);
     this.#files.close();

@@ -49,7 +49,11 @@ export class Activity {
   /** A failure of a world that has been freed says nothing about later losses. */
   forget(world: Driven): void {
     this.driven.delete(world);
-    if (this.#firstFailure?.world === world.name) this.#firstFailure = undefined;
+    this.forgetFailure(world.name);
+  }
+
+  forgetFailure(world: string): void {
+    if (this.#firstFailure?.world === world) this.#firstFailure = undefined;
   }
 
   /** Returns the function that ends it. */

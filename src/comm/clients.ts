@@ -7,6 +7,7 @@ import { ERROR_KINDS, toMusterError } from "../util/errors.ts";
 import { abortWorld } from "./abort.ts";
 import { noteOfWait, reasonInTime } from "./deadline.ts";
 import { explain, interruption, nameWaiting, waitReasonOf } from "./faults.ts";
+import { regroup } from "./regroup.ts";
 import { nextSplit } from "./split.ts";
 import type { Plane, World } from "./world.ts";
 
@@ -17,8 +18,8 @@ interface Client {
   gone: AbortController;
 }
 
-/** Resolves to the text of a result, and rejects with the error that the client is to report. */
-async function answer({ world, gone }: Client, payload: Buffer): Promise<string> {
+/** Resolves to a result, and rejects with the error that the client is to report. */
+async function answer({ world, gone }: Client, payload: Buffer): Promise<string | [text: string, ranks: number[]]> {
   const at = C.muster_question;
   const text = payload.length > at.sizeof ? payload.toString("utf8", at.sizeof) : undefined;
   const nanoseconds = readNumber(payload, at.timeout);
@@ -28,8 +29,14 @@ async function answer({ world, gone }: Client, payload: Buffer): Promise<string>
       const { name } = readFault(payload, at.fault).call;
       return (await nextSplit(world, text ?? null, payload.readInt32LE(at.key), caller, name))?.name ?? "";
     }
+    case C.ASK_REGROUP:
+      return (await regroup(world, { minSize: payload.readInt32LE(at.key) }, caller)).name;
+    case C.ASK_LOST: {
+      const { lost = [], isReplacement = false } = (!world.isSplit && world.plane.admission) || {};
+      return [`${lost.length} ${Number(isReplacement)}`, lost.slice(payload.readInt32LE(at.key))];
+    }
     case C.ASK_FREE:
-      if (world.isSplit) await world.leave();
+      if (world.isMade) await world.leave();
       return "";
     case C.ASK_ABORT:
       await abortWorld(world, text, caller);
@@ -70,7 +77,10 @@ export class Clients {
     }
     const { native } = this.plane.endpoint;
     answer(client, event.payload).then(
-      (text) => native.answerClient(event.client, event.id, 0, [], text),
+      (result) => {
+        const [text, ranks] = typeof result === "string" ? [result, []] : result;
+        native.answerClient(event.client, event.id, 0, ranks, text);
+      },
       (cause) => {
         const { kind, ranks, message } = toMusterError(cause);
         native.answerClient(event.client, event.id, ERROR_KINDS[kind].status, ranks, message);

@@ -1,4 +1,4 @@
-/** A rank's part in one rendezvous: it forms the root world, and carries the news and questions of all worlds in it. */
+/** A rank's part in one root world: it forms that world, and carries the news and questions of all worlds in it. */
 import { Leader } from "../membership/leader.ts";
 import { Member } from "../membership/member.ts";
 import type { Formation, FormationPlan, PeerInfo, Question, Table, WaitReason } from "../membership/protocol.ts";
@@ -12,16 +12,17 @@ import type { Activity } from "./activity.ts";
 import { type AddressQuestion, probeAddresses } from "./address.ts";
 import { Clients } from "./clients.ts";
 import { procedure } from "./describe.ts";
-import { PeerEndpoint } from "./endpoint.ts";
+import { PeerEndpoint, type Site } from "./endpoint.ts";
 import { explain, lossError } from "./faults.ts";
+import { askLauncher } from "./launcher-news.ts";
 import { type Entrant, Layout } from "./layout.ts";
-import type { Settings } from "./settings.ts";
+import { type Admission, type Entrance, Lineage, type Supervision } from "./lineage.ts";
+import { type RegroupQuestion, regroupingOf } from "./regroup.ts";
+import { answerReplacement, noteWorld, type ReplaceQuestion } from "./replacement.ts";
 import { Survey, type SurveyQuestion } from "./survey.ts";
 import { type Plane, runRequest, World } from "./world.ts";
 
-export interface WorldPlan extends Omit<FormationPlan, "world" | "noun" | "terms" | "rpc"> {
-  settings: Settings;
-  oneHost: boolean;
+export interface WorldPlan extends Omit<FormationPlan, "world" | "noun" | "terms" | "rpc">, Site {
   /** Given where this process only stands in for a rank that has ended. */
   ending?: MusterError;
 }
@@ -34,7 +35,12 @@ export interface PlaneOptions {
   /** How long a call without a timeout waits for it to form. */
   formingSeconds: number;
   /** Called on first use. It may wait for `first` to form. */
-  prepare(): Promise<WorldPlan>;
+  prepare?(): Promise<WorldPlan>;
+  /** It is tried before any rendezvous. */
+  entrance?: Entrance;
+  /** The world that `regroup` makes this one of. */
+  predecessor?: World;
+  supervision?: Supervision;
   first?: Plane;
   /** Whether it has the worlds `node` and `leaders`. */
   splitsByHost?: boolean;
@@ -54,6 +60,10 @@ function readCause(text: string): Failure {
   return text ? JSON.parse(text) : { kind: "system", message: "a rank has run out of memory", ranks: [] };
 }
 
+function entrantsOf(members: readonly number[], serial: number): Entrant[] {
+  return members.map((member) => ({ member, serial }));
+}
+
 function startFormation(plan: FormationPlan, ending: MusterError | undefined): Formation {
   const { store, rank } = plan;
   if (store && ending) return new StandIn({ ...plan, store }, ending);
@@ -61,6 +71,10 @@ function startFormation(plan: FormationPlan, ending: MusterError | undefined): F
 }
 
 export class ControlPlane implements Plane {
+  readonly lineage: Lineage<Plane>;
+  readonly predecessor: World | undefined;
+  /** Given once the members of another world have agreed on this one. */
+  admission: Admission | undefined;
   readonly root: World;
   readonly node: World;
   readonly leaders: World;
@@ -78,6 +92,8 @@ export class ControlPlane implements Plane {
   failure: MusterError | undefined;
   readonly #options: PlaneOptions;
   readonly #linked = Promise.withResolvers<boolean>();
+  readonly #closing = new AbortController();
+  #isEntering = false;
   #forming: Promise<void> | undefined;
   #endpoint: PeerEndpoint | undefined;
   #formation: Formation | undefined;
@@ -89,6 +105,9 @@ export class ControlPlane implements Plane {
     this.activity = options.activity;
     this.noun = options.noun;
     this.formingSeconds = options.formingSeconds;
+    this.predecessor = options.predecessor;
+    this.lineage = options.predecessor?.plane.lineage ?? new Lineage(options.name, options.supervision);
+    this.lineage.planes.add(this);
     this.root = new World(options.name, this);
     this.node = new World("node", this);
     this.leaders = new World("leaders", this);
@@ -102,6 +121,10 @@ export class ControlPlane implements Plane {
   /** True once the table of addresses has arrived; links may still be opening. */
   get hasTable(): boolean {
     return this.#layout !== undefined;
+  }
+
+  get generation(): number | undefined {
+    return this.admission ? this.admission.generation : 0;
   }
 
   /** These two need the table. */
@@ -132,20 +155,46 @@ export class ControlPlane implements Plane {
     return this.#forming;
   }
 
-  async #meet(): Promise<Layout> {
-    const { settings, oneHost, store, ending, ...seat } = await this.#options.prepare();
+  #listen(site: Site, earlier?: PeerEndpoint): PeerEndpoint {
+    if (this.failure) throw this.failure;
+    const listener = { answer: this.#answer.bind(this), onEvent: this.#onEvent.bind(this) };
+    this.#endpoint ??= new PeerEndpoint(site, listener, earlier);
+    return this.#endpoint;
+  }
+
+  async #enter(entrance: Entrance): Promise<Layout | undefined> {
+    this.#isEntering = true;
     try {
-      if (this.failure) throw this.failure;
-      this.#endpoint = new PeerEndpoint(seat.size, settings, oneHost, {
-        answer: (question) => this.#answer(question),
-        onEvent: (event) => this.#onEvent(event),
-      });
+      this.admission = await entrance.enter(this.#listen(entrance.site), this.#closing.signal);
+    } finally {
+      this.#isEntering = false;
+    }
+    if (!this.admission) return undefined;
+    const { table, rank } = this.admission;
+    this.membership.member = rank;
+    if (this.predecessor) this.#succeed(this.predecessor, table);
+    return new Layout(table, rank);
+  }
+
+  #succeed(predecessor: World, { peers }: Table): void {
+    this.root.name = this.lineage.nameFor(peers[0] as PeerInfo, 0, SERIALS.root);
+    predecessor.successor = this.root.name;
+    this.activity.forgetFailure(predecessor.name);
+    // Programs seldom free a world that has failed, and each holds a port. The last stays, for the messages in it.
+    const older = predecessor.plane.predecessor;
+    if (!predecessor.isSplit && older?.isMade && !older.isSplit) void older.leave();
+  }
+
+  async #meet(prepare: () => Promise<WorldPlan>): Promise<Layout> {
+    const { settings, oneHost, start, store, ending, ...seat } = await prepare();
+    try {
+      this.#listen({ size: seat.size, settings, oneHost, start });
     } catch (cause) {
       await store?.close(AbortSignal.abort());
       throw cause;
     }
     const terms = { algorithm: settings.algorithm, liveness: settings.liveness };
-    const plan = { ...seat, world: this.root.name, noun: this.noun, terms, rpc: this.#endpoint };
+    const plan = { ...seat, world: this.root.name, noun: this.noun, terms, rpc: this.endpoint };
     const formation = startFormation({ ...plan, store }, ending);
     if (formation instanceof Member) formation.onLateFailure = (error) => this.hasTable && this.root.failAll(error);
     this.#formation = formation;
@@ -156,7 +205,9 @@ export class ControlPlane implements Plane {
   }
 
   async #form(): Promise<void> {
-    const layout = await this.#meet();
+    const { entrance, prepare } = this.#options;
+    const layout =
+      (entrance && (await this.#enter(entrance))) ?? (await this.#meet(prepare as () => Promise<WorldPlan>));
     const { endpoint, root } = this;
     const { peers, terms } = layout.table;
     this.#layout = layout;
@@ -165,32 +216,48 @@ export class ControlPlane implements Plane {
     endpoint.native.start(
       layout.member,
       peers.map((peer) => endpoint.routeTo(peer)),
+      peers.map((peer) => endpoint.sharesStackWith(peer)),
       layout.segmentOwner,
       terms.liveness,
     );
-    endpoint.native.drain();
+    if (this.generation !== undefined) this.lineage.advanceTo(this);
+    noteWorld(this);
+    await this.#link(layout).catch((cause) => {
+      if (!this.admission || this.failure) throw cause;
+      // The members have agreed on this world, so all must have it, even if only to regroup it.
+      if (!root.native) root.open(layout.plan(entrantsOf([...peers.keys()], SERIALS.root), false));
+      root.failAll(toMusterError(cause));
+      root.hasMetFailure = false;
+    });
+    this.isFormed = true;
+    for (const world of this.worlds.values()) world.onFormed();
+  }
+
+  async #link(layout: Layout): Promise<void> {
+    const { root } = this;
+    this.endpoint.native.drain();
     const hasSegment = await this.#linked.promise;
     if (this.failure ?? root.failure) throw this.failure ?? root.failure;
     if (!hasSegment) throw root.fail(lossError(root, layout.segmentOwner), "collectives");
 
-    const entrants = (members: number[], serial: number): Entrant[] => members.map((member) => ({ member, serial }));
-    root.open(layout.plan(entrants([...peers.keys()], SERIALS.root)));
-    if (this.#options.splitsByHost) {
+    root.open(layout.plan(entrantsOf(root.members, SERIALS.root)));
+    if (this.#options.splitsByHost && !this.admission) {
       const { node, leaders } = layout.hostWorlds();
-      this.node.open(layout.plan(entrants(node, SERIALS.node)));
-      if (node[0] === layout.member) this.leaders.open(layout.plan(entrants(leaders, SERIALS.leaders)));
+      this.node.open(layout.plan(entrantsOf(node, SERIALS.node)));
+      if (node[0] === layout.member) this.leaders.open(layout.plan(entrantsOf(leaders, SERIALS.leaders)));
     }
     // Once this is through, every rank has these worlds, and needs no other for its table, memory or first links.
     const join = { ...procedure("join"), operation: C.OP_BARRIER, traits: C.TRAIT_TITLED | C.TRAIT_UNCOUNTED };
     const fault = await runRequest(root, join);
     if (fault) throw await explain(root, fault);
-    this.isFormed = true;
-    for (const world of this.worlds.values()) world.onFormed();
   }
 
   /** Throws for a rank that does not belong to the world. */
   requireMember(world: World): void {
-    if (world.isSeated || world !== this.leaders) return;
+    if (world.isSeated) return;
+    if (this.admission)
+      throw usageError(`a replacement does not belong to the world ${world.name}; split makes another`);
+    if (world !== this.leaders) return;
     throw usageError(`rank ${this.root.rank} is not the first on its host, so it does not belong to the world leaders`);
   }
 
@@ -205,11 +272,27 @@ export class ControlPlane implements Plane {
   openSplit(entrants: readonly Entrant[]): World {
     if (this.failure) throw this.failure;
     const [{ member, serial }] = entrants as [Entrant];
-    // Serials start again after a leave, and a name that is left over from before it must not mean another world.
-    const generation = (this.table.peers[member] as PeerInfo).instance.slice(0, 8);
-    const world = new World(`${this.root.name}-${member}-${serial}-${generation}`, this);
+    const world = new World(this.lineage.nameFor(this.table.peers[member] as PeerInfo, member, serial), this);
     world.open((this.#layout as Layout).plan(entrants));
     return world;
+  }
+
+  /** It listens at once, and forms when the entrance has let it in. */
+  openSuccessor(predecessor: World, entrance: Entrance): Plane {
+    const { noun, activity, formingSeconds } = this;
+    const next = new ControlPlane({ name: this.lineage.name, noun, activity, formingSeconds, entrance, predecessor });
+    try {
+      next.#listen(entrance.site, this.endpoint);
+    } catch (cause) {
+      this.lineage.planes.delete(next);
+      throw cause;
+    }
+    return next;
+  }
+
+  onLeft(world: World): void {
+    this.dispatch({ type: "left", world: world.id });
+    if (this.predecessor && this.worlds.size === 0) void this.close();
   }
 
   /** Runs the state machine, and does what it says. */
@@ -230,9 +313,18 @@ export class ControlPlane implements Plane {
     } else if (event.type === "settled") {
       for (const world of this.worlds.values()) world.native?.onSettled(event.id);
     } else if (event.type === "loss") {
-      const { comm, member, witness, errno } = event;
-      const loss: Loss = { member, witness, errno, kind: LOSS_KINDS[event.kind] ?? "closed", at: performance.now() };
-      this.dispatch({ type: "lost", world: comm, loss });
+      const { comm, member, witness, errno, hasEnded } = event;
+      const kind = LOSS_KINDS[event.kind] ?? "closed";
+      this.dispatch({
+        type: "lost",
+        world: comm,
+        loss: { member, witness, errno, hasEnded, kind, at: performance.now() },
+      });
+      if (!hasEnded) void askLauncher(this, member);
+    } else if (event.type === "mail") {
+      const world = this.worlds.get(event.comm);
+      if (world && !world.hasLeft)
+        regroupingOf(world).receive(world.rankOf(event.member), JSON.parse(event.text).regroup);
     } else if (event.type === "failure") {
       const scope = (Object.keys(SCOPES) as Scope[]).find((name) => SCOPES[name] === event.scope) ?? "all";
       this.dispatch({
@@ -256,13 +348,17 @@ export class ControlPlane implements Plane {
     }
   }
 
-  async #answer(question: Question | SurveyQuestion | AddressQuestion): Promise<object> {
+  async #answer(
+    question: Question | SurveyQuestion | AddressQuestion | RegroupQuestion | ReplaceQuestion,
+  ): Promise<object> {
+    if (question.type === "replace") return answerReplacement(this.lineage, question);
+    if (question.type === "regroup") return regroupingOf(this.worlds.get(question.world) as World).ownWaitReason(true);
     if (question.type === "survey" || question.type === "laggards" || question.type === "blocked") {
       if (!this.hasTable) throw new Error("not formed yet");
       return this.survey.answer(question);
     }
     if (question.type === "links" && this.hasTable) return this.survey.answer(question);
-    if (question.type !== "address") return (this.#formation as Formation).answer(question as Question);
+    if (question.type !== "address") return this.#formation?.answer(question as Question) ?? {};
     await this.form();
     return probeAddresses(this, question);
   }
@@ -271,6 +367,7 @@ export class ControlPlane implements Plane {
   async waitReason(isUrgent = false): Promise<WaitReason> {
     const { first } = this.#options;
     if (this.hasTable) return this.survey.absentFromForming(isUrgent);
+    if (this.#isEntering) return (this.#options.entrance as Entrance).waitReason();
     if (first && !first.isFormed) return first.waitReason(isUrgent);
     return this.#formation?.waitReason() ?? { ranks: [], text: "the rendezvous to open" };
   }
@@ -278,6 +375,8 @@ export class ControlPlane implements Plane {
   /** Fails the forming on every rank that can be told, and resolves to the first cause. */
   async failForming(error: MusterError): Promise<MusterError> {
     const { first } = this.#options;
+    // Nobody else is in that world yet, and those that are making it count on this rank.
+    if (this.#isEntering) return error;
     if (!this.hasTable && this.#formation) {
       await this.#formation.fail(error);
       // The table may have come first after all.
@@ -292,13 +391,19 @@ export class ControlPlane implements Plane {
     return this.failure;
   }
 
-  /** Leaves every world. Peers see this as a loss, which fails only the calls that still need this rank. */
+  /**
+   * Leaves every world, and if this is the first control plane, those of its successors. Peers see this as a loss, which
+   * fails only the calls that still need this rank.
+   */
   async close(): Promise<void> {
+    this.lineage.planes.delete(this);
+    const successors = this.predecessor ? [] : [...this.lineage.planes].map((plane) => plane.close());
     const reason = this.root.blameSelf("has left");
     if (!this.hasTable && this.#forming) await this.failForming(reason);
     this.failure ??= this.root.failure ?? reason;
+    this.#closing.abort(this.failure);
     this.#linked.reject(this.failure);
-    await Promise.all([...this.worlds.values()].map((world) => world.leave()));
+    await Promise.all([...successors, ...[...this.worlds.values()].map((world) => world.leave())]);
     this.#endpoint?.close();
   }
 }

@@ -21,10 +21,38 @@ function whyUnreached(errno: number): Unreached["why"] {
   return errno === ERRNO.ECONNREFUSED || errno === ERRNO.ESRCH ? "refused" : "unreachable";
 }
 
+function describeHost(
+  instance: string,
+  offered: string[],
+  settings: Settings,
+): Omit<PeerInfo, "instance" | "port" | "sharesMemory"> {
+  const [host, stack] = [hostName(), networkStack()];
+  return {
+    host,
+    hostId: shortHash(`${stack} ${host}`),
+    // Where nothing shows that two ranks share a stack, they use their ordinary addresses.
+    // Machines cloned from one running image share a boot id, but not their addresses.
+    stackId: stack ? shortHash(`${stack} ${offered.toSorted()}`) : instance,
+    addresses: settings.addresses ?? offered,
+    cpus: allowedCpus(),
+  };
+}
+
 export interface EndpointListener {
   /** Another rank's question. */
   answer(question: never): Promise<object>;
   onEvent(event: Exclude<ControlEvent, { type: "question" | "answer" }>): void;
+}
+
+/** What a rank needs to know to listen. */
+export interface Site {
+  /** The most members that there may be. */
+  size: number;
+  settings: Settings;
+  /** Nothing listens beyond loopback. */
+  oneHost: boolean;
+  /** How often its launcher had started this rank before. */
+  start?: number;
 }
 
 /** Where this rank listens, how it reaches others, and the questions that it puts to them. */
@@ -33,12 +61,18 @@ export class PeerEndpoint implements PeerRpc {
   readonly peer: PeerInfo;
   readonly #listener: EndpointListener;
   readonly #settings: Settings;
+  #secret = "";
   readonly #ownAddresses: string[];
   readonly #asked = new Map<number, (errno: number, text: string) => void>();
   #key: Uint8Array = new Uint8Array(32);
 
-  /** With `oneHost`, nothing listens beyond loopback. */
-  constructor(size: number, settings: Settings, oneHost: boolean, listener: EndpointListener) {
+  /** The members of an `earlier` endpoint's world know this rank by that one's host and addresses. */
+  constructor(
+    readonly site: Site,
+    listener: EndpointListener,
+    earlier?: PeerEndpoint,
+  ) {
+    const { size, settings, oneHost, start } = site;
     this.#listener = listener;
     const instance = randomHex(16);
     this.#settings = settings;
@@ -46,20 +80,13 @@ export class PeerEndpoint implements PeerRpc {
       this.#onEvent(event),
     );
     try {
-      const offered = oneHost ? [] : deviceAddresses();
-      this.#ownAddresses = offered;
-      const [host, stack] = [hostName(), networkStack()];
+      this.#ownAddresses = earlier ? earlier.#ownAddresses : oneHost ? [] : deviceAddresses();
       this.peer = {
+        ...(earlier?.peer ?? describeHost(instance, this.#ownAddresses, settings)),
         instance,
-        host,
-        hostId: shortHash(`${stack} ${host}`),
-        // Where nothing shows that two ranks share a stack, they use their ordinary addresses.
-        // Machines cloned from one running image share a boot id, but not their addresses.
-        stackId: stack ? shortHash(`${stack} ${offered.toSorted()}`) : instance,
         port: size > 1 ? this.#listen(oneHost) : 0,
         sharesMemory: size > 1 && settings.sharesMemory && this.native.listenLocally(),
-        addresses: settings.addresses ?? offered,
-        cpus: allowedCpus(),
+        start,
       };
     } catch (cause) {
       this.native.close();
@@ -99,18 +126,27 @@ export class PeerEndpoint implements PeerRpc {
     return new Bun.CryptoHasher("sha256", `muster ${this.#settings.token ?? ""}`).update(secret).digest();
   }
 
+  get secret(): string {
+    return this.#secret;
+  }
+
   useSecret(secret: string): void {
+    this.#secret = secret;
     this.#key = this.#keyFor(secret);
     this.native.setKey(this.#key);
   }
 
   /** A secret that every rank of this generation can work out, so that it need not cross the wire. */
-  deriveSecret(purpose: string): string {
-    return new Bun.CryptoHasher("sha256", this.#key).update(`muster secret for ${purpose}`).digest("hex");
+  deriveSecret(purpose: string, from = this.#secret): string {
+    return new Bun.CryptoHasher("sha256", this.#keyFor(from)).update(`muster secret for ${purpose}`).digest("hex");
+  }
+
+  sharesStackWith(peer: PeerInfo): boolean {
+    return peer.stackId === this.peer.stackId;
   }
 
   #addressesOf(peer: PeerInfo): string[] {
-    if (peer.stackId === this.peer.stackId) {
+    if (this.sharesStackWith(peer)) {
       return peer.sharesMemory && this.peer.sharesMemory ? [LOCAL_SOCKET] : [LOOPBACK];
     }
     // An address that this host has too, as every host has Docker's bridge, leads back here.
@@ -135,7 +171,7 @@ export class PeerEndpoint implements PeerRpc {
 
   #explain(peer: PeerInfo, errno: number): string {
     if (errno === ERRNO.EMFILE) return "; raise ulimit -Hn";
-    if (peer.stackId === this.peer.stackId) return "";
+    if (this.sharesStackWith(peer)) return "";
     if (peer.addresses.every(isLoopback)) return `; ${peer.host} offers no address but loopback`;
     return this.peer.addresses.every(isLoopback) ? `; ${this.peer.host} offers no address but loopback` : "";
   }

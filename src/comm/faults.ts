@@ -16,7 +16,10 @@ import { reasonInTime, timeoutError } from "./deadline.ts";
 import { describeCall } from "./describe.ts";
 import type { World } from "./world.ts";
 
-/** News of a loss can overtake, by another path, the lost rank's reason for going. */
+/** Marks the failure with which `regroup` ends a world. Messages that have arrived can still be received after it. */
+export const REVOCATION = "revocation";
+
+/** A refusal can overtake the lost rank's reason for going. The close of a control link comes after that reason. */
 const GRACE_MILLISECONDS = 250;
 const PING_SECONDS = 1;
 
@@ -49,9 +52,14 @@ export function interruption(world: World, call: Descriptor): MusterError {
 /** A failure that this rank has reported before. */
 export function repeated(world: World, { kind, message, ranks }: MusterError): MusterError {
   if (world.hasLeft) return new MusterError(kind, message, ranks);
-  const advice = world.isSplit ? "its ranks must split again" : "every rank must leave and join again";
+  const afresh = world.isSplit ? "its ranks must split again" : "every rank must leave and join again";
+  const advice = world.successor
+    ? `use the world ${world.successor}`
+    : world.isRevoked || world.plane.admission
+      ? "regroup"
+      : `${afresh}, or regroup`;
   return new MusterError(
-    kind,
+    world.isRevoked ? "peer_lost" : kind,
     `${message} (an earlier failure of the world ${world.name}; to go on, ${advice})`,
     ranks,
   );
@@ -59,10 +67,10 @@ export function repeated(world: World, { kind, message, ranks }: MusterError): M
 
 /** Notes that a call is about to end with the world's failure. */
 export function meet(world: World, call: Descriptor, error: MusterError): MusterError {
-  const endsMessages = world.plane.membership.messageFailureOf(world.id) !== undefined;
-  if (!world.failure || (isMessage(call) && !endsMessages)) return error;
+  const ofMessages = world.plane.membership.messageFailureOf(world.id);
+  if (!world.failure || (isMessage(call) && !ofMessages)) return error;
   world.hasMetFailure = true;
-  if (endsMessages) world.native?.meetFailure();
+  if (ofMessages && ofMessages.data !== REVOCATION) world.native?.meetFailure();
   return error;
 }
 
@@ -81,7 +89,7 @@ export function waitReasonOf(world: World, call: Descriptor, number: number, isU
   const { survey } = world.plane;
   if (!isMessage(call)) return survey.absentFrom(world, number, isUrgent);
   if (call.root === C.ANY_RANK) return Promise.resolve({ ranks: [], text: "a message from any rank" });
-  return survey.describeRank(world, call.root ?? 0, isUrgent);
+  return survey.describeRanks(world, [call.root ?? 0], isUrgent);
 }
 
 function mismatchError(world: World, fault: Fault): MusterError {
@@ -138,7 +146,8 @@ async function awaitCause(world: World, since: number): Promise<void> {
 /** A lost rank fails the world's collectives, and of its messages only those that need that rank. */
 async function lostMessageError(world: World, call: Descriptor, rank: number): Promise<MusterError> {
   const lost = rank === C.ANY_RANK ? [...world.members.keys()].filter((other) => other !== world.rank) : [rank];
-  await awaitCause(world, Math.max(...lost.slice(0, 1024).map((each) => world.lossOf(each)?.at ?? 0)));
+  const losses = lost.slice(0, 1024).map((each) => world.lossOf(each));
+  await awaitCause(world, Math.max(...losses.map((loss) => (loss?.kind === "refused" ? loss.at : 0))));
   const cause = world.plane.membership.messageFailureOf(world.id, world.members[rank]);
   if (cause) return meet(world, call, MusterError.from(cause));
   const own = lossError(world, lost[0] as number);

@@ -57,12 +57,12 @@ export class Layout {
    * The first entrant's serial makes the id, and that of the first on this host the place of the segment. So neither
    * needs agreeing on, and neither is ever used twice. The host's file is sparse: places that nobody takes cost nothing.
    */
-  plan(entrants: readonly Entrant[]): CommPlan {
+  plan(entrants: readonly Entrant[], sharesMemory = true): CommPlan {
     const { peers, terms } = this.table;
     const members = entrants.map(({ member }) => member);
     const numbers = new Map<string, number>();
     const hosts = members.map((member) => {
-      const domain = domainOf(peers[member] as PeerInfo);
+      const domain = sharesMemory ? domainOf(peers[member] as PeerInfo) : `${member}`;
       if (!numbers.has(domain)) numbers.set(domain, numbers.size);
       return numbers.get(domain) as number;
     });

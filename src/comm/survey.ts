@@ -20,6 +20,8 @@ export interface RankState {
   doing?: Doing;
   last?: Doing;
   unreached?: "gone" | "silent";
+  /** The ranks whose loss it has seen for itself, and how many seconds ago. */
+  losses?: [rank: number, seconds: number][];
 }
 
 export interface SurveyedWorld {
@@ -29,6 +31,7 @@ export interface SurveyedWorld {
   readonly members: readonly number[];
   readonly peers: readonly PeerInfo[];
   readonly hasLeft: boolean;
+  lossOf(rank: number): { at: number; witness: number } | undefined;
   readonly native: { readonly calls: number } | undefined;
 }
 
@@ -92,7 +95,12 @@ export class Survey {
   #ownState(rank: number, id: number): RankState {
     const world = this.plane.worlds.get(id);
     if (!world || world.hasLeft) return { rank, unreached: "gone" };
-    return { rank, calls: world.native?.calls ?? 0, ...this.plane.activity.report() };
+    const lost = [...world.members.keys()].filter((other) => world.lossOf(other)?.witness === world.members[rank]);
+    const losses = lost.map((other): [number, number] => [
+      other,
+      (performance.now() - (world.lossOf(other)?.at ?? 0)) / 1000,
+    ]);
+    return { rank, calls: world.native?.calls ?? 0, ...this.plane.activity.report(), losses };
   }
 
   /** The states of these ranks, in no order. */
@@ -177,10 +185,12 @@ export class Survey {
     return this.#laggards(world, question.call, isUrgent);
   }
 
-  async describeRank(world: SurveyedWorld, rank: number, isUrgent: boolean): Promise<WaitReason> {
+  async describeRanks(world: SurveyedWorld, ranks: readonly number[], isUrgent: boolean): Promise<WaitReason> {
+    const targets = ranks.map((rank): Target => [rank, world.members[rank] ?? 0]);
+    const states = await this.#statesOf(targets, { world: world.id, isUrgent });
     return describe(
       world,
-      await this.#statesOf([[rank, world.members[rank] ?? 0]], { world: world.id, isUrgent }),
+      states.sort((a, b) => a.rank - b.rank),
       this.plane.noun,
     );
   }

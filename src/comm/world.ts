@@ -8,11 +8,16 @@ import { type Arguments, NativeRequest } from "../native/request.ts";
 import { MusterError } from "../util/errors.ts";
 import type { PeerEndpoint } from "./endpoint.ts";
 import type { Entrant } from "./layout.ts";
+import type { Admission, Entrance, Lineage } from "./lineage.ts";
 import { Queue, type Turn } from "./queue.ts";
 import type { Survey, Surveyor } from "./survey.ts";
 
 /** What a world, and a call in it, can ask of its control plane. control-plane.ts says what each of these does. */
 export interface Plane extends Surveyor {
+  readonly lineage: Lineage<Plane>;
+  readonly admission: Admission | undefined;
+  readonly generation: number | undefined;
+  readonly predecessor: World | undefined;
   readonly root: World;
   readonly node: World;
   readonly leaders: World;
@@ -33,6 +38,8 @@ export interface Plane extends Surveyor {
   requireMember(world: World): void;
   enter(): Entrant;
   openSplit(entrants: readonly Entrant[]): World;
+  openSuccessor(world: World, entrance: Entrance): Plane;
+  onLeft(world: World): void;
   dispatch(event: MembershipEvent): void;
   close(): Promise<void>;
 }
@@ -66,6 +73,10 @@ export class World {
   isUsed = false;
   /** Whether a collective, or a message that ended with a failure of all, has reported the failure on this rank. */
   hasMetFailure = false;
+  /** Whether some rank has called `regroup` on it. */
+  isRevoked = false;
+  /** The name of the world that came of that. */
+  successor: string | undefined;
   /** The words for a fault that a driver has left in the page, once they have been asked for. */
   explaining: Promise<MusterError> | undefined;
   /** Called when a rank is lost or a failure is heard of. */
@@ -78,7 +89,8 @@ export class World {
   #farewell: MusterError | undefined;
 
   constructor(
-    readonly name: string,
+    /** That of a world from `regroup` is known once it `isSeated`. */
+    public name: string,
     readonly plane: Plane,
   ) {}
 
@@ -97,6 +109,11 @@ export class World {
   /** Whether `split` made it. */
   get isSplit(): boolean {
     return ![this.plane.root, this.plane.node, this.plane.leaders].includes(this);
+  }
+
+  /** Whether `split` or `regroup` made it, so that it can be freed. */
+  get isMade(): boolean {
+    return this.isSplit || this.plane.predecessor !== undefined;
   }
 
   get hasLeft(): boolean {
@@ -130,7 +147,7 @@ export class World {
 
   onChanged(): void {
     const { failure } = this;
-    if (failure && !this.hasLeft) this.plane.activity.noteFailure(this.name, failure.message);
+    if (failure && !this.hasLeft && !this.successor) this.plane.activity.noteFailure(this.name, failure.message);
     if (failure || this.members.some((_, rank) => this.lossOf(rank))) for (const watcher of this.watchers) watcher();
   }
 
@@ -160,6 +177,16 @@ export class World {
 
   lossOf(rank: number): Loss | undefined {
     return this.plane.membership.lossOf(this.id, this.members[rank] ?? -1);
+  }
+
+  /** To the agent of one rank. It keeps its order, but a broken link loses some. */
+  mail(rank: number, mail: object): void {
+    this.plane.endpoint.native.mail(this.members[rank] as number, this.id, JSON.stringify(mail));
+  }
+
+  /** The rank of a member, or -1. */
+  rankOf(member: number): number {
+    return this.members[member] === member ? member : this.members.indexOf(member);
   }
 
   clientActivity(): { doing?: ClientCall; last?: ClientCall } {
@@ -202,11 +229,14 @@ export class World {
 
   async #leave(): Promise<void> {
     const { plane } = this;
-    this.#farewell = this.failure ?? this.blameSelf(plane.failure ? "has left" : `has left the world ${this.name}`);
+    const reason = this.blameSelf(plane.failure ? "has left" : `has left the world ${this.name}`);
+    // Only the end of a control plane tells of leaving its root world, and its splits keep this one open.
+    if (this === plane.root && !plane.failure && plane.worlds.size > 1) this.failAll(reason, "member");
+    this.#farewell = this.failure ?? reason;
     for (const watcher of this.watchers) watcher();
     await this.native?.free();
     plane.worlds.delete(this.id);
     plane.activity.forget(this);
-    plane.dispatch({ type: "left", world: this.id });
+    plane.onLeft(this);
   }
 }

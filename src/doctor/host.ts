@@ -70,10 +70,13 @@ function checkSharing(settings: Settings): Verdict {
     } finally {
       closeSync(descriptor);
     }
-    const endpoint = new PeerEndpoint(2, { ...settings, ports: undefined, addresses: undefined }, true, {
-      answer: async () => ({}),
-      onEvent() {},
-    });
+    const endpoint = new PeerEndpoint(
+      { size: 2, settings: { ...settings, ports: undefined, addresses: undefined }, oneHost: true },
+      {
+        answer: async () => ({}),
+        onEvent() {},
+      },
+    );
     endpoint.close();
     if (!endpoint.peer.sharesMemory)
       return warning("ranks on this host will use TCP: a local socket is refused", allow);

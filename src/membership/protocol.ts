@@ -28,6 +28,10 @@ export interface PeerInfo {
   addresses: string[];
   /** The CPUs that it may run on, as a mask in hex. */
   cpus?: string;
+  /** In a world that `regroup` made: its rank in the world that the rendezvous formed. */
+  origin?: number;
+  /** How often its launcher had started that rank before. */
+  start?: number;
 }
 
 /** Every version can read this much of every other's entry, so that ranks of two versions meet and say so. */

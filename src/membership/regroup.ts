@@ -11,38 +11,46 @@
  * before it accepts, on the links that will also carry its own end, and nobody who has been told vouches for an end.
  */
 
-/** A member of the successor: its old rank, and the serial that it gives to the new communicator. */
-export type Entry = [rank: number, serial: number];
+/** A member of the successor: its old rank, or NEWCOMER, and what it has said of itself. */
+export type Entry<Seat> = [rank: number, seat: Seat];
+
+export const NEWCOMER = -1;
+
+export interface RegroupRules<Seat> {
+  /** Adds any newcomers to the survivors. Undefined while one is still awaited; a tick asks again. */
+  admit?(survivors: Entry<Seat>[]): Entry<Seat>[] | undefined;
+  /** A test gives a wrong one, to show that it would notice. */
+  quorumRule?: typeof isQuorum;
+}
 
 /** Whether each lost rank is known to have ended. One that is not may be alive, and going on elsewhere. */
 type Losses = [rank: number, hasEnded: boolean][];
 
-interface Proposal {
+interface Proposal<Seat> {
   coordinator: number;
   round: number;
-  entries: Entry[];
+  entries: Entry<Seat>[];
 }
 
-export type RegroupMessage =
-  | { type: "poll"; losses: Losses }
-  | { type: "report"; losses: Losses; serial: number; accepted?: Proposal }
-  | { type: "propose"; losses: Losses; proposal: Proposal }
+export type RegroupMessage<Seat> =
+  /** With `isStuck`, all that live have reported, and are too few. */
+  | { type: "poll"; losses: Losses; isStuck: boolean }
+  | { type: "report"; losses: Losses; seat: Seat; accepted?: Proposal<Seat> }
+  | { type: "propose"; losses: Losses; proposal: Proposal<Seat> }
   | { type: "accept"; round: number }
-  | { type: "decided"; entries: Entry[] };
+  | { type: "decided"; entries: Entry<Seat>[] };
 
-export type RegroupEvent =
-  | { type: "call"; serial: number }
+export type RegroupEvent<Seat> =
+  | { type: "call"; seat: Seat }
   | { type: "lost"; rank: number; hasEnded: boolean }
-  | { type: "message"; from: number; message: RegroupMessage }
+  | { type: "message"; from: number; message: RegroupMessage<Seat> }
   | { type: "tick" };
 
-export type RegroupAction =
-  | { type: "send"; to: number; message: RegroupMessage }
+export type RegroupAction<Seat> =
+  | { type: "send"; to: number; message: RegroupMessage<Seat> }
   /** Tell that rank, ahead of anything later, that it is taken for lost. */
   | { type: "exclude"; rank: number }
-  /** The successor may exist on other members from now on. */
-  | { type: "expect" }
-  | { type: "decide"; entries: Entry[] };
+  | { type: "decide"; entries: Entry<Seat>[] };
 
 /** A majority of the ranks that have not ended; on a tie, the side with the lowest of them. */
 export function isQuorum(size: number, losses: ReadonlyMap<number, boolean>): boolean {
@@ -57,28 +65,28 @@ export function isQuorum(size: number, losses: ReadonlyMap<number, boolean>): bo
   return living > silent || (living === silent && lowestLives === true);
 }
 
-function isLater(a: Proposal, b: Proposal | undefined): boolean {
+function isLater<Seat>(a: Proposal<Seat>, b: Proposal<Seat> | undefined): boolean {
   return !b || a.coordinator > b.coordinator || (a.coordinator === b.coordinator && a.round > b.round);
 }
 
-export class Regroup {
-  decision: Entry[] | undefined;
+export class Regroup<Seat> {
+  decision: Entry<Seat>[] | undefined;
   readonly losses = new Map<number, boolean>();
-  #serial: number | undefined;
-  #accepted: Proposal | undefined;
+  #seat: Seat | undefined;
+  #accepted: Proposal<Seat> | undefined;
   /** As coordinator: who has reported, the latest proposal of an earlier coordinator, and its own. */
-  readonly #reports = new Map<number, number>();
-  #inherited: Proposal | undefined;
-  #proposal: Proposal | undefined;
+  readonly #reports = new Map<number, Seat>();
+  #inherited: Proposal<Seat> | undefined;
+  #proposal: Proposal<Seat> | undefined;
   #round = 0;
+  #stuckCoordinator: number | undefined;
   readonly #acceptances = new Set<number>();
-  #actions: RegroupAction[] = [];
+  #actions: RegroupAction<Seat>[] = [];
 
   constructor(
     readonly rank: number,
     readonly size: number,
-    /** A test gives a wrong one, to show that it would notice. */
-    readonly quorumRule = isQuorum,
+    readonly rules: RegroupRules<Seat> = {},
   ) {}
 
   get isLeftOut(): boolean {
@@ -86,7 +94,17 @@ export class Regroup {
   }
 
   get hasQuorum(): boolean {
-    return this.quorumRule(this.size, this.losses);
+    return (this.rules.quorumRule ?? isQuorum)(this.size, this.losses);
+  }
+
+  /** Nothing but the news of more ends can bring a decision. */
+  get isStuck(): boolean {
+    return !this.decision && this.#stuckCoordinator === this.coordinator && !this.hasQuorum;
+  }
+
+  /** For the coordinator: those that live and have not called. */
+  get missing(): number[] {
+    return this.living.filter((rank) => !this.#reports.has(rank));
   }
 
   get living(): number[] {
@@ -99,17 +117,17 @@ export class Regroup {
     return rank;
   }
 
-  apply(event: RegroupEvent): RegroupAction[] {
+  apply(event: RegroupEvent<Seat>): RegroupAction<Seat>[] {
     this.#actions = [];
     if (event.type === "message") this.#receive(event.from, event.message);
     else if (this.decision || this.isLeftOut) return [];
-    else if (event.type === "call") this.#serial ??= event.serial;
+    else if (event.type === "call") this.#seat ??= event.seat;
     const isNews = event.type === "lost" ? this.#learn([[event.rank, event.hasEnded]]) : event.type !== "message";
     if (!this.decision && !this.isLeftOut) this.#advance(isNews);
     return this.#actions;
   }
 
-  #send(to: number, message: RegroupMessage): void {
+  #send(to: number, message: RegroupMessage<Seat>): void {
     this.#actions.push({ type: "send", to, message });
   }
 
@@ -127,7 +145,7 @@ export class Regroup {
     return isNews;
   }
 
-  #receive(from: number, message: RegroupMessage): void {
+  #receive(from: number, message: RegroupMessage<Seat>): void {
     if (this.decision) {
       if (message.type !== "decided") this.#send(from, { type: "decided", entries: this.decision });
     } else if (message.type === "decided") {
@@ -137,41 +155,47 @@ export class Regroup {
     } else if (!this.losses.has(from) && !this.isLeftOut) {
       this.#learn(message.losses);
       if (this.isLeftOut) return;
-      if (message.type === "report") this.#takeReport(from, message.serial, message.accepted);
-      else if (from === this.coordinator && message.type === "poll") this.#report();
+      if (message.type === "report") this.#takeReport(from, message.seat, message.accepted);
+      else if (from === this.coordinator && message.type === "poll") this.#takePoll(from, message.isStuck);
       else if (from === this.coordinator && message.type === "propose") this.#takeProposal(message.proposal);
     }
   }
 
-  #takeReport(from: number, serial: number, accepted: Proposal | undefined): void {
-    this.#reports.set(from, serial);
+  #takePoll(from: number, isStuck: boolean): void {
+    if (isStuck) this.#stuckCoordinator = from;
+    this.#report();
+  }
+
+  #takeReport(from: number, seat: Seat, accepted: Proposal<Seat> | undefined): void {
+    this.#reports.set(from, seat);
     if (accepted && accepted.coordinator !== this.rank && isLater(accepted, this.#inherited))
       this.#inherited = accepted;
   }
 
-  #accept(proposal: Proposal): void {
-    if (!this.#accepted) this.#actions.push({ type: "expect" });
+  #accept(proposal: Proposal<Seat>): void {
     if (isLater(proposal, this.#accepted)) this.#accepted = proposal;
   }
 
-  #takeProposal(proposal: Proposal): void {
+  #takeProposal(proposal: Proposal<Seat>): void {
     this.#accept(proposal);
     this.#send(proposal.coordinator, { type: "accept", round: proposal.round });
   }
 
   #report(): void {
-    if (this.#serial === undefined) return;
+    if (this.#seat === undefined) return;
     const losses = [...this.losses];
-    this.#send(this.coordinator, { type: "report", losses, serial: this.#serial, accepted: this.#accepted });
+    this.#send(this.coordinator, { type: "report", losses, seat: this.#seat, accepted: this.#accepted });
   }
 
-  #decide(entries: Entry[]): void {
+  #decide(entries: Entry<Seat>[]): void {
     this.decision = entries;
     this.#actions.push({ type: "decide", entries });
   }
 
-  #propose(living: number[]): Proposal {
-    const entries = this.#inherited?.entries ?? living.map((rank): Entry => [rank, this.#reports.get(rank) as number]);
+  #propose(living: number[]): Proposal<Seat> | undefined {
+    const survivors = living.map((rank): Entry<Seat> => [rank, this.#reports.get(rank) as Seat]);
+    const entries = this.#inherited?.entries ?? (this.rules.admit ? this.rules.admit(survivors) : survivors);
+    if (!entries) return undefined;
     this.#proposal = { coordinator: this.rank, round: ++this.#round, entries };
     this.#acceptances.clear();
     this.#acceptances.add(this.rank);
@@ -185,18 +209,21 @@ export class Regroup {
       if (resends) this.#report();
       return;
     }
-    if (this.#serial !== undefined) this.#takeReport(this.rank, this.#serial, this.#accepted);
-    const { living } = this;
-    const sendTo = (ranks: number[], message: RegroupMessage): void => {
+    if (this.#seat !== undefined) this.#takeReport(this.rank, this.#seat, this.#accepted);
+    const { living, missing } = this;
+    const sendTo = (ranks: number[], message: RegroupMessage<Seat>): void => {
       for (const rank of ranks) if (rank !== this.rank) this.#send(rank, message);
     };
-    const missing = living.filter((rank) => !this.#reports.has(rank));
     if (missing.length > 0 || !this.hasQuorum) {
-      if (resends) sendTo(missing.length > 0 ? missing : living, { type: "poll", losses: [...this.losses] });
+      const isStuck = missing.length === 0;
+      const isNews = isStuck && this.#stuckCoordinator !== this.rank;
+      if (isStuck) this.#stuckCoordinator = this.rank;
+      if (resends || isNews) sendTo(isStuck ? living : missing, { type: "poll", losses: [...this.losses], isStuck });
       return;
     }
     const isFresh = !this.#proposal;
     const proposal = this.#proposal ?? this.#propose(living);
+    if (!proposal) return;
     const silent = living.filter((rank) => !this.#acceptances.has(rank));
     if (silent.length > 0) {
       if (resends || isFresh) sendTo(silent, { type: "propose", losses: [...this.losses], proposal });

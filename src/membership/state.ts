@@ -15,6 +15,8 @@ export interface Loss {
   kind: "closed" | "refused" | "freed" | "silent" | "unreachable";
   witness: number;
   errno: number;
+  /** Whether it is known not to be going on elsewhere. */
+  hasEnded: boolean;
   /** When it was heard of, in milliseconds. */
   at: number;
 }
@@ -90,8 +92,9 @@ export class Membership {
 
   #lose(world: number, loss: Loss): MembershipAction[] {
     const losses = loss.kind === "freed" ? this.#viewOf(world).freed : this.#losses;
-    if (losses.has(loss.member)) return [];
-    losses.set(loss.member, loss);
+    const known = losses.get(loss.member);
+    if (known && (known.hasEnded || !loss.hasEnded)) return [];
+    losses.set(loss.member, known ? { ...known, hasEnded: true } : loss);
     if (loss.kind === "freed") return [{ type: "changed", world }];
     const concerned = [...this.#views].filter(([, view]) => view.members?.has(loss.member));
     return concerned.map(([each]) => ({ type: "changed", world: each }));
@@ -120,6 +123,11 @@ export class Membership {
         return [{ type: "announce", world, cause }, this.#note(world, this.member, cause)];
       }
     }
+  }
+
+  /** Of members that are lost to all worlds. */
+  get losses(): Loss[] {
+    return [...this.#losses.values()];
   }
 
   lossOf(world: number, member: number): Loss | undefined {

@@ -158,6 +158,15 @@ export const METHODS = {
     result: "the new world's name, or null for a null color",
     order: "collectives",
   },
+  regroup: {
+    summary: "Make a world of the ranks that still live, and print its name",
+    details:
+      "Works on a failed world, and returns when every living rank has called it. Once one has, the old world's calls\n" +
+      'fail as peer_lost. --json gives {"world":…,"rank":…,"size":…,"lost":[old ranks]}.',
+    example: "until total=$(muster allreduce 1); do MUSTER_WORLD=$(muster regroup) || exit; export MUSTER_WORLD; done",
+    parameters: ["min"],
+    result: "an object with the new `world`, its `size`, this `rank` in it, and the old ranks that were `lost`",
+  },
   abort: {
     summary: "Fail the world on every rank",
     details: "Every waiting and later call fails as peer_lost, with the message. This command itself succeeds.",
@@ -209,7 +218,7 @@ export const METHODS = {
     result: "the socket's path",
   },
   leave: {
-    summary: "End this rank's agent, or free a world that split made",
+    summary: "End this rank's agent, or free a world that split or regroup made",
     details:
       "Ranks that leave and join again form their worlds afresh. Under muster run the socket stays. Only --world, and\n" +
       "not MUSTER_WORLD, names a world to free.",

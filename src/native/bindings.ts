@@ -8,13 +8,17 @@ export const FUNCTIONS = {
   muster_control_listen_locally: { args: ["ptr"], returns: "i32" },
   muster_control_reached_at: { args: ["ptr", "ptr", "i32"], returns: "i32" },
   muster_control_set_key: { args: ["ptr", "ptr"], returns: "void" },
-  muster_control_start: { args: ["ptr", "i32", "ptr", "i32", "i32"], returns: "i32" },
+  muster_control_start: { args: ["ptr", "i32", "ptr", "ptr", "i32", "i32"], returns: "i32" },
   muster_control_close: { args: ["ptr"], returns: "void" },
   muster_control_event_socket: { args: ["ptr"], returns: "i32" },
   muster_control_next_event: { args: ["ptr", "ptr"], returns: "ptr" },
   muster_control_ask: { args: ["ptr", "ptr", "ptr", "ptr", "u32", "i32"], returns: "i32" },
   muster_control_answer: { args: ["ptr", "i32", "ptr", "u32"], returns: "void" },
   muster_control_withdraw: { args: ["ptr", "i32"], returns: "void" },
+  muster_control_mail: { args: ["ptr", "i32", "u64", "ptr", "u32"], returns: "void" },
+  muster_control_watch: { args: ["ptr", "i32"], returns: "void" },
+  muster_control_exclude: { args: ["ptr", "i32"], returns: "void" },
+  muster_control_note_end: { args: ["ptr", "i32"], returns: "void" },
   muster_control_fail: { args: ["ptr", "u64", "i32", "ptr", "u32"], returns: "void" },
   muster_segment_bytes: { args: ["i32"], returns: "u64" },
   muster_comm_create: { args: ["ptr", "ptr", "ptr"], returns: "ptr" },
@@ -178,10 +182,11 @@ export const EVENT_SETTLED = 2;
 export const EVENT_QUESTION = 3;
 export const EVENT_ANSWER = 4;
 export const EVENT_LOSS = 5;
-export const EVENT_FAILURE = 6;
-export const EVENT_CLIENT_QUESTION = 7;
-export const EVENT_CLIENT_GONE = 8;
-export const EVENT_OVERFLOW = 9;
+export const EVENT_MAIL = 6;
+export const EVENT_FAILURE = 7;
+export const EVENT_CLIENT_QUESTION = 8;
+export const EVENT_CLIENT_GONE = 9;
+export const EVENT_OVERFLOW = 10;
 export const LOSS_NONE = 0;
 export const LOSS_CLOSED = 1;
 export const LOSS_REFUSED = 2;
@@ -199,6 +204,8 @@ export const ASK_WORDS = 0;
 export const ASK_SPLIT = 1;
 export const ASK_FREE = 2;
 export const ASK_ABORT = 3;
+export const ASK_REGROUP = 4;
+export const ASK_LOST = 5;
 export const UNLOCK = 0;
 export const LOCK_EXCLUSIVE = 1;
 export const LOCK_SHARED = 2;
@@ -210,7 +217,7 @@ export const muster_call = { sizeof: 256, operation: 0, dtype: 1, op: 2, traits:
 export const muster_fault = { sizeof: 552, kind: 0, rank: 4, other: 8, error: 12, given: 16, wanted: 24, number: 32, call: 40, other_call: 296 } as const;
 export const muster_arguments = { sizeof: 928, status: 0, flags: 4, ticket: 8, form: 12, timeout: 16, input: 24, input_bytes: 32, output: 40, capacity: 48, input_sizes: 56, input_forms: 64, expected_sizes: 72, output_sizes: 80, output_forms: 88, output_bytes: 96, number: 104, source: 112, dtype: 116, call: 120, fault: 376 } as const;
 export const muster_activity = { sizeof: 272, began: 0, ended: 8, call: 16 } as const;
-export const muster_loss = { sizeof: 24, comm: 0, member: 8, kind: 12, witness: 16, error: 20 } as const;
+export const muster_loss = { sizeof: 32, comm: 0, member: 8, kind: 12, witness: 16, error: 20, is_end: 24, unused: 28 } as const;
 export const muster_notice = { sizeof: 24, comm: 0, from: 8, scope: 16, member: 20 } as const;
 export const muster_comm_plan = { sizeof: 128, id: 0, rank: 8, size: 12, members: 16, hosts: 24, segment_offset: 32, crowded: 40, tuning: 48 } as const;
 export const muster_question = { sizeof: 568, topic: 0, key: 4, timeout: 8, fault: 16 } as const;

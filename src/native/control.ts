@@ -21,6 +21,13 @@ const native = bind(
   "muster_control_fail",
 );
 
+function bindMembership(): ReturnType<
+  typeof bind<"muster_control_mail" | "muster_control_watch" | "muster_control_exclude" | "muster_control_note_end">
+> {
+  return bind("muster_control_mail", "muster_control_watch", "muster_control_exclude", "muster_control_note_end");
+}
+
+let membershipCalls: ReturnType<typeof bindMembership> | undefined;
 let clientCalls: ReturnType<typeof bind<"muster_control_answer_client">> | undefined;
 
 export type ControlEvent =
@@ -28,7 +35,8 @@ export type ControlEvent =
   | { type: "settled"; id: number }
   | { type: "question"; id: number; text: string }
   | { type: "answer"; id: number; errno: number; text: string }
-  | { type: "loss"; comm: number; member: number; kind: number; witness: number; errno: number }
+  | { type: "loss"; comm: number; member: number; kind: number; witness: number; errno: number; hasEnded: boolean }
+  | { type: "mail"; comm: number; member: number; text: string }
   | { type: "failure"; comm: number; scope: number; member: number; cause: string }
   | { type: "client-question"; client: number; id: number; payload: Buffer }
   | { type: "client-gone"; client: number; payload: Buffer }
@@ -52,9 +60,11 @@ function decode(kind: number, id: number, code: number, payload: Buffer): Contro
       return { type: "answer", id, errno: code, text: payload.toString() };
     case C.EVENT_LOSS: {
       const at = C.muster_loss;
-      const who = { member: number(at.member), witness: number(at.witness) };
+      const who = { member: number(at.member), witness: number(at.witness), hasEnded: number(at.is_end) !== 0 };
       return { type: "loss", comm: comm(at.comm), kind: number(at.kind), errno: number(at.error), ...who };
     }
+    case C.EVENT_MAIL:
+      return { type: "mail", comm: comm(0), member: id, text: payload.toString("utf8", 8) };
     case C.EVENT_FAILURE: {
       const at = C.muster_notice;
       const cause = payload.toString("utf8", at.sizeof);
@@ -114,11 +124,18 @@ export class NativeControl {
     native.muster_control_set_key(this.handle, key);
   }
 
-  start(member: number, routes: string[], segmentOwner: number, livenessSeconds: number): void {
+  start(member: number, routes: string[], sharesStack: boolean[], segmentOwner: number, livenessSeconds: number): void {
     const lines = cString(`${routes.join("\n")}\n`);
     checked(
       "cannot start the world",
-      native.muster_control_start(this.handle, member, lines, segmentOwner, livenessSeconds * 1000),
+      native.muster_control_start(
+        this.handle,
+        member,
+        lines,
+        Uint8Array.from(sharesStack, Number),
+        segmentOwner,
+        livenessSeconds * 1000,
+      ),
     );
   }
 
@@ -140,6 +157,28 @@ export class NativeControl {
   fail(comm: number, scope: number, cause: string): void {
     const bytes = Buffer.from(cause);
     if (this.#open) native.muster_control_fail(this.#open, comm, scope, bytes, bytes.length);
+  }
+
+  get #membership(): ReturnType<typeof bindMembership> {
+    membershipCalls ??= bindMembership();
+    return membershipCalls;
+  }
+
+  mail(member: number, comm: number, text: string): void {
+    const bytes = Buffer.from(text);
+    if (this.#open) this.#membership.muster_control_mail(this.#open, member, comm, bytes, bytes.length);
+  }
+
+  watch(member: number): void {
+    if (this.#open) this.#membership.muster_control_watch(this.#open, member);
+  }
+
+  exclude(member: number): void {
+    if (this.#open) this.#membership.muster_control_exclude(this.#open, member);
+  }
+
+  noteEnd(member: number): void {
+    if (this.#open) this.#membership.muster_control_note_end(this.#open, member);
   }
 
   answerClient(client: number, id: number, status: number, ranks: readonly number[], text: string): void {

@@ -3,6 +3,13 @@ import type { RankState } from "../comm/survey.ts";
 
 export type RankStatus = RankState & { host: string };
 
+export interface LostRank {
+  rank: number;
+  host: string;
+  /** When that was first noticed, in ISO 8601. */
+  at: string;
+}
+
 export interface WorldStatus {
   world: string;
   /** Unknown for `node` and `leaders` until they have formed. */
@@ -14,6 +21,9 @@ export interface WorldStatus {
   missing?: number[];
   waitingFor?: string;
   late: number[];
+  lost: LostRank[];
+  /** The world that `regroup` has made of it. */
+  successor?: string;
   /** Empty until it has formed. */
   ranks: RankStatus[];
 }

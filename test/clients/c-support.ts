@@ -36,6 +36,13 @@ export const CALLS = [
   ...["collectives", "types", "requests", "bad_arguments", "messages", "recv_any", "too_little_capacity", "cancel"],
   ...["recv_timeout", "threads", "split", "closed", "forks", "no_handlers", "signals"],
 ];
-export const FAILURES = ["mismatches", "aborts", "unwatched_timeout", "closed_inside_collective", "killed_callers"];
+export const FAILURES = [
+  "mismatches",
+  "aborts",
+  "unwatched_timeout",
+  "closed_inside_collective",
+  "killed_callers",
+  "regroup",
+];
 
 export const passed = (size) => Array.from({ length: size }, (_, rank) => `${rank} passed`);

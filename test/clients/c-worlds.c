@@ -33,6 +33,26 @@ static void split(void) {
   check_usable(job);
 }
 
+static void regroup(void) {
+  muster_world *all, *rest = NULL;
+  int lost[2] = {-1, -1}, count = -1, is_replacement = -1;
+  OK(muster_split(job, 0, 0, &all));
+  if (rank > 0) {
+    FAILS(muster_regroup(all, 1, NULL), MUSTER_USAGE, "next is NULL");
+    FAILS(muster_regroup(all, size, &rest), MUSTER_PEER_LOST, "needs at least");
+    OK(muster_regroup(all, 1, &rest));
+    CHECK(muster_rank(rest) == rank - 1 && muster_size(rest) == size - 1);
+    OK(muster_lost(rest, lost, 2, &count));
+    OK(muster_is_replacement(rest, &is_replacement));
+    CHECK(count == 1 && lost[0] == 0 && lost[1] == -1 && is_replacement == 0);
+    check_usable(rest);
+    muster_close(rest);
+  }
+  muster_close(all);
+  OK(muster_lost(job, NULL, 0, &count));
+  CHECK(count == 0);
+}
+
 static void *wait_until_closed(void *world) {
   FAILS(muster_recv(world, NULL, 0, rank, 0, NULL), MUSTER_USAGE, "closed");
   return NULL;
@@ -244,6 +264,7 @@ static void say_world(void) {
 
 const check WORLD_CHECKS[] = {{"split", split},
                               {"closed", closed},
+                              {"regroup", regroup},
                               {"forks", forks},
                               {"connect_beside_forks", connect_beside_forks},
                               {"no_handlers", no_handlers},

@@ -185,6 +185,13 @@ async function worlds() {
     while (await job.call("role", { world: part.world }).catch(() => undefined)) await job.call("port");
   }
   equal(part === null, rank === 1);
+
+  const all = await job.split(0);
+  if (rank === 0) return all.close();
+  const rest = await all.regroup({ minSize: 2 });
+  equal([rest.rank, rest.size, rest.lost, rest.isReplacement], [rank - 1, 2, [0], false]);
+  equal(await rest.allgather(rank), [1, 2]);
+  await rejects(rest.regroup({ minSize: 3 }), PeerLostError);
 }
 
 async function fromAny() {

@@ -76,7 +76,7 @@ test.concurrent("a rank with another protocol version fails, and so does rank 0"
   const leader = job.start(0, "muster barrier");
   const store = new FileStore(job.rendezvous, "default", false);
   const { peer, secret } = parseEntry(await store.watch(leaderKey("worker"), undefined, new AbortController().signal));
-  const endpoint = new PeerEndpoint(2, readSettings({}, {}), true, { onEvent() {} });
+  const endpoint = new PeerEndpoint({ size: 2, settings: readSettings({}, {}), oneHost: true }, { onEvent() {} });
   const report = { type: "report", version: PROTOCOL_VERSION + 1, rank: 1, size: 2, peer: endpoint.peer };
   // An endpoint that offers no address looks like one of another host.
   const { failure } = await endpoint

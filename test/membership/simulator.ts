@@ -30,7 +30,7 @@ class History {
     this.size = 1 + this.draw([3, 5, 5, 8, 8, 8, 16, this.draw(8) ? 16 : 64][this.draw(8)]);
     this.members = Array.from({ length: this.size }, (_, rank) => ({
       rank,
-      machine: new Regroup(rank, this.size, quorumRule),
+      machine: new Regroup(rank, this.size, { quorumRule }),
       state: "running",
       isTrusted: true,
       lost: new Map(),
@@ -51,9 +51,9 @@ class History {
     this.links.get(key).push(item);
   }
 
-  /** As in the C library, the first word of a loss stays, and one that is not an end is passed on. */
+  /** As in the C library, a loss may turn out to be an end, and one that is not an end is passed on. */
   noteLoss(member, rank, hasEnded) {
-    if (member.lost.has(rank)) return;
+    if (member.lost.has(rank) && (member.lost.get(rank) || !hasEnded)) return;
     member.lost.set(rank, hasEnded);
     if (!hasEnded && this.tellsExcluded) this.onLink(member.rank, rank, { lost: rank });
     if (!hasEnded) this.onLink(member.rank, this.any().rank, { lost: rank });
@@ -81,8 +81,9 @@ class History {
     if (!this.canHear(from, member.rank)) return false;
     const item = this.links.get(key).shift();
     if (this.links.get(key).length === 0) this.links.delete(key);
-    if (member.lost.get(from) === false || from === member.rank) return true;
+    if (from === member.rank) return true;
     if (item.lost === member.rank) member.isTrusted = false;
+    if (member.lost.get(from) === false && item.lost !== undefined) return true;
     this.noteLoss(member, item.lost ?? from, item.lost === undefined && member.isTrusted);
     return true;
   }
@@ -94,7 +95,7 @@ class History {
   }
 
   call(member) {
-    this.apply(member, { type: "call", serial: 100 + member.rank });
+    this.apply(member, { type: "call", seat: 100 + member.rank });
   }
 
   partition(isOneWay) {
@@ -183,7 +184,7 @@ export function simulate(seed, { quorumRule = isQuorum, tellsExcluded = true } =
   const worlds = [...new Set(history.decisions)];
   if (worlds.length > 1) fail(`two worlds from one: ${worlds.join(" and ")}`);
   const entries = worlds[0] ? JSON.parse(worlds[0]) : [];
-  if (entries.some(([rank, serial], index) => serial !== 100 + rank || rank <= entries[index - 1]?.[0]))
+  if (entries.some(([rank, seat], index) => seat !== 100 + rank || rank <= entries[index - 1]?.[0]))
     fail(`a wrong world: ${worlds[0]}`);
 
   // Where those that run all hear each other and have lost none of each other, the rule alone decides.

@@ -153,6 +153,7 @@ static void *run_rank(void *argument) {
   participant *self = argument;
   job *job = self->job;
   int32_t members[MOST_THREADS] = {0};
+  uint8_t shares_stack[MOST_THREADS] = {0};
   int32_t owner = self->rank;
   char routes[MOST_THREADS * 2 * ROUTE_BYTES];
   char *end = routes;
@@ -160,9 +161,10 @@ static void *run_rank(void *argument) {
     bool shares_host = job->host_of[rank] == job->host_of[self->rank];
     end += sprintf(end, "%s %s \n", job->participants[rank].route, shares_host ? "@" : "127.0.0.1");
     members[rank] = rank;
+    shares_stack[rank] = shares_host;
     if (shares_host && rank < owner) owner = rank;
   }
-  CHECK(muster_control_start(self->control, self->rank, routes, owner, 4 * PATIENCE_MS) == 0, "no start");
+  CHECK(muster_control_start(self->control, self->rank, routes, shares_stack, owner, 4 * PATIENCE_MS) == 0, "no start");
   CHECK(await_event(self, MUSTER_EVENT_READY, ANY_ID).code == 0, "the host's memory has not come");
   self->root = make_comm(self, 0, members, job->size);
   line_up(self);

@@ -42,7 +42,7 @@ test("a rank sees who waits, who is late and who is gone, in every world", async
   await agents[2].stop();
   await until(async () => (await statusOf(env)).state === "failed");
   expect((await muster(["status"], { env })).stdout).toMatch(
-    /world worker: failed.*\n +rank 2 on \S+ has died.*\n.*\n +gone +2 /,
+    /world worker: failed.*\n +rank 2 on \S+ has died.*\n +lost rank 2 on .*\n.*\n +gone +2 /,
   );
 });
 

@@ -2,7 +2,7 @@ import { beforeAll, expect, test } from "bun:test";
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { clientDirectory, linesOfJob } from "../clients/support.ts";
-import { cleanEnv, ROOT, scratch, start, until } from "../support/muster.ts";
+import { cleanEnv, muster, ROOT, scratch, start, until } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { HOST_LOCAL, succeed } from "./support/job.ts";
 import { installed } from "./support/programs.ts";
@@ -49,6 +49,18 @@ test.each([
   const lines = await linesOfJob(flags, [example(name)], { env });
   expect(weightsIn(lines.at(-1))).toEqual(weightsIn(plain).map((weight) => expect.closeTo(weight, 12)));
   expect(weightsIn(plain).map((weight) => Math.abs(Math.round(weight)))).toEqual([0, 1, 2, 3, 4, 5, 6, 7]);
+});
+
+test("resilient.py ends with the weights of an undisturbed run: to the bit if ranks are replaced", async () => {
+  const train = (flags, ...words) => muster(["run", "-n", "4", ...flags, example("resilient.py"), ...words], { env });
+  const undisturbed = await train([]);
+  expect(undisturbed.stdout).toStartWith("weights ");
+  const replaced = await train(["--on-failure", "replace", "--max-restarts", "9"], "--crash");
+  expect([replaced.status, replaced.stdout]).toEqual([0, undisturbed.stdout]);
+  expect(replaced.stderr).toContain("(4 of 9)");
+  const shrunk = await train(["--on-failure", "continue"], "--crash");
+  const weightsOf = ({ stdout }) => stdout.split(" ").slice(1).map(Number);
+  expect(weightsOf(shrunk)).toEqual(weightsOf(undisturbed).map((weight) => expect.closeTo(weight, 12)));
 });
 
 test("curl", async () => {

@@ -16,11 +16,7 @@ const DIFFERENCES = {
   torchrun: [
     ["`TORCHELASTIC_RUN_ID` is fresh", /^TORCHELASTIC_RUN_ID$/, /^(?!rdzv_id: )/],
     ["`TORCHELASTIC_USE_AGENT_STORE` is `False`", /^TORCHELASTIC_USE_AGENT_STORE$/],
-    [
-      "or a flag or variable that is torchrun's",
-      /^TORCH_NCCL_ASYNC/,
-      /^(max_restarts|log_dir|shutdown_timeout): --/,
-    ],
+    ["or a flag or variable that is torchrun's", /^TORCH_NCCL_ASYNC/, /^(max_restarts|log_dir|shutdown_timeout): --/],
     ["the variable of a refused flag", /^(accepted|TORCH_NCCL_ASYNC.*)$/, /PET_(EVENT_LOG_HANDLER|DUPLICATE_STD)/],
     ["A blank variable counts as unset", /^TORCH_NCCL_ASYNC/, /PET_\w+= /],
     ["`--event-log-handler`", REFUSED, /^event_log_handler: .*--event/],

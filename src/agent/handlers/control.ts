@@ -4,6 +4,7 @@ import { abortWorld } from "../../comm/abort.ts";
 import { addressForPeers } from "../../comm/address.ts";
 import { awaitFormed, whenFormed } from "../../comm/calls.ts";
 import { procedure } from "../../comm/describe.ts";
+import { regroup as regroupWorld } from "../../comm/regroup.ts";
 import { roleReport } from "../../identity/role.ts";
 import { shardOf, shareOf } from "../../identity/shard.ts";
 import { isSplitName } from "../../identity/world-names.ts";
@@ -18,8 +19,14 @@ export async function join(request: Request): Promise<Outcome> {
 }
 
 export async function leave(request: Request): Promise<Outcome> {
-  await (isSplitName(request.params.world) ? request.world.leave() : request.agent.leave(request.arena));
+  if (!isSplitName(request.params.world)) await request.agent.leave(request.arena);
+  else if (request.world.isMade) await request.world.leave();
   return undefined;
+}
+
+export async function regroup({ world, params, caller }: Request): Promise<Outcome> {
+  const { name, rank, size, plane } = await regroupWorld(world, { minSize: params.min }, caller);
+  return jsonOutcome({ world: name, rank, size, lost: plane.admission?.lost }, `${name}\n`);
 }
 
 export async function abort({ world, params, caller }: Request): Promise<Outcome> {
@@ -40,18 +47,21 @@ export function port({ agent }: Request): Outcome {
 
 export function role({ agent, params, worlds }: Request): Outcome {
   const name = params.world;
-  const world = isSplitName(name) ? worlds.get(name) : name && worlds.started(name);
+  const world = isSplitName(name) ? worlds.get(name) : worlds.started(name);
+  const admission = world?.isSplit ? undefined : world?.plane.admission;
   const report =
-    isSplitName(name) || world?.isFormed
+    isSplitName(name) || (world?.isFormed && (name || admission))
       ? { ...roleReport(agent.role), rank: world?.rank, size: world?.size }
       : roleReport(agent.role, name);
-  return jsonOutcome(report, "");
+  return jsonOutcome({ ...report, lost: admission?.lost, isReplacement: admission?.isReplacement }, "");
 }
 
 export function shard({ agent, params, worlds }: Request): Outcome {
   const { items = [], world } = params;
-  const share = isSplitName(world)
-    ? items.slice(...shareOf(items.length, worlds.get(world)))
-    : shardOf(items, agent.role, world);
+  const own = worlds.started(world);
+  const share =
+    isSplitName(world) || (own?.isFormed && own.plane.admission)
+      ? items.slice(...shareOf(items.length, worlds.get(world)))
+      : shardOf(items, agent.role, world);
   return jsonOutcome(share, "");
 }

@@ -1,10 +1,25 @@
 import { describeWait } from "../../comm/deadline.ts";
+import type { RankState } from "../../comm/survey.ts";
 import type { World } from "../../comm/world.ts";
 import type { WorldName } from "../../identity/types.ts";
-import { lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
+import { type LostRank, lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
 import { hostName } from "../../util/machine.ts";
 import { readSetting } from "../../util/parse.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+
+/** Only a rank's neighbours see it end, so their word counts too. */
+function lostRanks(world: World, states: readonly RankState[]): LostRank[] {
+  const seen = Map.groupBy(
+    states.flatMap(({ losses }) => losses ?? []),
+    ([rank]) => rank,
+  );
+  return world.peers.flatMap(({ host }, rank) => {
+    const loss = world.lossOf(rank);
+    const ages = (seen.get(rank) ?? []).map(([, seconds]) => 1000 * seconds);
+    if (loss) ages.push(performance.now() - loss.at);
+    return ages.length > 0 ? [{ rank, host, at: new Date(Date.now() - Math.max(...ages)).toISOString() }] : [];
+  });
+}
 
 async function lookAt({ params, worlds }: Request, world: World): Promise<WorldStatus> {
   const { plane, isFormed } = world;
@@ -14,7 +29,7 @@ async function lookAt({ params, worlds }: Request, world: World): Promise<WorldS
   const state = cause ? "failed" : isFormed ? "formed" : isForming ? "forming" : "unused";
   const waitReason = asksPeers && state === "forming" ? await plane.waitReason() : undefined;
   const states = asksPeers && isFormed ? await plane.survey.all(world) : [];
-  const ranks = states.map((each) => ({ ...each, host: world.peers[each.rank]?.host ?? "" }));
+  const ranks = states.map(({ losses, ...each }) => ({ ...each, host: world.peers[each.rank]?.host ?? "" }));
   return {
     world: world.name,
     size: world.isSeated ? world.size : worlds.knownSeat(world.name as WorldName)?.size,
@@ -23,6 +38,8 @@ async function lookAt({ params, worlds }: Request, world: World): Promise<WorldS
     missing: waitReason?.ranks,
     waitingFor: waitReason && describeWait(waitReason),
     late: lateRanks(ranks),
+    lost: lostRanks(world, states),
+    successor: world.successor,
     ranks,
   };
 }
