@@ -13,6 +13,7 @@ import { usageError } from "../util/errors.ts";
 import type { FileContext } from "../util/file-context.ts";
 import type { Environment, Flags } from "../util/parse.ts";
 import { countOf } from "../util/wording.ts";
+import type { Keyed } from "../values/keyed.ts";
 import type { Operands } from "../values/operands.ts";
 import type { MappedFiles } from "./mapped-files.ts";
 import type { Worlds } from "./worlds.ts";
@@ -37,6 +38,7 @@ export interface Inputs {
   /** One for each of so many ranks. */
   many(count: number): Promise<Value[]> | Value[];
   numbers(): Promise<Operands> | Operands;
+  keyed(): Promise<Keyed> | Keyed;
 }
 
 export function checkCount(method: MethodName, given: number, ranks: number): void {

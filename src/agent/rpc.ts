@@ -9,6 +9,7 @@ import { ERROR_KINDS, type MusterError, quote, toMusterError, usageError } from 
 import { LIMITS } from "../util/limits.ts";
 import { didYouMean } from "../util/suggest.ts";
 import { isObject, isRawNumber, parseJson } from "../values/json.ts";
+import { keyedFromJson } from "../values/keyed.ts";
 import { fromJson } from "../values/operands.ts";
 import type { Agent } from "./agent.ts";
 import { outcomeToJson, valueFromJson } from "./json-values.ts";
@@ -47,6 +48,7 @@ function inputs(params: Params, method: MethodName): Inputs {
     given: "value" in params || params.items !== undefined,
     one: () => valueFromJson(params.value),
     numbers: () => fromJson(params.value, "value"),
+    keyed: () => keyedFromJson(params.value, "value"),
     many(count) {
       if (params.items && "value" in params) throw usageError(`${method} takes value or items, but not both`);
       const list = params.items ?? params.value;

@@ -1,11 +1,12 @@
 /** The agent's side of one command: it takes the request and any input, and sends back what to print. */
 
 import type { Value } from "../comm/values.ts";
-import { METHODS } from "../methods/table.ts";
+import { flagOf, METHODS } from "../methods/table.ts";
 import { Arena, Span } from "../native/memory.ts";
 import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
-import { type InputCheck, linesCheck, numbersCheck, tooManyLines } from "../values/input-limits.ts";
+import { type InputCheck, keyedCheck, linesCheck, numbersCheck, tooManyLines } from "../values/input-limits.ts";
+import { keyedFromText } from "../values/keyed.ts";
 import { fromText } from "../values/operands.ts";
 import { nonBlankLines, withoutByteOrderMark } from "../values/text.ts";
 import type { Agent } from "./agent.ts";
@@ -17,7 +18,7 @@ import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest
 const OUTPUT_BYTES = 2 ** 17;
 
 const DIALECT: Dialect = {
-  spell: (name, method) => ((name === "to" || name === "from") && method !== "sendrecv" ? "RANK" : `--${name}`),
+  spell: (name, method) => ((name === "to" || name === "from") && method !== "sendrecv" ? "RANK" : `--${flagOf(name)}`),
   value: { wanted: "a VALUE", given: "a value" },
   isOrdered: false,
   mapsFiles: false,
@@ -91,6 +92,10 @@ export class ShellSession {
         if (streams && texts.length > LIMITS.ranks) throw tooManyLines();
         checkCount(method, texts.length, count);
         return texts.map(textValue);
+      },
+      keyed: async () => {
+        if (streams) return keyedFromText((await this.#stream(keyedCheck())).bytes(), "standard input");
+        return keyedFromText(Buffer.from(operands.join("\n"), "latin1"), "the value");
       },
       numbers: async () => {
         const input = streams && (await this.#stream(numbersCheck())).bytes();

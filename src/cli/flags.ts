@@ -10,6 +10,8 @@ export interface FlagSpec {
   help: string;
   /** Other long names, and single letters for `-n`. */
   aliases?: readonly string[];
+  /** It may be given several times. Its values are then joined by zero bytes, which no argument holds. */
+  repeats?: boolean;
 }
 
 export interface CommandLine {
@@ -19,7 +21,8 @@ export interface CommandLine {
 
 const NEGATIVE_NUMBER = /^-(\d|\.\d|inf(inity)?$|nan$)/i;
 
-function isOperand(word: string): boolean {
+function isOperand(word: string, specs: readonly FlagSpec[]): boolean {
+  if (word === "-0" && specs.some(({ aliases }) => aliases?.includes("0"))) return false;
   return !word.startsWith("-") || word === "-" || NEGATIVE_NUMBER.test(word);
 }
 
@@ -54,7 +57,7 @@ export function parseCommandLine(
   for (let index = 0; index < words.length; index++) {
     const word = words[index] ?? "";
     if (word === "--") return { flags, operands: operands.concat(words.slice(index + 1)) };
-    if (isOperand(word)) {
+    if (isOperand(word, specs)) {
       if (stopAtOperand) return { flags, operands: words.slice(index) };
       operands.push(word);
       continue;
@@ -67,7 +70,7 @@ export function parseCommandLine(
     }
     const value = attached ?? words[++index];
     if (value === undefined) throw usageError(`${written} needs a value: ${written} ${spec.value}`);
-    flags[spec.name] = value;
+    flags[spec.name] = spec.repeats && spec.name in flags ? `${flags[spec.name]}\0${value}` : value;
   }
   return { flags, operands };
 }

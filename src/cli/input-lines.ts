@@ -77,8 +77,8 @@ function* withoutMark(chunks: Iterable<Buffer>, length: number): Generator<Buffe
 }
 
 /** Runs of whole lines. Each starts with a line end, from which `nonBlankLines` learns the whole input's kind. */
-function* blocksOf(chunks: Chunks): Generator<Buffer> {
-  const lineEnd = Buffer.from(Iterator.from(chunks()).some((chunk) => chunk.includes("\n")) ? "\n" : "\r");
+function* blocksOf(chunks: Chunks, given?: string): Generator<Buffer> {
+  const lineEnd = Buffer.from(given ?? (Iterator.from(chunks()).some((chunk) => chunk.includes("\n")) ? "\n" : "\r"));
   const pieces = [lineEnd];
   let count = 0;
   for (const chunk of chunks()) {
@@ -96,17 +96,27 @@ export interface Lines {
   slice(start: number, end: number): Iterable<string[]>;
 }
 
-export function readInputLines(): Lines {
+function zeroEndedItems(block: Buffer): string[] {
+  return block
+    .toString("latin1")
+    .split("\0")
+    .filter((item) => item !== "");
+}
+
+/** Items that end in zero bytes may hold any others, so nothing in them is taken for a mark or a blank. */
+export function readInputLines(areZeroEnded = false): Lines {
   const input = fstatSync(0);
   const [chunks, length] = input.isFile() && input.size >= LARGE_FILE_BYTES ? measureFile() : holdStream();
-  const blocks = (): Generator<Buffer> => blocksOf(() => withoutMark(chunks(), length));
-  const counts = Array.from(blocks(), (block) => nonBlankLines(block).length);
+  const blocks = (): Generator<Buffer> =>
+    areZeroEnded ? blocksOf(chunks, "\0") : blocksOf(() => withoutMark(chunks(), length));
+  const itemsIn = (block: Buffer): string[] => (areZeroEnded ? zeroEndedItems(block) : nonBlankLines(block));
+  const counts = Array.from(blocks(), (block) => itemsIn(block).length);
   function* slice(start: number, end: number): Generator<string[]> {
     let [index, first] = [0, 0];
     for (const block of blocks()) {
       if (first >= end) return;
       const next = first + (counts[index++] ?? 0);
-      if (next > start) yield nonBlankLines(block).slice(Math.max(start - first, 0), end - first);
+      if (next > start) yield itemsIn(block).slice(Math.max(start - first, 0), end - first);
       first = next;
     }
   }

@@ -2,8 +2,8 @@
 
 import type { ShellRequest } from "../agent/shell-protocol.ts";
 import { readWorld } from "../identity/world-names.ts";
-import { PARAMETERS, type ParameterName } from "../methods/parameters.ts";
-import { METHODS, type Method, type MethodName, ownParameters } from "../methods/table.ts";
+import { PARAMETERS, type Parameter, type ParameterName } from "../methods/parameters.ts";
+import { flagOf, METHODS, type Method, type MethodName, ownParameters } from "../methods/table.ts";
 import { errorCode, quote, systemError, usageError } from "../util/errors.ts";
 import { fs } from "../util/lazy-fs.ts";
 import { readSetting } from "../util/parse.ts";
@@ -40,7 +40,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   const method: Method = METHODS[name];
   const params: Record<string, unknown> = {};
   for (const parameter of [...flagNames(name), "timeout"] as const) {
-    const setting = readSetting(flags, parameter, env, ...(parameter === "timeout" ? ["MUSTER_TIMEOUT"] : []));
+    const setting = readSetting(flags, flagOf(parameter), env, ...(parameter === "timeout" ? ["MUSTER_TIMEOUT"] : []));
     if (!setting) continue;
     const value = PARAMETERS[parameter].fromFlag(setting);
     params[parameter] = parameter === "file" || parameter === "out" ? pathForAgent(value as string) : value;
@@ -51,7 +51,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   const { leading } = method;
   if (leading && params[leading] === undefined && values.length > 0) {
     const text = leading === "message" ? values.splice(0).join(" ") : (values.shift() as string);
-    params[leading] = PARAMETERS[leading].fromFlag({ name: PARAMETERS[leading].placeholder, text });
+    params[leading] = PARAMETERS[leading].fromFlag({ name: PARAMETERS[leading].placeholder ?? "", text });
   }
   const lacking = method.required?.find((parameter) => params[parameter] === undefined);
   if (lacking) throw usageError(`${name} needs ${lacking === leading ? "a RANK" : `--${lacking}`}: ${method.example}`);
@@ -95,8 +95,8 @@ export async function callAgent(
 export function describeMethod(name: MethodName, run: Command["run"]): Command {
   const method: Method = METHODS[name];
   const flags = flagNames(name).map((parameter) => {
-    const { placeholder, help } = PARAMETERS[parameter];
-    return { name: parameter, value: placeholder, help };
+    const { placeholder, help, repeats }: Parameter<unknown> = PARAMETERS[parameter];
+    return { name: flagOf(parameter), value: placeholder, help, repeats };
   });
   return {
     summary: method.summary,

@@ -7,6 +7,8 @@ import { operandBytes } from "./arguments.ts";
 
 const REPLACEMENT = "\uFFFD";
 
+const EXACT_FLAGS = ["file", "out", "into", "record-start"];
+
 /** muster's own files go in these, under names that are passed on as text. */
 const TEXT_FLAGS = ["rendezvous", "log-dir"];
 const TEXT_VARIABLES = ["MUSTER_RENDEZVOUS", "MUSTER_RUNTIME_DIR", "MUSTER_SOCKET", "MUSTER_TOKEN_FILE"];
@@ -27,7 +29,7 @@ function exactVariable(name: string, value: string): string {
   return escapeBytes(variables.find((each) => each.startsWith(`${name}=`))?.slice(name.length + 1) ?? "");
 }
 
-/** The flags of a command line, with the very bytes of `--file` and `--out`. Other paths must be UTF-8. */
+/** The flags of a command line, with the very bytes of those that name users' data. Other paths must be UTF-8. */
 export function withExactPaths(
   flags: Flags,
   env: Environment,
@@ -38,7 +40,7 @@ export function withExactPaths(
   const exact = isDamaged ? parse(operandBytes(words).map(escapeBytes)) : flags;
   for (const name of TEXT_FLAGS) if (exact[name]) refuseBytes(`--${name}`, exact[name]);
   for (const name of TEXT_VARIABLES) if (env[name]) refuseBytes(name, exactVariable(name, env[name]));
-  const paths = Object.entries(exact).filter(([name]) => name === "file" || name === "out");
+  const paths = Object.entries(exact).filter(([name]) => EXACT_FLAGS.includes(name));
   return { ...flags, ...Object.fromEntries(paths) };
 }
 

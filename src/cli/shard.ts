@@ -1,5 +1,6 @@
 import { resolveRole } from "../identity/role.ts";
 import { shareOf, sharer } from "../identity/shard.ts";
+import type { Seat } from "../identity/types.ts";
 import { isSplitName, readWorld } from "../identity/world-names.ts";
 import { usageError } from "../util/errors.ts";
 import { textOrBase64 } from "../values/text.ts";
@@ -48,19 +49,38 @@ function printJson(batches: Iterable<string[]>): void {
   print(isFirst ? "[]\n" : "]\n");
 }
 
+function* dealOut(items: Lines, { rank, size }: Seat): Generator<string[]> {
+  let index = 0;
+  for (const batch of items.slice(0, items.count)) yield batch.filter(() => index++ % size === rank);
+}
+
+function checkSources({ flags, operands }: Invocation): void {
+  if (flags.file !== undefined && operands.length > 0) throw usageError("shard takes items or a --file, but not both");
+  if (operands.includes("-") && operands.length > 1) {
+    throw usageError("shard takes items or -, for standard input, but not both");
+  }
+  const stray = flags.header === "true" ? "header" : ["lines", "record-start"].find((name) => name in flags);
+  if (stray && flags.file === undefined) throw usageError(`--${stray} is about a --file, but none was given`);
+}
+
 async function run(invocation: Invocation): Promise<number> {
   const { env, flags, operands } = invocation;
   const fromInput = operands.includes("-");
-  if (fromInput && operands.length > 1) throw usageError("shard takes items or -, for standard input, but not both");
+  checkSources(invocation);
   const world = readWorld(flags, env);
   const role = resolveRole(env, flags);
   await checkWholeJob(role, env);
   const seat = (await askSeat(invocation, world)) ?? sharer(role, isSplitName(world) ? undefined : world);
+  if (flags.file !== undefined) {
+    (await import("./shard-file.ts")).shardFile(flags.file, flags, seat);
+    return 0;
+  }
   if (!fromInput) await checkIgnoredInput(operands.length > 0);
-  const items = fromInput ? readInputLines() : listed(operandBytes(operands));
-  const share = items.slice(...shareOf(items.count, seat));
+  const end = flags.null === "true" ? "\0" : "\n";
+  const items = fromInput ? readInputLines(end === "\0") : listed(operandBytes(operands));
+  const share = flags.cyclic === "true" ? dealOut(items, seat) : items.slice(...shareOf(items.count, seat));
   if (flags.json === "true") printJson(share);
-  else for (const batch of share) if (batch.length > 0) print(Buffer.from(`${batch.join("\n")}\n`, BYTES));
+  else for (const batch of share) if (batch.length > 0) print(Buffer.from(batch.join(end) + end, BYTES));
   return 0;
 }
 
@@ -69,7 +89,16 @@ export const shardCommand: Command = {
   operands: "ITEM… | -",
   details:
     "Cuts the items, or the non-empty lines of standard input, into one consecutive run for each rank.\n" +
+    "With --file, prints a run of its whole records, byte for byte, with about the same bytes on each rank.\n" +
     "Contacts no other rank, so every rank must be given the same items in the same order.",
-  example: "ls data/* | muster shard - | xargs ./process",
+  example: "ls data/* | muster shard - | xargs ./process\nmuster shard --file table.csv --header | ./process",
+  flags: [
+    { name: "cyclic", help: "deal the items or records out in turn" },
+    { name: "null", aliases: ["0"], help: "items end with a zero byte, on input and output" },
+    { name: "file", value: "FILE", help: "share this file's records, which by default are lines" },
+    { name: "lines", value: "N", help: "a record is N lines" },
+    { name: "record-start", value: "TEXT", help: "a record starts at each line that starts with TEXT" },
+    { name: "header", help: "print the file's first line on every rank" },
+  ],
   run,
 };

@@ -257,11 +257,17 @@ class Client:
         op: str = "sum",
         *,
         dtype: str | None = None,
+        by_key: bool = False,
         name: str | None = None,
         timeout: _Timeout = None,
         wait: bool = True,
     ) -> Any:
-        """Combines every rank's numbers by sum, min, max, product, mean, all, any, band, bor or bxor."""
+        """Combines every rank's numbers by sum, min, max, product, mean, all, any, band, bor or bxor.
+
+        With `by_key`, the value is a dict of numbers, whose keys may differ between ranks.
+        """
+        if by_key:
+            return self._reduce_by_key(self._collective("allreduce", 0, name, timeout), value, op, dtype, wait)
         is_plain = type(value) in _buffer_classes and dtype is None and wait
         if is_plain and self._call_in_place("allreduce", value, op, 0, name, timeout):
             return value
@@ -274,11 +280,14 @@ class Client:
         *,
         root: int = 0,
         dtype: str | None = None,
+        by_key: bool = False,
         name: str | None = None,
         timeout: _Timeout = None,
         wait: bool = True,
     ) -> Any:
         """Like `allreduce`, but ranks other than `root` get None."""
+        if by_key:
+            return self._reduce_by_key(self._collective("reduce", root, name, timeout), value, op, dtype, wait)
         is_plain = type(value) in _buffer_classes and dtype is None and wait
         if is_plain and self._call_in_place("reduce", value, op, root, name, timeout):
             return value if self.rank == root else None
@@ -432,10 +441,11 @@ class Client:
         least = _integer(min_size, "min_size", 2**31 - 1, "a number of ranks")
         return self._open_made(self.call("regroup", min=least, timeout=_seconds(timeout))["world"])
 
-    def shard(self, items: Iterable[_T]) -> list[_T]:
-        """Returns this rank's share of the items."""
+    def shard(self, items: Iterable[_T], *, cyclic: bool = False) -> list[_T]:
+        """Returns this rank's share of the items: a consecutive run, or with `cyclic` every `size`-th."""
         listed = list(items)
-        return [listed[index] for index in self.call("shard", items=list(range(len(listed))))]
+        share = self.call("shard", items=list(range(len(listed))), **({"cyclic": True} if cyclic else {}))
+        return [listed[index] for index in share]
 
     def abort(self, message: str | None = None) -> None:
         """Fails the world, so that every rank's calls raise PeerLostError with this message."""
@@ -532,6 +542,18 @@ class Client:
         if keeps:
             call.output = array.writable("the array", f"{call.operation} works in place")[start:end]
         return self._run(call, lambda _: array.result(start, end) if keeps else None, wait)
+
+    def _reduce_by_key(self, call: _Call, value: Any, op: object, dtype: Any, wait: bool) -> Any:
+        call.detail = _operator(op)
+        # Other ranks' keys could not be given their types back.
+        if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+            raise UsageError("by_key takes a dict of numbers whose keys are strings")
+        params = {**call.params(), "value": _to_json(value, is_reduced=True), "dtype": dtype, "by_key": True}
+
+        def finish(result: dict[str, Any] | None) -> dict[str, Any] | None:
+            return result and {key: float(item) if isinstance(item, str) else item for key, item in result.items()}
+
+        return self._see_through(Request(_Exchange(self, call.operation, params), finish), wait)
 
     def _reduce_value(self, call: _Call, value: Any, dtype: Any, keeps: bool, wait: bool) -> Any:
         plain = _to_json(value, is_reduced=True)

@@ -87,6 +87,8 @@ export interface Options {
   timeout?: number | string;
   op?: "sum" | "min" | "max" | "product" | "mean" | "all" | "any" | "band" | "bor" | "bxor";
   dtype?: string;
+  /** The value is an object of numbers, whose keys may differ between ranks. */
+  byKey?: boolean;
   root?: number;
   tag?: number;
   out?: TypedArray;
@@ -200,12 +202,15 @@ class Client {
   }
 
   /** Combines every rank's numbers. */
-  allreduce<Value>(value: Value, options: With<"op" | "dtype" | "name"> = {}): Promise<Reduced<Value>> {
+  allreduce<Value>(value: Value, options: With<"op" | "dtype" | "byKey" | "name"> = {}): Promise<Reduced<Value>> {
     return this.#reduce("allreduce", value, options);
   }
 
   /** Like `allreduce`, but ranks other than `root` get null. */
-  reduce<Value>(value: Value, options: With<"op" | "dtype" | "root" | "name"> = {}): Promise<Reduced<Value> | null> {
+  reduce<Value>(
+    value: Value,
+    options: With<"op" | "dtype" | "byKey" | "root" | "name"> = {},
+  ): Promise<Reduced<Value> | null> {
     return this.#reduce("reduce", value, options);
   }
 
@@ -305,9 +310,9 @@ class Client {
   }
 
   /** Gives this rank's share of the items. */
-  async shard<Item>(items: Iterable<Item>): Promise<Item[]> {
+  async shard<Item>(items: Iterable<Item>, { cyclic }: { cyclic?: boolean } = {}): Promise<Item[]> {
     const listed = Array.from(items);
-    const share = await this.call<number[]>("shard", { items: listed.map((_, index) => index) });
+    const share = await this.call<number[]>("shard", { items: listed.map((_, index) => index), cyclic });
     return share.map((index) => listed[index] as Item);
   }
 
@@ -332,9 +337,9 @@ class Client {
     return root === this.rank;
   }
 
-  async #reduce<Result>(method: string, value: unknown, options: Options): Promise<Result> {
-    if (isTypedArray(value)) return this.#callWithArray(method, value, options);
-    return withTypesOf(value, await this.call(method, { value, ...options })) as Result;
+  async #reduce<Result>(method: string, value: unknown, { byKey, ...options }: Options): Promise<Result> {
+    if (isTypedArray(value) && !byKey) return this.#callWithArray(method, value, options);
+    return withTypesOf(value, await this.call(method, { value, ...options, by_key: byKey })) as Result;
   }
 
   async #move<Result>(method: string, value: unknown, options: Options & { to?: number }): Promise<Result> {

@@ -9,13 +9,19 @@ export function sharer(role: Role, world: WorldName | undefined): Seat {
   throw usageError(`heter worker ${role.rank} has no share: the items are cut for ${role.workerNum} workers`);
 }
 
-/** The items are cut, unsorted, into one consecutive run for each rank; the first runs take the odd ones. */
-export function shardOf<T>(items: readonly T[], role: Role, world?: WorldName): T[] {
-  requireWholeJob(role);
-  return items.slice(...shareOf(items.length, sharer(role, world)));
+/** The items are cut, unsorted, into one consecutive run for each rank, or else dealt out in turn. */
+export function itemsOf<T>(items: readonly T[], seat: Seat, isCyclic = false): T[] {
+  return isCyclic
+    ? items.filter((_, index) => index % seat.size === seat.rank)
+    : items.slice(...shareOf(items.length, seat));
 }
 
-/** Where a seat's run of `count` items starts and ends. */
+export function shardOf<T>(items: readonly T[], role: Role, world?: WorldName, isCyclic = false): T[] {
+  requireWholeJob(role);
+  return itemsOf(items, sharer(role, world), isCyclic);
+}
+
+/** Where a seat's run of `count` items starts and ends. The first runs take the odd ones. */
 export function shareOf(count: number, { rank, size }: Seat): [start: number, end: number] {
   const startOf = (run: number): number => run * Math.floor(count / size) + Math.min(run, count % size);
   return [startOf(rank), startOf(rank + 1)];

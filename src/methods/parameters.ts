@@ -7,14 +7,17 @@ import { parseChoice, parseDuration, parseInteger, type Setting } from "../util/
 import { DTYPES, OPERATORS } from "../values/dtypes.ts";
 import type { Valibot } from "./valibot.ts";
 
-interface Parameter<Output> {
+export interface Parameter<Output> {
   /** Only the agent builds it, so a command does not pay for loading valibot. */
   schema(v: Valibot): GenericSchema<unknown, Output>;
   /** What `rpc.discover` says of it. */
   jsonSchema: object;
   expected: string;
-  placeholder: string;
+  /** Empty for one that is no flag, and undefined for a flag without a value. */
+  placeholder: string | undefined;
   help: string;
+  /** The flag may be given several times. */
+  repeats?: boolean;
   fromFlag(setting: Setting): unknown;
 }
 
@@ -26,6 +29,17 @@ function integer(placeholder: string, help: string, maximum = Number.MAX_SAFE_IN
     placeholder,
     help,
     fromFlag: (setting) => parseInteger(setting, 0, maximum),
+  };
+}
+
+function toggle(help: string): Parameter<boolean> {
+  return {
+    schema: (v) => v.boolean(),
+    jsonSchema: { type: "boolean" },
+    expected: "true or false",
+    placeholder: undefined,
+    help,
+    fromFlag: ({ text }) => text === "true",
   };
 }
 
@@ -178,6 +192,8 @@ export const PARAMETERS = {
     prod: "product",
     avg: "mean",
   }),
+  by_key: toggle("combine numbers by their keys, which may differ between ranks"),
+  cyclic: toggle("deal the items out in turn"),
   dtype: choice("TYPE", `the type of the elements: ${DTYPES.join(", ")}`, DTYPES),
   root: integer("RANK", "the rank that gives or gets the result (default 0)"),
   to: integer("RANK", "the rank that receives"),

@@ -36,10 +36,11 @@ export const METHODS = {
     summary: "Combine every rank's numbers, and give all the result",
     details:
       "Takes numbers, or one JSON array or object, whose shape it keeps. Without --dtype, a number is an exact\n" +
-      "64-bit integer if every rank wrote it as one, else a float64. A --file is reduced in place, or into --out.",
+      "64-bit integer if every rank wrote it as one, else a float64. A --file is reduced in place, or into --out.\n" +
+      "--by-key takes a JSON object, or lines of a key, a tab and a number, and prints the same form, sorted by key.",
     example:
       'total=$(muster allreduce "$count")\nmuster allreduce --op mean \'{"loss": 0.25}\'\nmuster allreduce --file grad.npy',
-    parameters: REDUCTION,
+    parameters: [...REDUCTION, "by_key"],
     operands: "VALUE… | -",
     result: `the reduced value, ${WITH_FILE}`,
     order: "collectives",
@@ -47,7 +48,7 @@ export const METHODS = {
   reduce: {
     summary: "Combine every rank's numbers, and give one rank the result",
     example: 'muster reduce --op max --root 0 "$seconds"',
-    parameters: [...REDUCTION, "root"],
+    parameters: [...REDUCTION, "by_key", "root"],
     operands: "VALUE… | -",
     result: `on the root the reduced value, ${WITH_FILE}; elsewhere null`,
     order: "collectives",
@@ -197,7 +198,7 @@ export const METHODS = {
   shard: {
     summary: "Print this rank's share of some items",
     example: "muster shard a b c",
-    parameters: ["items"],
+    parameters: ["items", "cyclic"],
     required: ["items"],
     result: "this rank's items",
   },
@@ -242,6 +243,10 @@ export const METHODS = {
 } as const satisfies Record<string, Method>;
 
 export type MethodName = keyof typeof METHODS;
+
+export function flagOf(parameter: ParameterName): string {
+  return parameter.replaceAll("_", "-");
+}
 
 /** Those that are not common to all methods. Every collective takes a name. */
 export function ownParameters(name: MethodName): ParameterName[] {

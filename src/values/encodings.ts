@@ -19,6 +19,13 @@ export interface Result {
   isFloat?: boolean;
 }
 
+/** JSON has no word for what is not finite. */
+export function resultToJson({ text, isFloat }: Result, marksFloats: boolean): string {
+  if (!isFloat) return text;
+  if (/[NI]/.test(text)) return `"${text}"`;
+  return !marksFloats || /[.e]/.test(text) ? text : `${text}.0`;
+}
+
 export interface Encoding {
   type: number;
   op: number;
@@ -29,7 +36,7 @@ export interface Encoding {
 
 const [FRACTIONAL, OVERFLOWED, NOT_BOOLEAN, SCALED] = [1, 2, 4, 8];
 
-function fitsInt64(integer: bigint): boolean {
+export function fitsInt64(integer: bigint): boolean {
   return BigInt.asIntN(64, integer) === integer;
 }
 

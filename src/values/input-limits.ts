@@ -10,7 +10,7 @@ export type InputCheck = (chunk: Buffer) => void;
 const NAME = "standard input";
 
 /** `count` gets Latin-1 text with no byte-order mark. UTF-16 has only its length checked until it is whole. */
-function textCheck(count: (text: string) => void): InputCheck {
+function textCheck(count: (text: string) => void, advice = "pass large data with --file"): InputCheck {
   let bytes = 0;
   let isUtf16 = false;
   return (chunk) => {
@@ -18,7 +18,7 @@ function textCheck(count: (text: string) => void): InputCheck {
     const isFirst = bytes === 0;
     bytes += chunk.length;
     if (bytes > LIMITS.textInputBytes)
-      throw usageError(`${NAME} has more than ${LIMITS.textInputBytes} bytes; pass large data with --file`);
+      throw usageError(`${NAME} has more than ${LIMITS.textInputBytes} bytes; ${advice}`);
     if (isFirst) isUtf16 = /^[\xfe\xff]/.test(text);
     if (!isUtf16) count(isFirst ? text.replace(/^\xef\xbb\xbf/, "") : text);
   };
@@ -47,6 +47,10 @@ export function numbersCheck(): InputCheck {
       throw cause instanceof RangeError ? tooMuchJson(NAME, cause) : cause;
     }
   });
+}
+
+export function keyedCheck(): InputCheck {
+  return textCheck(() => {}, "combine the lines of each key first, or reduce a part at a time");
 }
 
 export function tooManyLines(): Error {

@@ -35,6 +35,10 @@ async function values() {
   equal(await job.scatter(rank ? undefined : ["a", "b", "c"]), "abc"[rank]);
   equal(await job.alltoall([0, 1, 2].map((to) => 10 * rank + to)), [rank, 10 + rank, 20 + rank]);
   equal(await job.shard(new Set([job, next, previous])), [[job, next, previous][rank]]);
+  equal(await job.shard([0, 1, 2, 3, 4, 5], { cyclic: true }), [rank, rank + 3]);
+  const counts = { all: 1, [`r${rank}`]: rank ? rank : Number.POSITIVE_INFINITY };
+  equal(await job.allreduce(counts, { byKey: true }), { all: 3, r0: Number.POSITIVE_INFINITY, r1: 1, r2: 2 });
+  equal(await job.reduce(rank ? { a: rank } : {}, { byKey: true, op: "min" }), rank ? null : { a: 1 });
   const waiting = job.recv(previous, { tag: 4 });
   await job.barrier("a recv holds up nothing");
   await job.send(next, { from: rank }, { tag: 4 });

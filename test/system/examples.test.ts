@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "bun:test";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { clientDirectory, linesOfJob } from "../clients/support.ts";
 import { cleanEnv, muster, ROOT, scratch, start, until } from "../support/muster.ts";
@@ -91,4 +91,22 @@ test("a Slurm job stages what only its first node can see, then runs a head and 
   expect(readFileSync(log, "utf8")).toBe('{"files":20,"words":210}\n');
   expect(await login.shell("scontrol show job", { env: settings })).toContain("ExitCode=0:0");
   for (const node of nodes) expect(await node.shell("ls /dev/shm")).not.toContain("corpus");
+});
+
+test("a Slurm job counts the words of a file", async () => {
+  await using network = await createNetwork(["login", "node-1", "node-2"]);
+  const [login, ...nodes] = network.hosts;
+  const settings = { ...env, ...HOST_LOCAL, ...(await startSlurm(login, nodes)) };
+  // Later words come more often, and most of them in the shares of only some ranks.
+  const words = [..."abcdefghijkl"].map((letter, index) => [`word${letter}`, 1000 * (index + 1)]);
+  const [text, log] = ["a text", "log"].map((name) => join(scratch(), name));
+  writeFileSync(text, words.map(([word, count]) => `${word}, ${word.toUpperCase()}!\r\n`.repeat(count / 2)).join(""));
+
+  await succeed(
+    login.start(["sbatch", `--output=${log}`, example("slurm/word-count.sbatch"), text], { env: settings }),
+  );
+  await until(async () => (await login.shell("squeue --noheader", { env: settings })) === "");
+  const commonest = words.toReversed().slice(0, 10);
+  expect(readFileSync(log, "utf8")).toBe(commonest.map((row) => `${row.join("\t")}\n`).join(""));
+  expect(await login.shell("scontrol show job", { env: settings })).toContain("ExitCode=0:0");
 });

@@ -24,6 +24,17 @@ test("shard holds a pipe once, and a file not at all", async () => {
   expect(pipe.peak).toBeWithin(bytes, bytes + 100 * MIB);
 });
 
+test("shard --file holds no record, however long", async () => {
+  const path = join(scratch(), "records");
+  await start(["sh", "-c", `truncate -s 1G ${path}; yes ${LINE.trim()} | head -n 3 >>${path}`]).done;
+  for (const flags of ["", "--cyclic", "--lines 2", "--record-start data"]) {
+    const script = `exec muster shard --file ${path} ${flags} --rank 0 --size 2 >/dev/null`;
+    const child = Bun.spawn(["bash", "-c", script], { env: cleanEnv() });
+    expect(await child.exited).toBe(0);
+    expect(child.resourceUsage().maxRSS).toBeLessThan(100 * MIB);
+  }
+});
+
 test("shard refuses a pipe without end", async () => {
   const { status, stderr } = await start(["sh", "-c", "yes | muster shard -"]).done;
   expect(stderr).toContain("<FILE");

@@ -6,7 +6,7 @@ import { awaitFormed, whenFormed } from "../../comm/calls.ts";
 import { procedure } from "../../comm/describe.ts";
 import { regroup as regroupWorld } from "../../comm/regroup.ts";
 import { roleReport } from "../../identity/role.ts";
-import { shardOf, shareOf } from "../../identity/shard.ts";
+import { itemsOf, shardOf } from "../../identity/shard.ts";
 import { isSplitName } from "../../identity/world-names.ts";
 import { freePort, readPortRange } from "../../store/ports.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
@@ -57,11 +57,11 @@ export function role({ agent, params, worlds }: Request): Outcome {
 }
 
 export function shard({ agent, params, worlds }: Request): Outcome {
-  const { items = [], world } = params;
+  const { items = [], world, cyclic } = params;
   const own = worlds.started(world);
   const share =
     isSplitName(world) || (own?.isFormed && own.plane.admission)
-      ? items.slice(...shareOf(items.length, worlds.get(world)))
-      : shardOf(items, agent.role, world);
+      ? itemsOf(items, worlds.get(world), cyclic)
+      : shardOf(items, agent.role, world, cyclic);
   return jsonOutcome(share, "");
 }

@@ -10,7 +10,7 @@ import type { Descriptor } from "../../native/records.ts";
 import { quote, usageError } from "../../util/errors.ts";
 import { shellQuote } from "../../util/wording.ts";
 import { checkOperator, DTYPE_BYTES, DTYPES, OPERATORS } from "../../values/dtypes.ts";
-import { encodingFor, type Result } from "../../values/encodings.ts";
+import { encodingFor, type Result, resultToJson } from "../../values/encodings.ts";
 import { type ArrayFormat, elementBytes } from "../../values/npy.ts";
 import { render, type Shape } from "../../values/operands.ts";
 import { isText, withoutByteOrderMark } from "../../values/text.ts";
@@ -19,19 +19,13 @@ import { withFiles } from "../file-locks.ts";
 import { agreeOnOutline, isLong } from "../outlines.ts";
 import { OutputFile } from "../output-file.ts";
 import type { Outcome, Request } from "../request.ts";
+import { reduceByKey } from "./by-key.ts";
 import { checkSources } from "./transfer.ts";
 
 const OPERATIONS = { allreduce: C.OP_ALLREDUCE, reduce: C.OP_REDUCE, reduce_scatter: C.OP_REDUCE_SCATTER } as const;
 
 function describe({ method, params }: Request, root: number, dtype: number, count: number): Descriptor {
   return { operation: OPERATIONS[method as "reduce"], op: OPERATORS.indexOf(params.op ?? "sum"), root, dtype, count };
-}
-
-/** JSON has no word for what is not finite. */
-function toJson({ text, isFloat }: Result, marksFloats: boolean): string {
-  if (!isFloat) return text;
-  if (/[NI]/.test(text)) return `"${text}"`;
-  return !marksFloats || /[.e]/.test(text) ? text : `${text}.0`;
 }
 
 async function reduceInline(request: Request, seat: Seat, root: number): Promise<Outcome> {
@@ -75,7 +69,7 @@ async function reduceInline(request: Request, seat: Seat, root: number): Promise
   if (remark) request.caller.note?.(remark);
   const results = numerals.map((_, index) => encoding.read(view, index * encoding.bytes, seat.size));
   if (request.method === "reduce" && seat.rank !== root) return undefined;
-  const json = render(kept, (index) => toJson(results[index] as Result, marksFloats));
+  const json = render(kept, (index) => resultToJson(results[index] as Result, marksFloats));
   if (!isPlain) return { json, plain: `${json}\n` };
   const line = ([kept].flat() as number[]).map((index) => results[index]?.text).join(" ");
   return { json, plain: line && `${line}\n` };
@@ -140,6 +134,7 @@ async function reduceFile(request: Request, seat: Seat, root: number): Promise<O
 }
 
 export async function reduce(request: Request): Promise<Outcome> {
+  if (request.params.by_key) return reduceByKey(request);
   checkSources(request, { needsInput: true });
   const { file, out } = request.params;
   if (file === undefined && out !== undefined)

@@ -1,5 +1,6 @@
 """Checks the Python client, as each of three ranks."""
 
+import collections
 import concurrent.futures
 import contextlib
 import math
@@ -53,6 +54,12 @@ def values():
     assert job.scatter(None if rank else ["a", b"b", None]) == ["a", b"b", None][rank]
     assert job.alltoall([10 * rank + to for to in range(3)]) == [rank, 10 + rank, 20 + rank]
     assert job.shard(iter([int, str, job])) == [[int, str, job][rank]]
+    assert job.shard(range(6), cyclic=True) == [rank, rank + 3]
+    counts = collections.Counter({"all": 1, f"r{rank}\udce9": rank or math.inf})
+    assert job.allreduce(counts, by_key=True) == {"all": 3, "r0\udce9": math.inf, "r1\udce9": 1, "r2\udce9": 2}
+    assert job.reduce({"a": rank} if rank else {}, "min", by_key=True, wait=False).wait() == (
+        None if rank else {"a": 1}
+    )
     with open(f"note.{rank}", "w") as note:
         note.write(f"from {rank}")
     job.call("broadcast", file=f"note.{rank}")
