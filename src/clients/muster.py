@@ -128,8 +128,17 @@ def connect(
 
 
 def _find_program() -> str | None:
-    """A wheel puts it beside Python, whose environment need not have been activated."""
-    return shutil.which("muster") or shutil.which("muster", path=os.path.dirname(sys.executable or ""))
+    return shutil.which("muster") or _find_program_of_wheel()
+
+
+def _find_program_of_wheel() -> str | None:
+    """pip puts it in the `bin` of the environment, of the user or of `--target`, which need not be on the PATH."""
+    if not __package__:
+        return None
+    prefix = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    if os.path.basename(prefix) in ("site-packages", "dist-packages"):
+        prefix = os.path.normpath(os.path.join(prefix, "../../.."))
+    return shutil.which("muster", path=os.path.join(prefix, "bin"))
 
 
 def _find_agent(world: str | None, timeout: _Timeout, identity: dict[str, object]) -> str:

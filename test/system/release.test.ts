@@ -67,6 +67,19 @@ test("a wheel is the whole set-up for a job that torchrun restarts", async () =>
   expect(mypy.stdout).toMatch(/^typed.py:2: error: .*"int".*\nFound 1 error/);
 });
 
+test("a wheel's backend finds its own executable, wherever pip put it and whatever is on the PATH", async () => {
+  const [target, other] = [scratch(), scratch()];
+  await output([installed("python", "bin/pip"), "install", "--no-index", "--target", target, wheel("x86_64")]);
+  writeFileSync(join(other, "muster"), "#!/bin/sh\nexit 1\n", { mode: 0o755 });
+  const program = `import torch.distributed as dist
+dist.init_process_group("muster", store=dist.HashStore(), rank=0, world_size=1)
+print(dist.group.WORLD.name())`;
+  await using network = await createNetwork(["alpha"]);
+  const argv = ["env", `PATH=${other}`, `PYTHONPATH=${target}`, installed("torch", "bin/python3"), "-c", program];
+  const { stdout, stderr } = await network.hosts[0].start(argv).done;
+  expect(stdout, stderr).toBe("muster\n");
+});
+
 /** Reading torch's own types would take a minute. */
 function writeMypySettings(cwd) {
   const path = join(cwd, "mypy.ini");

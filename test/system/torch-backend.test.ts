@@ -35,7 +35,9 @@ test.each(["torch", "oldest-torch"])("every call gives torch's own result, with 
 test(
   "unchanged scripts train Gloo's weights bit for bit, on one host and on two",
   async () => {
-    const ways = "ddp sparse fsdp tensor_parallel pipeline zero checkpoint accelerate lightning".split(" ");
+    const ways = "ddp compiled sparse fsdp tensor_parallel pipeline zero checkpoint accelerate fabric trainer".split(
+      " ",
+    );
     const [onGloo, onMuster, onTwoHosts] = [scratch(), scratch(), scratch()];
     await onOneHost("-n 2", [script("training"), onGloo, ...ways], { env: { GLOO_SOCKET_IFNAME: "lo" } });
     const { stderr } = await onOneHost("--torch -n 2", [script("training"), onMuster, ...ways]);
@@ -63,9 +65,13 @@ test("a failure names its rank, and status shows who is late", async () => {
   for (const rank of [0, 1, 2]) expect(said[`all_reduce${rank}`]).toMatch(/mismatch.*rank 2 on alpha.* 3 float32/);
   for (const rank of [0, 1]) expect(said[`all_gather${rank}`]).toMatch(/mismatch.*rank 2 gave 12 bytes/);
   expect(said.all_gather2).toMatch(/mismatch.*rank \d/);
+  for (const at of ["typed broadcast0", "typed broadcast2", "typed gather0", "typed gather2", "typed recv2"])
+    expect(said[at]).toMatch(/mismatch.*rank 2 on alpha.*float64/);
+  for (const rank of [0, 2])
+    expect(said[`killed new_group${rank}`]).toMatch(/peer lost in making the group.*rank 1 on alpha.* died or left/);
   expect(said.skipped0).toMatch(/timeout in all_reduce.*waiting for rank 1 on alpha.*is global rank 2/);
   expect(said.status1).toMatchObject({ world: "torch-group-0", size: 3, late: [1] });
-  expect(said.status1.otherWorlds.map(({ size }) => size)).toEqual([3, 3, 2]);
+  expect(said.status1.otherWorlds.map(({ size }) => size)).toEqual([3, 3, 3, 3, 2]);
   for (const at of ["killed0", "killed2", "killed recv0", "killed recv2"])
     expect(said[at]).toMatch(/peer lost.*rank 1 on alpha has died or left/);
 });
@@ -98,7 +104,7 @@ test(
   LONG,
 );
 
-test("a side group of some ranks moves, a group with another backend stays, and stale keys do no harm", async () => {
+test("a side group moves, one with another backend stays, and neither stale keys nor a late rank do harm", async () => {
   const { stdout } = await onOneHost("--torch -n 1", [script("groups"), scratch()]);
   expect(stdout).toBe("checked\n");
 });

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import os
+import types
 from datetime import timedelta
 from typing import Any, Callable, Sequence
 
@@ -17,7 +18,9 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from . import client, meeting, monitored, steps, tensors, work
+from .eager import never_compiled
 from .steps import Step
+from .threads import Threads
 
 _CPU = torch.device("cpu")
 _is_profiling = torch.autograd._profiler_enabled
@@ -60,30 +63,33 @@ def _only(given: Sequence[Any]) -> Any:
     return given[0]
 
 
-def _seconds(timeout: timedelta) -> float:
-    return timeout.total_seconds() if timeout else math.inf
-
-
 def _finish(step: Step, outcome: client._Outcome) -> int:
     if step.inspect:
         step.inspect(outcome)
-    if step.deliver:
-        step.deliver()
+    try:
+        if step.deliver:
+            step.deliver()
+    except (RuntimeError, ValueError) as cause:
+        # Only an error of muster's ends a request.
+        raise client.UsageError(str(cause)) from cause
     return outcome.source
 
 
 class _Backend:
     """What torch asks of a group's backend for a device."""
 
-    supports_coalescing = supports_splitting = supports_time_estimate = supports_shrinking = False
+    supports_coalescing = supports_time_estimate = supports_shrinking = False
+    supports_splitting = True
 
     def __init__(self, group: Group) -> None:
         self._group = group
+        self.options = types.SimpleNamespace(_timeout=group._limit)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._group, name)
 
 
+@never_compiled
 class Group(dist.ProcessGroup):
     known_as = "muster"
     """The name by which the program asked for it."""
@@ -93,17 +99,28 @@ class Group(dist.ProcessGroup):
         self._rank, self._size = options.group_rank, options.group_size
         self._store, self._name, self._description = options.store, str(options.group_id), ""
         self._members = list(options.global_ranks_in_group)
-        self._timeout = _seconds(options.timeout)
+        self.set_timeout(options.timeout)
         self._barriers = itertools.count()
-        self._helpers = work.Helpers()
+        self._threads = Threads()
         self._latest: client.Request | None = None
         self._pid, self._is_open = os.getpid(), False
         try:
-            self._agent, self._world = meeting.meet(self._store, self._name, self._rank, self._size, self._timeout)
+            self._agent, self._world = meeting.meet(
+                self._store, self._name, self._rank, self._size, self._timeout, self._find_lost_members
+            )
         except client.Error as error:
             raise self._explain("making the group", error) from None
         self._is_open = True
         atexit.register(self.abort)
+
+    def _find_lost_members(self) -> dict[int, str]:
+        """With their hosts. Until this group has formed, only the default group can know."""
+        default = dist.group.WORLD
+        if not isinstance(default, Group):
+            return {}
+        ranks = default._world.call("status", timeout=1)["ranks"]
+        lost = {each["rank"]: each["host"] for each in ranks if each.get("unreached") == "gone"}
+        return {rank: lost[member] for rank, member in enumerate(self._members) if member in lost}
 
     # ---- What it is ----
 
@@ -136,12 +153,43 @@ class Group(dist.ProcessGroup):
     def _get_backend(self, device: torch.device) -> Any:
         return _Backend(self)
 
+    get_backend = _get_backend
+
+    def split_group(
+        self,
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> Group | None:
+        """torch's own would crash, for want of a backend in C++."""
+        ranks = [self._peer(rank) for rank in ranks]
+        if self._rank not in ranks:
+            return None
+        name = group_name or f"{self._name}:split:{ranks}"
+        options = types.SimpleNamespace(
+            store=dist.PrefixStore(f"{name}/", self._store),
+            group_id=name,
+            group_rank=ranks.index(self._rank),
+            group_size=len(ranks),
+            global_ranks_in_group=[self._members[rank] for rank in ranks] if self._members else ranks,
+            timeout=timeout or self._limit,
+        )
+        part = Group(options)
+        part.known_as, part._description = self.known_as, group_desc or ""
+        return part
+
+    def merge_remote_group(self, *_: Any, **__: Any) -> Any:
+        raise RuntimeError("muster's groups cannot be merged; make the group with new_group")
+
     def get_group_store(self) -> dist.Store:
         store: dist.Store = self._store
         return store
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._timeout = _seconds(timeout)
+        self._limit, self._timeout = timeout, timeout.total_seconds() if timeout else math.inf
 
     _set_default_timeout = set_timeout
 
@@ -211,6 +259,8 @@ class Group(dist.ProcessGroup):
     def gather_single(self, output: Tensor, given: Tensor, opts: Any) -> dist.Work:
         whole = output if self._peer(opts.rootRank) == self._rank else None
         return self._run("gather", [given], [output], opts, steps.gather(whole, given, opts.rootRank, self._size))
+
+    gather_into_tensor = gather_single
 
     @_takes(c10d.ScatterOptions)
     def scatter(self, outputs: list[Tensor], given: list[list[Tensor]], opts: Any) -> dist.Work:
@@ -297,7 +347,7 @@ class Group(dist.ProcessGroup):
             request._stop()
         self._world.close()
         self._agent.end()
-        self._helpers.end()
+        self._threads.end()
 
     # ---- Running steps ----
 
@@ -310,7 +360,7 @@ class Group(dist.ProcessGroup):
             return work.Finished(results)
         requests = [self._start(title, step, timeout, False) for step in plan]
         self._latest = requests[-1] if requests else self._latest
-        pending = work.Pending(requests, results, functools.partial(self._explain, title), self._helpers)
+        pending = work.Pending(requests, results, functools.partial(self._explain, title), self._threads)
         if follow:
             follow(pending)
         elif any(step.deliver for step in plan):
@@ -322,7 +372,7 @@ class Group(dist.ProcessGroup):
     def _post(self, title: str, given: list[Tensor], step: Step) -> dist.Work:
         follow = work.record(f"{self.known_as}:{title}", given) if _is_profiling() else None
         request, explain = self._start(title, step, math.inf, False), functools.partial(self._explain, title)
-        pending = work.Pending([request], given, explain, self._helpers, step.call.rank, self._timeout)
+        pending = work.Pending([request], given, explain, self._threads, step.call.rank, self._timeout)
         if follow:
             follow(pending)
         return pending

@@ -18,7 +18,7 @@ import threading
 import time
 from concurrent import futures
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from . import client
 
@@ -38,7 +38,8 @@ class Agent:
     """This process's agent for one group, which ends with the process at the latest."""
 
     def __init__(self, job: str, rank: int, size: int, directory: str) -> None:
-        program = client._find_program()
+        # Another release on the PATH might not be able to serve this backend.
+        program = client._find_program_of_wheel() or client._find_program()
         if not program:
             raise client.UsageError("muster is not on the PATH")
         flags = {"source": "muster", "rank": rank, "size": size, "job": job, "rendezvous": directory}
@@ -71,14 +72,54 @@ class Agent:
             self._process.wait()
 
 
-def meet(store: Store, group: str, rank: int, size: int, seconds: float) -> tuple[Agent, client.Client]:
-    deadline = time.monotonic() + seconds
-    if rank == 0:
-        return _lead(store, _name_job(group), size, seconds)
-    while True:
-        offer = _await_offer(store, deadline, seconds)
-        with contextlib.suppress(_Outdated):
-            return _follow(store, offer, rank, size, max(deadline - time.monotonic(), 0))
+def meet(
+    store: Store, group: str, rank: int, size: int, seconds: float, find_lost: Callable[[], dict[int, str]]
+) -> tuple[Agent, client.Client]:
+    """`find_lost` gives the ranks that are known to have ended, and their hosts."""
+    deadline, losses = time.monotonic() + seconds, _Losses(find_lost, size)
+    try:
+        if rank == 0:
+            return _lead(store, _name_job(group), size, seconds, losses)
+        while True:
+            offer = _await_offer(store, deadline, seconds, losses)
+            with contextlib.suppress(_Outdated):
+                return _follow(store, offer, rank, size, max(deadline - time.monotonic(), 0), losses)
+    except client.PeerLostError as error:
+        # The rank that it names may have left only because it saw the loss first.
+        raise losses.look() or error from None
+
+
+class _Losses:
+    """Ends the wait for a rank that will never come. A look asks every rank, so a large group looks seldom."""
+
+    def __init__(self, find_lost: Callable[[], dict[int, str]], size: int) -> None:
+        self._find_lost, self._interval = find_lost, 1 + size / 10
+        self._next_look = time.monotonic() + self._interval
+        self._loss: client.Error | None = None
+
+    def check(self) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        # Only at the next look, because a rank may have ended just after it saw the group form.
+        if self._loss:
+            raise self._loss
+        self.look()
+        self._next_look = time.monotonic() + self._interval
+
+    def look(self) -> client.Error | None:
+        with contextlib.suppress(client.Error):
+            lost = {} if self._loss else self._find_lost()
+            if lost:
+                names = [f"rank {rank} on {host}" for rank, host in lost.items()]
+                more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+                verb = "has" if len(names) == 1 else "have"
+                self._loss = client.PeerLostError(f"{', '.join(names[:4])}{more} {verb} died or left", lost)
+        return self._loss
+
+
+class _Offer(NamedTuple):
+    job: str
+    files: dict[str, str]
 
 
 class _Outdated(Exception):
@@ -92,7 +133,7 @@ def _name_job(group: str) -> str:
     return f"{family}/{group.replace('/', '-')}-{secrets.token_hex(4)}"
 
 
-def _lead(store: Store, job: str, size: int, seconds: float) -> tuple[Agent, client.Client]:
+def _lead(store: Store, job: str, size: int, seconds: float, losses: _Losses) -> tuple[Agent, client.Client]:
     offered: dict[str, str] = {}
 
     def publish() -> None:
@@ -103,6 +144,7 @@ def _lead(store: Store, job: str, size: int, seconds: float) -> tuple[Agent, cli
             if files and files != offered:
                 store.set(_KEY, json.dumps({"job": job, "files": files}))
                 offered = files
+        losses.check()
 
     with tempfile.TemporaryDirectory(prefix="muster-torch-") as directory:
         try:
@@ -113,40 +155,57 @@ def _lead(store: Store, job: str, size: int, seconds: float) -> tuple[Agent, cli
                     store.set(_KEY, "{}")
 
 
-def _read_offer(store: Store) -> bytes | None:
-    offer: bytes = store.get(_KEY) if store.check([_KEY]) else b"{}"
-    job = json.loads(offer).get("job")
-    return None if job is None or job in _joined else offer
+def _read_offer(store: Store) -> _Offer | None:
+    terms = json.loads(store.get(_KEY)) if store.check([_KEY]) else {}
+    return None if "job" not in terms or terms["job"] in _joined else _Offer(terms["job"], terms["files"])
 
 
-def _await_offer(store: Store, deadline: float, seconds: float) -> bytes:
-    pause = 0.002
+def _await_offer(store: Store, deadline: float, seconds: float, losses: _Losses) -> _Offer:
+    pause, began, next_note = 0.002, time.monotonic(), client._FIRST_NOTE
     while True:
         offer = _read_offer(store)
         if offer:
             return offer
         if time.monotonic() >= deadline:
             raise client.TimeoutError(f"timed out after {seconds:g} s waiting for rank 0, which has not joined", [0])
+        if time.monotonic() - began >= next_note:
+            client._note(f"after {next_note} s, a new group is still waiting for its rank 0, which has not joined")
+            next_note *= 3
+        losses.check()
         time.sleep(pause)
         pause = min(1.2 * pause, 0.25)
 
 
-def _follow(store: Store, offer: bytes, rank: int, size: int, seconds: float) -> tuple[Agent, client.Client]:
-    def check() -> None:
+def _follow(
+    store: Store, offer: _Offer, rank: int, size: int, seconds: float, losses: _Losses
+) -> tuple[Agent, client.Client]:
+    def refresh() -> None:
+        nonlocal offer
+        latest = None
         # The process that serves the store may end as soon as the world has formed.
         with contextlib.suppress(RuntimeError):
-            if _read_offer(store) not in (None, offer):
-                raise _Outdated
+            latest = _read_offer(store)
+        if latest and latest.job != offer.job:
+            raise _Outdated
+        # While rank 0 waits it rewrites its entry now and then, which shows that it lives.
+        if latest and latest != offer:
+            offer = latest
+            _write_files(offer.files, directory)
+        losses.check()
 
-    terms = json.loads(offer)
     with tempfile.TemporaryDirectory(prefix="muster-torch-") as directory:
-        for name, text in terms["files"].items():
-            path = Path(directory, name).resolve()
-            if path.parent.parent != Path(directory).resolve():
-                raise client.UsageError(f"the key {_KEY} of torch's store is not muster's")
-            path.parent.mkdir(0o700, exist_ok=True)
-            path.write_text(text)
-        return _join(terms["job"], rank, size, directory, seconds, check)
+        _write_files(offer.files, directory)
+        return _join(offer.job, rank, size, directory, seconds, refresh)
+
+
+def _write_files(files: dict[str, str], directory: str) -> None:
+    for name, text in files.items():
+        path, draft = Path(directory, name).resolve(), Path(directory, "draft")
+        if path.parent.parent != Path(directory).resolve():
+            raise client.UsageError(f"the key {_KEY} of torch's store is not muster's")
+        path.parent.mkdir(0o700, exist_ok=True)
+        draft.write_text(text)
+        draft.replace(path)
 
 
 def _join(

@@ -29,6 +29,13 @@ def _call(operation: str, rank: int | None = 0, detail: object = None) -> _Call:
     return _Call(operation, rank, detail, None, None)
 
 
+def _moving(operation: str, rank: int | None, like: Tensor, detail: object = None) -> _Call:
+    """The type is there for the ranks to compare. Types of one byte all count as bytes."""
+    call = _call(operation, rank, detail)
+    call.dtype = _DTYPES.get(like.dtype, "uint8") if like.itemsize > 1 else "uint8"
+    return call
+
+
 def _reduction(operation: str, root: int, op: Any, given: Sequence[Tensor]) -> _Call:
     dtype = given[0].dtype
     if any(tensor.dtype != dtype for tensor in given):
@@ -37,31 +44,46 @@ def _reduction(operation: str, root: int, op: Any, given: Sequence[Tensor]) -> _
     name, word = _DTYPES.get(dtype), OPERATORS.get(asked)
     if dtype == torch.bool:
         name, word = ("uint8", word) if word == "bxor" else (name, _ON_BOOLEANS.get(word or ""))
-    elif not dtype.is_floating_point and not dtype.is_complex:
-        word = "sum" if word == "mean" else word
-    elif word in ("band", "bor", "bxor") or (dtype.is_complex and word in ("min", "max")):
+    elif dtype.is_floating_point or dtype.is_complex:
+        word = None if word in ("band", "bor", "bxor") or (dtype.is_complex and word in ("min", "max")) else word
+    elif word == "mean" and dtype == torch.uint64:
         word = None
     if not name or not word:
         raise RuntimeError(f"muster cannot use ReduceOp.{asked} with {dtype}")
     call = _call(operation, root, word)
     call.dtype = name
-    if word == "sum" and asked == "AVG":
-        call.name = "AVG"
     return call
 
 
-def _reducing_step(call: _Call, results: Sequence[Tensor], deliver: Callable[[], None] | None, size: int) -> Step:
-    """The engine has no mean of integers, so that is their sum, divided here."""
-    if call.name != "AVG":
-        return Step(call, deliver)
+def _reducing_step(call: _Call, given: Sequence[Tensor], results: Sequence[Tensor], size: int) -> Step:
+    """`results` is `given` itself for a reduction in place, and is empty on a rank that gets nothing."""
+    if call.detail == "mean" and not (given[0].is_floating_point() or given[0].is_complex()):
+        return _integer_mean(call, given, results, size)
+    deliver = None
+    if results:
+        call.output, deliver = tensors.write(results, is_read=results is given)
+    call.input = call.output if results is given else tensors.read(given)
+    return Step(call, deliver)
+
+
+def _integer_mean(call: _Call, given: Sequence[Tensor], results: Sequence[Tensor], size: int) -> Step:
+    """The engine has none. It sums each number's quotient and remainder by `size`, since the plain sum may overflow."""
+    tensors.check([*given, *results])
+    numbers = torch.cat([tensor.reshape(-1).long() for tensor in given])
+    pairs = torch.stack([numbers.div(size, rounding_mode="trunc"), numbers.fmod(size)], 1)
+    counts = [tensor.numel() for tensor in results]
+    sums = pairs.new_empty(sum(counts), 2)
+    call.name, call.detail, call.dtype = f"AVG of {call.dtype}", "sum", "int64"
+    call.input, call.output = tensors.read([pairs]), tensors.memory_of(sums) if results else None
+    call.sizes = call.sizes and [16 * each // given[0].itemsize for each in call.sizes]
 
     def divide() -> None:
-        if deliver:
-            deliver()
-        for tensor in results:
-            tensors.assign(tensor, tensor.div(size, rounding_mode="trunc"))
+        floor = sums[:, 0] + sums[:, 1].div(size, rounding_mode="floor")
+        means = floor + ((floor < 0) & (sums[:, 1] % size != 0))
+        for tensor, mean in zip(results, means.split(counts)):
+            tensors.assign(tensor, mean.view(tensor.shape))
 
-    return Step(call, divide)
+    return Step(call, divide if results else None)
 
 
 def _expect(operation: str, parts: Sequence[int], source: int | None = None) -> Callable[[_Outcome], None]:
@@ -106,10 +128,7 @@ def barrier(then: Callable[[], None]) -> Step:
 def allreduce(given: Sequence[Tensor], op: Any, size: int) -> Step:
     if len(given) == 1 and given[0].is_sparse and given[0].is_cpu:
         return _sparse_allreduce(given[0], op)
-    call = _reduction("allreduce", 0, op, given)
-    call.output, deliver = tensors.write(given, is_read=True)
-    call.input = call.output
-    return _reducing_step(call, given, deliver, size)
+    return _reducing_step(_reduction("allreduce", 0, op, given), given, given, size)
 
 
 def _sparse_allreduce(tensor: Tensor, op: Any) -> Step:
@@ -137,13 +156,8 @@ def _sparse_allreduce(tensor: Tensor, op: Any) -> Step:
 
 
 def reduce(tensor: Tensor, op: Any, root: int, rank: int, size: int) -> Step:
-    call = _reduction("reduce", root, op, [tensor])
-    if rank != root:
-        call.input = tensors.read([tensor])
-        return Step(call)
-    call.output, deliver = tensors.write([tensor], is_read=True)
-    call.input = call.output
-    return _reducing_step(call, [tensor], deliver, size)
+    given = [tensor]
+    return _reducing_step(_reduction("reduce", root, op, given), given, given if rank == root else [], size)
 
 
 def reduce_scatter(output: Tensor, whole: Sequence[Tensor] | Tensor, op: Any, rank: int, size: int) -> Step:
@@ -151,16 +165,14 @@ def reduce_scatter(output: Tensor, whole: Sequence[Tensor] | Tensor, op: Any, ra
     if sizes[rank] != output.nbytes:
         raise ValueError(f"the output has {output.numel()} elements, but this rank's input has {given[rank].numel()}")
     call = _reduction("reduce_scatter", 0, op, given)
-    call.input = tensors.read(given)
     if len(set(sizes)) > 1:
         call.sizes, call.forms = sizes, "b" * size
-    call.output, deliver = tensors.write([output])
-    return _reducing_step(call, [output], deliver, size)
+    return _reducing_step(call, given, [output], size)
 
 
 def broadcast(tensor: Tensor, root: int, rank: int) -> Step:
-    call = _call("broadcast", root)
-    call.dtype = "uint8"
+    call = _moving("broadcast", root, tensor)
+    call.dtype = call.dtype if tensor.nbytes else "uint8"
     if rank == root:
         call.input = tensors.read([tensor])
         return Step(call)
@@ -170,7 +182,7 @@ def broadcast(tensor: Tensor, root: int, rank: int) -> Step:
 
 def gather(whole: Sequence[Tensor] | Tensor | None, tensor: Tensor, root: int | None, size: int) -> Step:
     """With no root, to all ranks. `whole` is None on a rank that gets nothing."""
-    call = _call("allgather" if root is None else "gather", root or 0)
+    call = _moving("allgather" if root is None else "gather", root or 0, tensor)
     call.input = tensors.read([tensor])
     if whole is None:
         return Step(call)
@@ -180,7 +192,7 @@ def gather(whole: Sequence[Tensor] | Tensor | None, tensor: Tensor, root: int | 
 
 
 def scatter(output: Tensor, given: Sequence[Tensor] | None, root: int, size: int) -> Step:
-    call = _call("scatter", root)
+    call = _moving("scatter", root, output)
     if given is not None:
         _same_dtype([output], given)
         call.sizes, call.forms, call.input = _one_each(given, size), "b" * size, tensors.read(given)
@@ -208,19 +220,19 @@ def _split(tensor: Tensor, rows: Sequence[int] | None, size: int) -> list[int]:
 
 def _exchange(outputs: Sequence[Tensor], expected: list[int], given: Sequence[Tensor], sizes: list[int]) -> Step:
     _same_dtype(outputs, given)
-    call = _call("alltoall")
+    call = _moving("alltoall", 0, given[0])
     call.sizes, call.forms, call.input = sizes, "b" * len(sizes), tensors.read(given)
     call.output, deliver = tensors.write(outputs)
     return Step(call, deliver, _expect("alltoall", expected))
 
 
 def send(tensor: Tensor, to: int, tag: int) -> Step:
-    call = _call("send", to, tag)
+    call = _moving("send", to, tensor, tag)
     call.input = tensors.read([tensor])
     return Step(call)
 
 
 def recv(tensor: Tensor, source: int | None, tag: int) -> Step:
-    call = _call("recv", source, tag)
+    call = _moving("recv", source, tensor, tag)
     call.output, deliver = tensors.write([tensor])
     return Step(call, deliver, _expect("recv", [tensor.nbytes]))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 class _Bytes(ctypes.c_char * 2**47):  # type: ignore[misc]
-    """One type for tensors of every size, since making a type takes longer than a call. It keeps its tensor alive."""
+    """One type for tensors of every size, since making a type takes longer than a call. It keeps a storage alive."""
 
     __slots__ = ("owner",)
 
@@ -22,13 +22,18 @@ def is_plain(tensor: Tensor) -> bool:
 
 def memory_of(tensor: Tensor) -> memoryview:
     """Of a plain tensor."""
-    size, address = tensor.nbytes, tensor.data_ptr()
+    size = tensor.nbytes
     if not size:
         return memoryview(bytearray())
-    if not address or tensor.untyped_storage().nbytes() < size:
+    address, storage = tensor.data_ptr(), tensor.untyped_storage()
+    offset = tensor.storage_offset() * tensor.itemsize
+    # A tensor that wraps another, or whose storage was freed, counts its address from zero.
+    if address == offset or storage.nbytes() < offset + size:
+        if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+            return memory_of(tensor.trigger_wait())
         raise ValueError(f"muster was given a {type(tensor).__name__} that has no memory of its own")
     memory = _Bytes.from_address(address)
-    memory.owner = tensor
+    memory.owner = storage
     return memoryview(memory).cast("B")[:size]
 
 
@@ -71,9 +76,21 @@ def write(tensors: Sequence[Tensor], is_read: bool = False) -> tuple[memoryview,
             if is_plain(tensor):
                 memory_of(tensor)[:] = part
             else:
-                assign(tensor, from_bytes(part, tensor.dtype, tensor.shape))
+                _spread(part, tensor)
 
     return room, deliver
+
+
+def _spread(data: memoryview, tensor: Tensor) -> None:
+    """An expanded tensor has one place for a whole dimension, so a result fits only if it is the same along that."""
+    value = from_bytes(data, tensor.dtype, tensor.shape)
+    if 0 not in tensor.stride():
+        assign(tensor, value)
+        return
+    distinct = tuple(slice(None if stride else 1) for stride in tensor.stride())
+    assign(tensor.detach()[distinct], value[distinct])
+    if read([tensor]) != data:
+        raise ValueError("the result does not fit an expanded tensor, whose elements share memory; clone() it first")
 
 
 def _allocate(tensors: Sequence[Tensor]) -> Tensor:

@@ -1,10 +1,9 @@
-"""Operations that are under way. The engine moves their data by itself; threads here only complete them for torch."""
+"""Operations that are under way, as torch knows them."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import queue
+import functools
 import threading
 import time
 from datetime import timedelta
@@ -16,11 +15,11 @@ from torch import Tensor
 from torch.futures import Future
 
 from . import client
+from .eager import never_compiled
+from .threads import Threads
 
-_THREAD = "muster-torch"
-_WATCH_SECONDS = 0.05
 
-
+@never_compiled
 class Finished(dist.Work):
     """An operation that its caller has waited for already."""
 
@@ -49,59 +48,54 @@ class Finished(dist.Work):
         return future
 
 
+@never_compiled
 class Pending(dist.Work):
-    """`explain` turns an error of muster's into the one to raise. A message's `patience` counts from its wait."""
+    """As with Gloo, once it is seen to have ended, its future is done and that future's callbacks have run.
+
+    `explain` turns an error of muster's into the one to raise. A message's `patience` counts from its wait.
+    """
 
     def __init__(
         self,
         requests: Sequence[client.Request],
         results: list[Tensor],
         explain: Callable[[client.Error], Exception],
-        helpers: Helpers,
+        threads: Threads,
         peer: int | None = None,
         patience: float | None = None,
     ) -> None:
         super().__init__()
-        self._requests, self._results, self._explain, self._helpers = requests, results, explain, helpers
+        self._requests, self._results, self._explain, self._threads = requests, results, explain, threads
         self._peer, self._patience = peer, patience
         self._expired: client.Error | None = None
         self._promise: Future[Any] | None = None
         self._future: Future[Any] | None = None
-        self.profiled: Future[Any] | None = None
-        """Done once the profiler has seen the end."""
+        # Held while the callbacks run, which may themselves wait for this work.
+        self._lock = threading.RLock()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """As with Gloo, a collective goes on after this timeout, and a message does not."""
-        seconds = timeout.total_seconds() if timeout else 0
-        if self._patience is not None and not self.is_completed():
-            with self._helpers.watch(self, seconds if seconds > 0 else self._patience):
-                self._conclude()
-        elif seconds > 0:
-            deadline, pause = time.monotonic() + seconds, 1e-5
-            while not self.is_completed():
-                if time.monotonic() >= deadline:
-                    reason = f"the wait timed out after {seconds:g} s; muster status shows who is late"
-                    raise self._explain(client.TimeoutError(reason))
-                time.sleep(pause)
-                pause = min(2 * pause, 0.002)
-        self._conclude()
-        if self.profiled is not None and threading.current_thread().name != _THREAD:
-            self.profiled.wait()
+        self._await_requests(timeout.total_seconds() if timeout else 0)
+        self._settle()
+        failure = self._failure()
+        if failure:
+            raise failure
         return True
 
     def is_completed(self) -> bool:
-        return all(request.done() for request in self._requests)
+        """Completes the future if it can, unless another thread is doing so."""
+        if not self._has_ended() or not self._lock.acquire(blocking=False):
+            return False
+        try:
+            self._settle()
+        finally:
+            self._lock.release()
+        return True
 
     def is_success(self) -> bool:
         return self.exception() is None
 
     def exception(self) -> Exception | None:
-        try:
-            if self.is_completed():
-                self._conclude()
-        except Exception as error:
-            return error
-        return None
+        return self._failure() if self._has_ended() else None
 
     def result(self) -> list[Tensor]:
         self.wait()
@@ -114,119 +108,79 @@ class Pending(dist.Work):
     _source_rank = source_rank
 
     def get_future(self) -> Future[Any]:
-        future = self._future
-        if future is None:
-            future = self.promise()
+        if self._future is not None:
+            return self._future
+        with self._lock:
+            if self._future is None:
+                self._promise = Future()
+                # To torch's C++, an exception that was set is just a value. One that a callback raises is an error.
+                self._future = self._promise.then(lambda settled: settled.wait())
+        if not self.is_completed():
             self.complete_later()
-        return future
-
-    def promise(self) -> Future[Any]:
-        promise: Future[Any] = Future()
-        # To torch's C++, an exception that was set is a value like any other. One that a callback raises is an error.
-        self._future = promise.then(lambda settled: settled.wait())
-        self._promise = promise
         return self._future
 
     def complete_later(self) -> None:
         if self._patience is None:
-            self._helpers.complete(self)
+            self._threads.in_turn(self._await_requests, self.is_completed)
         else:  # Messages end in any order.
-            _start(self.complete)
+            self._threads.apart(self._complete)
 
-    def complete(self) -> None:
-        failure = None
-        try:
-            self.wait()
-        except Exception as error:
-            failure = error
-        with self._helpers.lock:
-            promise, self._promise = self._promise, None
-        if promise is not None and failure:
-            promise.set_exception(failure)
-        elif promise is not None:
-            promise.set_result(self._results)
+    def _complete(self) -> None:
+        self._await_requests()
+        self.is_completed()
 
-    def expire(self, seconds: float) -> None:
+    def _has_ended(self) -> bool:
+        return all(request.done() for request in self._requests)
+
+    def _await_requests(self, seconds: float = 0) -> None:
+        """As with Gloo, a collective goes on after this timeout, and a message does not."""
+        if self._has_ended():
+            return
+        if self._patience is not None:
+            seconds = seconds if seconds > 0 else self._patience
+            with self._threads.watch(seconds, functools.partial(self._expire, seconds)):
+                self._wait_for_each()
+        elif seconds <= 0:
+            self._wait_for_each()
+        else:
+            deadline, pause = time.monotonic() + seconds, 1e-5
+            while not self._has_ended():
+                if time.monotonic() >= deadline:
+                    reason = f"the wait timed out after {seconds:g} s; muster status shows who is late"
+                    raise self._explain(client.TimeoutError(reason))
+                time.sleep(pause)
+                pause = min(2 * pause, 0.002)
+
+    def _wait_for_each(self) -> None:
+        for request in self._requests:
+            with contextlib.suppress(client.Error):
+                request.wait()
+
+    def _expire(self, seconds: float) -> None:
         whom = "any rank" if self._peer is None else f"rank {self._peer}"
         ranks = [] if self._peer is None else [self._peer]
         self._expired = client.TimeoutError(f"timed out after {seconds:g} s waiting for {whom}", ranks)
         self._requests[0]._stop()
 
-    def _conclude(self) -> None:
+    def _failure(self) -> Exception | None:
+        """Of requests that have ended."""
         try:
             for request in self._requests:
                 request.wait()
         except client.Error as error:
-            raise self._explain(self._expired or error) from None
+            return self._explain(self._expired or error)
+        return None
 
-
-class Helpers:
-    """A group's two threads, which start when they are first needed."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self._queue: queue.SimpleQueue[Pending | None] = queue.SimpleQueue()
-        self._completer: threading.Thread | None = None
-        self._watcher: threading.Thread | None = None
-        self._waits: dict[object, tuple[Pending, float, float]] = {}
-        self._is_waiting, self._has_ended = threading.Event(), False
-
-    def complete(self, work: Pending) -> None:
-        # A future's callback may start a collective and wait for its future, as PowerSGD's does.
-        if threading.current_thread() is self._completer or self._has_ended:
-            work.complete()
-            return
-        with self.lock:
-            self._completer = self._completer or _start(self._complete_all)
-        self._queue.put(work)
-
-    @contextlib.contextmanager
-    def watch(self, work: Pending, seconds: float) -> Any:
-        """Ends the work if the block takes longer."""
-        key = object()
-        if seconds < math.inf:
-            with self.lock:
-                self._watcher = self._watcher or _start(self._watch_all)
-            self._waits[key] = work, seconds, time.monotonic() + seconds
-            if not self._is_waiting.is_set():
-                self._is_waiting.set()
-        try:
-            yield
-        finally:
-            self._waits.pop(key, None)
-
-    def end(self) -> None:
-        """Python must not end while one of them is inside torch."""
-        self._has_ended = True
-        self._queue.put(None)
-        self._is_waiting.set()
-        for thread in (self._completer, self._watcher):
-            if thread and thread is not threading.current_thread():
-                thread.join()
-
-    def _complete_all(self) -> None:
-        while True:
-            work = self._queue.get()
-            if work is None:
+    def _settle(self) -> None:
+        with self._lock:
+            promise, self._promise = self._promise, None
+            if promise is None:
                 return
-            work.complete()
-            del work
-
-    def _watch_all(self) -> None:
-        while not self._has_ended:
-            self._is_waiting.wait()
-            time.sleep(_WATCH_SECONDS)
-            self._is_waiting.clear()
-            for key, (work, seconds, deadline) in self._waits.copy().items():
-                self._is_waiting.set()
-                if time.monotonic() >= deadline and self._waits.pop(key, None) is not None:
-                    work.expire(seconds)
-
-
-def _start(task: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=task, name=_THREAD, daemon=True)
-    thread.start()
-    return thread
+            failure = self._failure()
+            if failure:
+                promise.set_exception(failure)
+            else:
+                promise.set_result(self._results)
 
 
 def record(title: str, inputs: Sequence[Tensor]) -> Callable[[Pending], None]:
@@ -234,7 +188,6 @@ def record(title: str, inputs: Sequence[Tensor]) -> Callable[[Pending], None]:
     event = torch.autograd._record_function_with_args_enter(title, *inputs)
 
     def follow(work: Pending) -> None:
-        work.profiled = torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, work.promise())
-        work.complete_later()
+        torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, work.get_future())
 
     return follow

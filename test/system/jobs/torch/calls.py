@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from torch.distributed import ReduceOp
+from torch.distributed import ReduceOp, _functional_collectives
 
 dist.init_process_group("muster")
 rank, size = dist.get_rank(), dist.get_world_size()
@@ -51,6 +51,21 @@ def check_operators():
         tensor = value(rank, dtype) * size
         dist.all_reduce(tensor, ReduceOp.AVG)
         same(tensor, sum(value(each, dtype) for each in ranks))
+
+
+def check_integer_means():
+    for dtype in (torch.uint8, torch.int8, torch.int32, torch.int64):
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        rows = [[high, high - each, low + each, max(low, 5 - 7 * each), each] for each in ranks]
+        totals = [sum(column) for column in zip(*rows)]
+        means = torch.tensor([abs(total) // size * (1 if total > 0 else -1) for total in totals], dtype=dtype)
+        own = torch.tensor(rows[rank], dtype=dtype)
+        dist.all_reduce(tensor := own.clone(), ReduceOp.AVG)
+        same(tensor, means)
+        dist.reduce(tensor := own.clone(), last, ReduceOp.AVG)
+        same(tensor, means if rank == last else own)
+        dist.reduce_scatter(tensor := own[: rank + 1].clone(), [own[: each + 1] for each in ranks], ReduceOp.AVG)
+        same(tensor, means[: rank + 1])
 
 
 def check_collectives(lay, is_async, rows):
@@ -125,6 +140,12 @@ def check_unusual_tensors():
     same(tensor, sum(value(each) for each in ranks))
     dist.group.WORLD.allreduce(tensor := torch.tensor(1)).wait()
     same(tensor, torch.tensor(size))
+    dist.all_reduce(tensor := torch.ones(1).expand(3))
+    same(tensor, torch.full((3,), float(size)))
+    dist.all_reduce(tensor := _functional_collectives.all_reduce(torch.ones(4), "sum", dist.group.WORLD)[1:])
+    same(tensor + 0, torch.full((3,), float(size * size)))
+    dist.all_to_all_single(tensor := torch.arange(size) + rank * size, tensor)
+    same(tensor, torch.arange(size) * size + rank)
     dist.all_gather_object(objects := [None] * size, {"rank": "x" * rank})
     assert objects == [{"rank": "x" * each} for each in ranks]
 
@@ -148,6 +169,43 @@ def check_progress_without_a_wait():
     while tensor.min() != size:
         time.sleep(0.01)
     work.wait()
+
+
+def check_futures():
+    def start():
+        return dist.all_reduce(torch.ones(1), async_op=True)
+
+    def note_slowly(future):
+        time.sleep(0.005)
+        noted.append(future.value()[0].item())
+
+    for polls in (False, True) * 5:
+        noted, work = [], start()
+        work.get_future().then(note_slowly)
+        while polls and not work.is_completed():
+            time.sleep(0.001)
+        if not polls:
+            work.wait()
+        assert noted == [size]
+    (work := start()).wait()
+    assert work.get_future().value()[0] == size
+
+    # Rank 0 has both under way before either can end, and the callback of the first waits for the second.
+    if rank:
+        dist.recv(torch.ones(1), 0)
+    first, second = start().get_future(), start().get_future()
+    chained = first.then(lambda _: second.wait())
+    for each in ranks[1:] if rank == 0 else []:
+        dist.send(torch.ones(1), each)
+    assert chained.wait()[0] == size
+
+
+def check_split():
+    part = dist.group.WORLD.split_group([last, 0])
+    assert (part is not None) == (rank in (0, last))
+    if part is not None:
+        part.broadcast(tensor := torch.tensor(rank), 0).wait()
+        assert tensor == last
 
 
 def check_threads_and_subgroups():
@@ -174,11 +232,13 @@ def check_refusals():
     refused("one dtype", dist.all_gather_into_tensor, torch.ones(size, dtype=torch.int32), torch.ones(1))
     refused("for each of", dist.all_gather_into_tensor, torch.ones(size + 1), torch.ones(1))
     refused("cannot be split", dist.all_to_all_single, torch.ones(size + 1), torch.ones(size + 1))
+    refused("expanded tensor", dist.all_gather_into_tensor, torch.ones(1).expand(size), torch.tensor([float(rank)]))
     waiting = dist.irecv(torch.ones(1), (rank + 1) % size, tag=9)
     refused(f"waiting for rank {(rank + 1) % size}", waiting.wait, timedelta(seconds=0.05))
 
 
 check_operators()
+check_integer_means()
 for lay in (torch.clone, scattered):
     for is_async in (False, True):
         for rows in (0, 6, 40_000):
@@ -186,6 +246,8 @@ for lay in (torch.clone, scattered):
 check_unusual_tensors()
 check_tags_and_any_source()
 check_progress_without_a_wait()
+check_futures()
+check_split()
 check_threads_and_subgroups()
 check_refusals()
 dist.barrier()

@@ -30,6 +30,12 @@ def run(rank):
     attempt("all_reduce", dist.all_reduce, odd, group=dist.new_group())
     attempt("all_gather", dist.all_gather, [odd.clone() for _ in range(3)], odd, group=dist.new_group())
 
+    retyped = torch.ones(2, dtype=torch.float64) if rank == 2 else torch.ones(4)
+    attempt("typed broadcast", dist.broadcast, retyped, 0, group=dist.new_group())
+    attempt("typed gather", dist.all_gather, [retyped.clone() for _ in range(3)], retyped, group=dist.new_group())
+    if rank != 1:
+        attempt("typed recv", dist.recv if rank else dist.send, retyped, 2 - rank)
+
     pair = dist.new_group([0, 2])
     if rank == 0:
         pair.set_timeout(timedelta(seconds=0.5))
@@ -51,6 +57,7 @@ def run(rank):
         os.kill(os.getpid(), signal.SIGKILL)
     attempt("killed", loss.backward)
     attempt("killed recv", dist.recv, odd, 1)
+    attempt("killed new_group", dist.new_group)
 
 
 processes = [multiprocessing.get_context("fork").Process(target=run, args=(rank,)) for rank in range(3)]

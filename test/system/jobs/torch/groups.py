@@ -57,6 +57,30 @@ def twice(rank):
         dist.destroy_process_group()
 
 
+def among_three(name, rank, seconds=1800):
+    timeout = timedelta(seconds=seconds)
+    dist.init_process_group("gloo", store=open_store(name), rank=rank, world_size=3, timeout=timeout)
+    assert total() == 6
+
+
+def without_rank_2(rank, seconds):
+    try:
+        among_three("never", rank, seconds)
+    except RuntimeError as error:
+        assert "waiting for rank 2," in str(error), error
+    else:
+        raise AssertionError("the group formed")
+
+
+def await_offer(name, earlier=None):
+    store = open_store(name)
+    while True:
+        for key in store.list_keys():
+            if key.endswith("muster/offer") and (offer := store.get(key.lstrip("/"))) != earlier:
+                return offer
+        time.sleep(0.02)
+
+
 def agent_runs_for(process):
     with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
         return children.read()
@@ -67,13 +91,21 @@ succeed(start(lambda: refused("waiting for rank 0", "gloo", rank=1, world_size=2
 succeed(*[start(beside_another_backend, rank) for rank in range(3)])
 
 # A rank 0 dies with its offer in the store, and rank 1 has taken that up before the next rank 0 comes.
-doomed, store = start(twice, 0), open_store("used")
-while not any(key.endswith("muster/offer") for key in store.list_keys()):
-    time.sleep(0.02)
+doomed = start(twice, 0)
+await_offer("used")
 os.kill(doomed.pid, signal.SIGKILL)
 doomed.join()
 early = start(twice, 1)
 while not agent_runs_for(early):
     time.sleep(0.02)
 succeed(early, start(twice, 0))
+
+# Rank 0's entry changes while it waits, and that is no new run. One rank 2 comes only after that, and one never.
+waiting = [start(among_three, "late", 0), start(among_three, "late", 1), start(without_rank_2, 0, 1800)]
+await_offer("never")
+waiting.append(start(without_rank_2, 1, 3))
+while not agent_runs_for(waiting[1]):
+    time.sleep(0.02)
+await_offer("late", await_offer("late", await_offer("late")))
+succeed(*waiting, start(among_three, "late", 2))
 print("checked")

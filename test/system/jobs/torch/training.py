@@ -42,6 +42,12 @@ def ddp():
     return train(DistributedDataParallel(network(), bucket_cap_mb=0.001))
 
 
+def compiled():
+    """With buffers, DDP broadcasts inside the forward pass."""
+    model = DistributedDataParallel(network().append(nn.BatchNorm1d(16)))
+    return train(torch.compile(model, backend="eager"))
+
+
 def sparse():
     torch.manual_seed(0)
     model = DistributedDataParallel(nn.Embedding(10, 4, sparse=True))
@@ -108,7 +114,7 @@ def accelerate():
     return train(model, optimizer, backward=accelerator.backward)
 
 
-def lightning():
+def fabric():
     from lightning_fabric import Fabric
 
     fabric, model = Fabric(accelerator="cpu", devices=size, strategy="ddp"), network()
@@ -116,6 +122,28 @@ def lightning():
     model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), lr=0.1))
     assert fabric.all_gather(torch.tensor(rank)).tolist() == list(range(size))
     return train(model, optimizer, backward=fabric.backward)
+
+
+def trainer():
+    from pytorch_lightning import LightningModule, Trainer
+
+    class Model(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers = network()
+
+        def training_step(self, batch, _):
+            loss = self.layers(batch).square().mean()
+            self.log("loss", loss, sync_dist=True)
+            return loss
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    fitter = Trainer(accelerator="cpu", devices=size, strategy="ddp", max_epochs=1, **quiet)
+    fitter.fit(model := Model(), torch.utils.data.DataLoader(torch.cat(batches(0)), batch_size=4, num_workers=1))
+    return model
 
 
 def digest(model):
