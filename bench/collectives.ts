@@ -44,6 +44,12 @@ export const CONTESTS = {
       { ours: "tcp", peers: ["gloo"], goals: [10, 10, 10, 10, 1.5, 1.5, 1.5] },
     ],
   },
+  torch: {
+    title: "`dist.all_reduce`, 2 ranks",
+    ranks: 2,
+    collective: "allreduce",
+    comparisons: [{ ours: "torchOnMuster", peers: ["torch"], goals: [_, 50, 50, 50, 15, 6, 4] }],
+  },
   pingpong: {
     title: "A message there and back, 2 ranks (time each way)",
     ranks: 2,

@@ -19,7 +19,7 @@ export interface Contender {
 
 export const BUILT = join(ROOT, "build/bench");
 export const SHARED_MEMORY = ["--mca", "btl", "self,sm"];
-const PEERS = join(import.meta.dir, "peers");
+export const PEERS = join(import.meta.dir, "peers");
 
 export function execute(argv: string[], env: Record<string, string> = {}): string {
   const { exitCode, stdout } = Bun.spawnSync(argv, { env: { ...process.env, ...env }, stderr: "inherit" });
@@ -89,12 +89,16 @@ function fromPython(library: string, work: Work): string[] {
   return [interpreter, join(PEERS, "from_python.py"), library, ...peerArguments(work)];
 }
 
-function python(name: string, library: string): Contender {
+export function launchPython(ranks: number, ...argv: string[]): string[] {
   const variables = [`PYTHONPATH=${BUILT}`, "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1"];
+  return launch(ranks, variables, ...argv);
+}
+
+function python(name: string, library: string, ...flags: string[]): Contender {
   return {
     name,
     lacksBarrier: true,
-    commands: (work) => [launch(work.ranks, variables, ...fromPython(library, work))],
+    commands: (work) => [launchPython(work.ranks, ...flags, ...fromPython(library, work))],
   };
 }
 
@@ -129,6 +133,7 @@ export const CONTENDERS = {
       }),
   },
   torch: python("torch.distributed on Gloo", "torch"),
+  torchOnMuster: python("torch.distributed on muster", "torch", "--torch"),
 } satisfies Record<string, Contender>;
 
 export type ContenderName = keyof typeof CONTENDERS;

@@ -9,6 +9,7 @@ import type { Host } from "./host.ts";
 import { acrossHosts } from "./link.ts";
 import { plot } from "./plot.ts";
 import { scale } from "./scale.ts";
+import { training } from "./training.ts";
 
 const { values, positionals } = parseArgs({
   options: { rounds: { type: "string", default: "5" }, plot: { type: "string" } },
@@ -26,6 +27,7 @@ const contests = Object.entries(CONTESTS).map(([name, contest]) => [
 ]);
 const PARTS: Record<string, (host: Host, rounds: number) => Promise<string>> = {
   ...Object.fromEntries(contests),
+  training,
   hosts: acrossHosts,
   startup: startUp,
   shell: shellCall,

@@ -1,6 +1,7 @@
 """The method of `muster bench`, from Python. Usage: from_python.py muster|mpi4py|torch allreduce|pingpong BYTES..."""
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -32,6 +33,8 @@ class Torch(Library):
         self.torch = torch
         torch.set_num_threads(1)
         torch.distributed.init_process_group("gloo")
+        if torch.distributed.group.WORLD.name() != ("muster" if os.environ.get("MUSTER_TORCH") else "gloo"):
+            sys.exit("the group is on the wrong backend")
         self.rank, self.size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         self.allreduce = torch.distributed.all_reduce
 
