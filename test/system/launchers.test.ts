@@ -21,6 +21,7 @@ const DIFFERENCES = {
     ["A blank variable counts as unset", /^TORCH_NCCL_ASYNC/, /PET_\w+= /],
     ["`--event-log-handler`", REFUSED, /^event_log_handler: .*--event/],
     ["`--duplicate-stdout-filters`, `--duplicate-stderr-filters`", REFUSED, /^duplicate_std.*--duplicate/],
+    ["etcd needs no Python module", /^accepted$/, /backend[= ]etcd/i],
     ["`--numa-binding`", REFUSED, /^numa_binding: /],
     ...IN_BOTH,
   ],
