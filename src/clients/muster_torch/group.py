@@ -24,8 +24,8 @@ from .threads import Threads
 
 _CPU = torch.device("cpu")
 _is_profiling = torch.autograd._profiler_enabled
-# For the all-reduces that need no step: the letters of the struct module, and operators that suit all those types.
-_LETTERS: dict[Any, Any] = {torch.float32: "f", torch.float64: "d", torch.int64: "q", torch.int32: "i"}
+_AllreduceOptions = c10d.AllreduceOptions
+# For the all-reduces that need no step: operators that suit all the types of `tensors.borrow_numbers`.
 # An operator's hash is its number, and is ten times as quick to get.
 _OPERATORS = {
     hash(dist.ReduceOp(getattr(dist.ReduceOp, name))): steps.OPERATORS[name]
@@ -50,7 +50,7 @@ def _takes(options: Any) -> Callable[[_Method], _Method]:
             is_whole = len(given) == count - 1 and not named
             if is_whole and (method.__name__.endswith("_single") or all(isinstance(each, list) for each in given)):
                 return method(self, *given, options())
-            return getattr(dist.ProcessGroup, method.__name__)(self, *given, **named)
+            return getattr(dist.ProcessGroup, method.__name__.lstrip("_"))(self, *given, **named)
 
         return dispatch
 
@@ -198,20 +198,22 @@ class Group(dist.ProcessGroup):
 
     # ---- Collectives ----
 
+    def allreduce(self, *given: Any, **named: Any) -> Any:
+        """A step would take longer than a small all-reduce does, and so would a work, which torch does not need."""
+        if len(given) == 2 and type(given[1]) is _AllreduceOptions and type(given[0]) is list and len(given[0]) == 1:
+            opts = given[1]
+            numbers = None if opts.asyncOp or _is_profiling() else tensors.borrow_numbers(given[0][0])
+            op = numbers and _OPERATORS.get(hash(opts.reduceOp))
+            try:
+                if op and self._world._call_in_place("allreduce", numbers, op, 0, None, self._timeout_of(opts)):
+                    return None
+            except client.Error as error:
+                raise self._explain("all_reduce", error) from None
+        return self._allreduce(*given, **named)
+
     @_takes(c10d.AllreduceOptions)
-    def allreduce(self, given: list[Tensor], opts: Any) -> dist.Work | None:
-        tensor = _only(given)
-        # A step would take longer than a small all-reduce does, and so would a work, which torch needs none of here.
-        if not opts.asyncOp and tensor.is_cpu and tensor.layout is torch.strided and not _is_profiling():
-            letter, op = _LETTERS.get(tensor.dtype), _OPERATORS.get(hash(opts.reduceOp))
-            if letter and op and tensor.nbytes and tensor.is_contiguous() and not tensor.is_neg():
-                numbers = tensors.memory_of(tensor).cast(letter)
-                try:
-                    if self._world._call_in_place("allreduce", numbers, op, 0, None, self._timeout_of(opts)):
-                        return None
-                except client.Error as error:
-                    raise self._explain("all_reduce", error) from None
-        return self._run("all_reduce", given, given, opts, steps.allreduce(given, opts.reduceOp, self._size))
+    def _allreduce(self, given: list[Tensor], opts: Any) -> dist.Work:
+        return self._run("all_reduce", given, given, opts, steps.allreduce([_only(given)], opts.reduceOp, self._size))
 
     @_takes(c10d.AllreduceCoalescedOptions)
     def allreduce_coalesced(self, given: list[Tensor], opts: Any) -> dist.Work:
@@ -353,16 +355,16 @@ class Group(dist.ProcessGroup):
 
     def _run(self, title: str, given: Sequence[Tensor], results: list[Tensor], opts: Any, *plan: Step) -> dist.Work:
         timeout, waits = self._timeout_of(opts), not getattr(opts, "asyncOp", True)
-        follow = work.record(f"{self.known_as}:{title}", given) if _is_profiling() else None
-        if waits and not follow:
+        event = work.record(f"{self.known_as}:{title}", given) if _is_profiling() else None
+        if waits and event is None:
             for step in plan:
                 self._start(title, step, timeout, True)
             return work.Finished(results)
         requests = [self._start(title, step, timeout, False) for step in plan]
         self._latest = requests[-1] if requests else self._latest
         pending = work.Pending(requests, results, functools.partial(self._explain, title), self._threads)
-        if follow:
-            follow(pending)
+        if event is not None:
+            pending.end_event(event)
         elif any(step.deliver for step in plan):
             pending.complete_later()
         if waits:
@@ -370,11 +372,11 @@ class Group(dist.ProcessGroup):
         return pending
 
     def _post(self, title: str, given: list[Tensor], step: Step) -> dist.Work:
-        follow = work.record(f"{self.known_as}:{title}", given) if _is_profiling() else None
+        event = work.record(f"{self.known_as}:{title}", given) if _is_profiling() else None
         request, explain = self._start(title, step, math.inf, False), functools.partial(self._explain, title)
         pending = work.Pending([request], given, explain, self._threads, step.call.rank, self._timeout)
-        if follow:
-            follow(pending)
+        if event is not None:
+            pending.end_event(event)
         return pending
 
     def _start(self, title: str, step: Step, timeout: float, waits: bool) -> Any:

@@ -15,6 +15,29 @@ class _Bytes(ctypes.c_char * 2**47):  # type: ignore[misc]
     __slots__ = ("owner",)
 
 
+# All memory but the first bytes, as numbers of each common type. Slicing that is quicker than making a view.
+_FIRST_ADDRESS = 8
+_MEMORY: Any = memoryview((ctypes.c_char * 2**62).from_address(_FIRST_ADDRESS)).cast("B")
+_NUMBERS: dict[Any, memoryview] = {
+    dtype: _MEMORY.cast(letter)
+    for dtype, letter in ((torch.float32, "f"), (torch.float64, "d"), (torch.int64, "q"), (torch.int32, "i"))
+}
+
+
+def borrow_numbers(tensor: Tensor) -> memoryview | None:
+    """The elements of an ordinary tensor, or None for any other. The view does not keep the tensor alive."""
+    if type(tensor) not in (Tensor, torch.nn.Parameter) or not tensor.is_cpu or tensor.layout is not torch.strided:
+        return None
+    numbers = _NUMBERS.get(tensor.dtype)
+    if numbers is None or tensor.is_neg() or not tensor.is_contiguous():
+        return None
+    size = tensor.nbytes
+    first, misalignment = divmod(tensor.data_ptr() - _FIRST_ADDRESS, numbers.itemsize)
+    if first < 0 or misalignment or not 0 < size <= tensor.untyped_storage().nbytes():
+        return None
+    return numbers[first : first + size // numbers.itemsize]
+
+
 def is_plain(tensor: Tensor) -> bool:
     """Whether its memory holds just its elements, in order."""
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()

@@ -70,6 +70,7 @@ class Pending(dist.Work):
         self._expired: client.Error | None = None
         self._promise: Future[Any] | None = None
         self._future: Future[Any] | None = None
+        self._profiled: Future[None] | None = None
         # Held while the callbacks run, which may themselves wait for this work.
         self._lock = threading.RLock()
 
@@ -125,6 +126,17 @@ class Pending(dist.Work):
         else:  # Messages end in any order.
             self._threads.apart(self._complete)
 
+    def end_event(self, event: Any) -> None:
+        """Has it last as long as this work. The profiler calls an event asynchronous if another thread ends it."""
+        ended: Future[None] = Future()
+        self._profiled = torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, ended)
+
+        def follow() -> None:
+            self._wait_for_each()
+            ended.set_result(None)
+
+        self._threads.apart(follow)
+
     def _complete(self) -> None:
         self._await_requests()
         self.is_completed()
@@ -172,6 +184,8 @@ class Pending(dist.Work):
         return None
 
     def _settle(self) -> None:
+        if self._profiled is not None:
+            self._profiled.wait()
         with self._lock:
             promise, self._promise = self._promise, None
             if promise is None:
@@ -183,11 +197,6 @@ class Pending(dist.Work):
                 promise.set_result(self._results)
 
 
-def record(title: str, inputs: Sequence[Tensor]) -> Callable[[Pending], None]:
-    """Opens an event of torch's profiler. Returns what has it last as long as a work."""
-    event = torch.autograd._record_function_with_args_enter(title, *inputs)
-
-    def follow(work: Pending) -> None:
-        torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, work.get_future())
-
-    return follow
+def record(title: str, inputs: Sequence[Tensor]) -> Any:
+    """Opens an event of torch's profiler, for `Pending.end_event`."""
+    return torch.autograd._record_function_with_args_enter(title, *inputs)
