@@ -208,7 +208,9 @@ static void check_mailbox(target *target) {
   for (uint32_t cell = 1; cell <= mailbox->used_cells; cell++) {
     for (uint32_t number; (number = mailbox_first(comm, PEER, message_at(comm, cell)->tag));) {
       CHECK(message_at(comm, number)->state == MESSAGE_STORED, "a lost rank's offer stays");
+      journal_begin(comm, PEER);
       mailbox_remove(comm, comm_inbound(comm, PEER), number);
+      journal_commit(comm);
     }
   }
   CHECK(!mailbox->messages && mailbox->room == MAILBOX_BYTES, "the mailbox has %ld bytes of room", mailbox->room);

@@ -223,12 +223,22 @@ static void interrupt_send(caller *caller, uint32_t kind) {
     line_up(self);
   }
   bool is_whole = false;
-  if (is_chosen(self) && kind % 2) {
-    hang_up(caller);
+  if (is_chosen(self)) {
+    /* Between hosts the first may be through before it is interrupted, but nobody receives this one. */
+    struct task *unwanted = start_by_hand(new_send(caller, rank_after(self, self->rank), 2, 4 * MIB, 0));
+    if (kind % 2) {
+      hang_up(caller);
+    } else {
+      int32_t found = cancel(task);
+      CHECK(found == MUSTER_FAULT_CANCELLED || found == MUSTER_FAULT_NONE, "fault %d", found);
+      int32_t next = cancel(unwanted);
+      CHECK(next == (found == MUSTER_FAULT_NONE ? MUSTER_FAULT_CANCELLED : MUSTER_FAULT_FAILED), "fault %d", next);
+    }
+    free_task(unwanted);
   } else {
-    int32_t found = is_chosen(self) ? cancel(task) : finish(task);
+    int32_t found = finish(task);
     is_whole = found == MUSTER_FAULT_NONE && is_receiver;
-    CHECK(is_whole || found == (is_chosen(self) ? MUSTER_FAULT_CANCELLED : MUSTER_FAULT_PEER_LOST), "fault %d", found);
+    CHECK(is_whole || found == MUSTER_FAULT_PEER_LOST, "fault %d", found);
   }
   if (is_whole) check_received(task, chosen_rank(self), 4 * MIB, 0);
   if (!is_whole) free_task(task);
