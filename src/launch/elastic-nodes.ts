@@ -4,13 +4,15 @@
  */
 import { FORMING_SECONDS } from "../comm/deadline.ts";
 import { allgatherAs } from "../comm/join.ts";
+import { readSettings } from "../comm/settings.ts";
 import type { Plane, World } from "../comm/world.ts";
 import { PROTOCOL_VERSION } from "../membership/protocol.ts";
 import type { Store } from "../store/store.ts";
 import { MusterError, toMusterError } from "../util/errors.ts";
 import { hostName } from "../util/machine.ts";
 import { unlessAborted, within } from "../util/pacing.ts";
-import { awaitInvitation, candidatesIn, invite } from "./gathering.ts";
+import { openContact, tryContact } from "./contact.ts";
+import { awaitInvitation, candidatesAmong, invite } from "./gathering.ts";
 import type { Assembly, Nodes } from "./nodes.ts";
 import { summariseCommand } from "./offer.ts";
 import { type Invitation, type Node, Registry } from "./registry.ts";
@@ -19,8 +21,11 @@ import { isBroken, regroupLaunchers } from "./survivors.ts";
 
 /** All who are invited were alive a moment ago, so a world that takes more beats than this to form has lost one. */
 const FORMING_BEATS = 15;
-/** A launcher that cannot be reached must not stop a running job again and again. */
-const FORMING_TRIES = 2;
+/** Failures to form in a row that end a launcher. One from outside the job is the likelier cause, and so goes first. */
+const OUTSIDER_TRIES = 2;
+const MEMBER_TRIES = 4;
+/** An entry that has just been left behind leads nowhere either, so only this many failed contacts are worth a warning. */
+const CONTACT_TRIES = 8;
 /** How long a job that is over waits for its spares to hear of that. */
 const PARTING_BEATS = 3;
 
@@ -49,6 +54,8 @@ export class ElasticNodes implements Nodes {
   #plane: Plane | undefined;
   /** The launchers at the last count. */
   #ids: string[] = [];
+  #failures = 0;
+  readonly #failedContacts = new Map<string, number>();
 
   constructor(wish: RendezvousRequest, rendezvous: Rendezvous, terms: string, signal: AbortSignal) {
     const { request, placement } = wish;
@@ -144,7 +151,9 @@ export class ElasticNodes implements Nodes {
   }
 
   #wait(): Promise<Invitation | { status: number }> {
-    const { placement, warn } = this.#wish;
+    const { placement, warn, env, flags } = this.#wish;
+    const contact = openContact(readSettings(env, flags));
+    this.#registry.update({ contact: contact.text });
     const { store, givenTimeout, timeout } = this.#rendezvous;
     return awaitInvitation(this.#registry, {
       least: this.#least,
@@ -156,13 +165,13 @@ export class ElasticNodes implements Nodes {
       describeStore: () => store.describe(),
       note: warn,
       signal: this.#signal,
-    });
+    }).finally(contact.close);
   }
 
   /** Leaves this launcher without a world if it is worth another try. */
   async #form({ world: name, ids }: Invitation): Promise<void> {
     const registry = this.#registry;
-    registry.update({ state: "running" });
+    registry.update({ state: "running", contact: undefined });
     this.#spent.add(name);
     const rendezvous = { ...this.#rendezvous, store: keptOpen(this.#rendezvous.store) };
     const seat = { rank: ids.indexOf(registry.own.id), size: ids.length };
@@ -170,30 +179,47 @@ export class ElasticNodes implements Nodes {
     try {
       this.world = await joinLaunchers(this.#wish, rendezvous, { name, seat, caller });
       this.#plane = this.world.plane;
+      this.#failures = 0;
     } catch (cause) {
       const { kind, message } = toMusterError(cause);
-      const mayPass = (kind === "timeout" || kind === "peer_lost") && this.#spent.size < FORMING_TRIES;
-      if (this.#signal.aborted || (this.#ids.length === 0 && !mayPass)) throw cause;
+      const isMember = this.#ids.length > 0 && !registry.own.isLeftOut;
+      const mayPass = isMember || kind === "timeout" || kind === "peer_lost";
+      if (this.#signal.aborted || !mayPass || ++this.#failures === (isMember ? MEMBER_TRIES : OUTSIDER_TRIES))
+        throw cause;
       this.#wish.warn(`the nodes have to meet again: ${message}`);
     }
   }
 
-  #arrivals(world: World): Node[] {
-    // A member's entry may have been read before it took its place.
-    const newcomers = candidatesIn(this.#registry).filter(({ id }) => !this.#ids.includes(id));
-    return newcomers.slice(0, this.#wish.placement.count - world.size);
+  /** A member's entry may have been read before it took its place. */
+  get #waiting(): Node[] {
+    const { own, others } = this.#registry;
+    return candidatesAmong([own, ...others]).filter(({ id }) => !this.#ids.includes(id));
   }
 
-  /** A launcher that has only now become the first has yet to find out who waits. The store may be gone, though. */
-  async #findArrivals(world: World): Promise<Node[]> {
-    const registry = this.#registry;
-    if (world.size === this.#wish.placement.count) return [];
-    const isInDoubt = (): boolean => registry.others.some(({ state, isAlive }) => state === "waiting" && !isAlive);
-    registry.update({});
-    await within(registry.beat / 4, this.#nextRead());
-    for (const deadline = performance.now() + 1.5 * registry.beat; isInDoubt() && performance.now() < deadline; ) {
-      await within(deadline - performance.now(), this.#nextRead());
+  async #isReachable({ plane }: World, { id, host, contact }: Node): Promise<boolean> {
+    const obstacle = await tryContact(plane.endpoint, contact);
+    if (obstacle === undefined) return true;
+    this.#failedContacts.set(id, (this.#failedContacts.get(id) ?? 0) + 1);
+    const isAlive = this.#registry.others.some((other) => other.id === id && other.isAlive);
+    if (this.#failedContacts.get(id) === CONTACT_TRIES && isAlive) {
+      this.#wish.warn(`a node waits on ${host}, but cannot be reached (${obstacle})`);
     }
+    return false;
+  }
+
+  /** Those that the job has room for, as of the last reading. */
+  async #arrivals(world: World): Promise<Node[]> {
+    const room = this.#wish.placement.count - world.size;
+    const waiting = room > 0 && world.rank === 0 ? this.#waiting : [];
+    const reached = await Promise.all(waiting.map((node) => this.#isReachable(world, node)));
+    return waiting.filter((_, at) => reached[at]).slice(0, room);
+  }
+
+  /** A launcher that has only now become the first has yet to read who waits. The store may be gone, though. */
+  async #findArrivals(world: World): Promise<Node[]> {
+    if (world.size === this.#wish.placement.count) return [];
+    this.#registry.update({});
+    await within(this.#registry.beat / 4, this.#nextRead());
     return this.#arrivals(world);
   }
 
@@ -205,13 +231,13 @@ export class ElasticNodes implements Nodes {
   async awaitArrivals(signal: AbortSignal): Promise<string[]> {
     for (;;) {
       await unlessAborted(this.#nextRead(), signal);
-      const arrivals = this.world?.rank === 0 ? this.#arrivals(this.world) : [];
+      const arrivals = await unlessAborted(this.#arrivals(this.world as World), signal);
       if (arrivals.length > 0) return arrivals.map(({ host }) => host);
     }
   }
 
   get spares(): string[] {
-    return candidatesIn(this.#registry).map(({ id }) => id);
+    return this.#waiting.map(({ id }) => id);
   }
 
   async close(ending?: Node["ending"]): Promise<void> {

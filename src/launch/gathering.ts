@@ -56,10 +56,13 @@ function describeMisfit(node: Node, known: readonly Node[]): string | undefined 
 }
 
 /** Those who wait and would fit, in the order in which they get places. */
-export function candidatesIn({ own, others }: Registry): Node[] {
-  const known = [own, ...others.filter(({ isAlive }) => isAlive)];
+export function candidatesAmong(known: readonly Node[]): Node[] {
   const waiting = known.filter(({ state }) => state === "waiting" || state === "claiming");
   return waiting.filter((node) => !describeMisfit(node, known)).sort(inOrder);
+}
+
+function candidatesIn({ own, others }: Registry): Node[] {
+  return candidatesAmong([own, ...others.filter(({ isAlive }) => isAlive)]);
 }
 
 function isInTheWay({ state }: Sighting): boolean {

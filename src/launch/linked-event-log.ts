@@ -4,6 +4,7 @@
  */
 import { lossError } from "../comm/faults.ts";
 import { allgatherAs } from "../comm/join.ts";
+import { originOf } from "../comm/lineage.ts";
 import type { World } from "../comm/world.ts";
 import { ERROR_KINDS } from "../util/errors.ts";
 import { Alarm } from "./alarm.ts";
@@ -30,8 +31,6 @@ export class LinkedEventLog implements EventLog {
   #alarm: Alarm;
   /** Those that took part in the last exchange. */
   #launchers: number[];
-  /** The launcher of each member of the root world. */
-  readonly #launcherOf: Map<string, number>;
   #unsent: JobEvent[] = [];
   #exchanges = 0;
   #last: JobEvent[] = [];
@@ -49,7 +48,6 @@ export class LinkedEventLog implements EventLog {
     this.#reader = reader;
     this.#launcher = world.rank;
     this.#launchers = [...world.peers.keys()];
-    this.#launcherOf = new Map(world.peers.map(({ instance }, launcher) => [instance, launcher]));
     this.over = this.#follow();
   }
 
@@ -116,12 +114,12 @@ export class LinkedEventLog implements EventLog {
     const survivors = await regroupLaunchers(old);
     // A launcher that is closing has nothing more to say.
     if (old.plane.failure && !survivors) await new Promise(() => {});
-    for (const [rank, { instance }] of old.peers.entries()) {
+    for (const rank of old.members.keys()) {
       const loss = old.lossOf(rank);
       if (!loss || rank === old.rank) continue;
-      const event = this.#lossEvent(this.#launcherOf.get(instance) as number, lossError(old, rank).message);
+      const event = this.#lossEvent(originOf(old.plane.table, rank), lossError(old, rank).message);
       const silence = loss.kind === "silent" ? 1000 * old.plane.table.terms.liveness : 0;
-      this.#unsent.push({ ...event, at: loss.at - silence, hasEnded: loss.kind === "closed" || loss.kind === "freed" });
+      this.#unsent.push({ ...event, at: loss.at - silence, hasEnded: loss.hasEnded || loss.kind === "freed" });
     }
     this.#hasRegrouped = true;
     if (survivors) this.#world = survivors;

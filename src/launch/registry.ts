@@ -28,6 +28,8 @@ const Node = v.object({
   servesStore: v.boolean(),
   /** The job may be going on without it and out of its sight, so it must start none. */
   isLeftOut: v.optional(v.boolean()),
+  /** Where it listens while it waits. */
+  contact: v.optional(v.string()),
   invitation: v.optional(Invitation),
   /** Once the job is over: its status, for the launchers that waited in vain. */
   ending: v.optional(v.object({ status: v.number(), ids: v.array(v.string()) })),

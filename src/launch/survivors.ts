@@ -1,3 +1,4 @@
+import { regroup } from "../comm/regroup.ts";
 import type { World } from "../comm/world.ts";
 
 export function isBroken(world: World): boolean {
@@ -5,6 +6,6 @@ export function isBroken(world: World): boolean {
 }
 
 /** The launchers that go on after a loss, or undefined if this one is not among them. */
-export async function regroupLaunchers(_world: World): Promise<World | undefined> {
-  return undefined;
+export function regroupLaunchers(world: World): Promise<World | undefined> {
+  return regroup(world, {}, {}).catch(() => undefined);
 }

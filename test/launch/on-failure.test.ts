@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { scratch } from "../support/muster.ts";
-import { awaitFiles, freePort, isAlive, launch, lines, run } from "./support.ts";
+import { awaitFiles, freePort, isAlive, launch, lines, run, untilExists } from "./support.ts";
 
 const HOST = hostname();
 
@@ -31,6 +31,25 @@ describe.concurrent("continue", () => {
     const { status, stderr } = await run("-n 3 --on-failure continue", script);
     expect(stderr).toMatch(/status 7\n.*status 9\nmuster: no rank ended well .* rank 0 on \S+ exited with status 7\n$/);
     expect(status).toBe(7);
+  });
+});
+
+describe.concurrent("a node", () => {
+  test.each([
+    ["SIGKILL", 137, "lost the launcher of rank 0"],
+    ["SIGTERM", 143, "got SIGTERM"],
+  ])("that is lost to %s is outlived, even the first, and others are still replaced", async (signal, own, named) => {
+    const cwd = scratch();
+    const script = `touch $RANK$MUSTER_START; case $RANK$MUSTER_START in 0 | 21) exec sleep 600 ;;
+      1) ${awaitFiles("21")}; cat $MUSTER_ENDS ;; 2) ${awaitEnds(1)}; exit 9 ;; esac`;
+    const flags = `--nnodes 3 --master 127.0.0.1:${freePort()} --on-failure replace`;
+    const launchers = [0, 1, 2].map((node) => launch(`${flags} --node-rank ${node}`, script, { cwd }));
+    await untilExists(cwd, "0", "1", "2");
+    launchers[0].child.kill(signal);
+    const results = await Promise.all(launchers.map(({ done }) => done));
+    expect(results[1].stdout).toBe(`{"replaces":true}\n${end(0, 0, false)}\n${end(2, 0, true)}\n`);
+    expect(results[1].stderr).toContain(named);
+    expect(results.map(({ status }) => status)).toEqual([own, 0, 0]);
   });
 });
 

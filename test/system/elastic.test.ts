@@ -16,7 +16,8 @@ test("an unchanged DDP script in a PyTorchJob loses its first node, goes on with
   const env = { PET_NNODES: "2:3", PET_RDZV_BACKEND: "c10d", PET_RDZV_ENDPOINT: "alpha:23456", PET_MAX_RESTARTS: "1" };
   const argv = ["muster", "run", installed("torch", "bin/python3"), jobFile("ddp_checkpoints.py")];
   const path = join(cwd, "progress");
-  const progress = (): string[][] => (existsSync(path) ? readFileSync(path, "utf8") : "").split("\n").slice(0, -1).map(words);
+  const progress = (): string[][] =>
+    (existsSync(path) ? readFileSync(path, "utf8") : "").split("\n").slice(0, -1).map(words);
   const untilTraining = (state: string): Promise<unknown> =>
     until(() => progress().filter(([, ...rest]) => rest.join(" ") === state).length >= 3);
 
@@ -77,7 +78,10 @@ describe.concurrent("a cut in the network", () => {
 describe.concurrent("on one host", () => {
   test.each([
     ["Paddle's", "--nnodes 2:3 --elastic_timeout 1 --elastic_level 1 --job_id a --master etcd://"],
-    ["torchrun's", "--nnodes 2:3 --max-restarts 1 --rdzv-conf last_call_timeout=1 --rdzv-backend etcd-v2 --rdzv-endpoint "],
+    [
+      "torchrun's",
+      "--nnodes 2:3 --max-restarts 1 --rdzv-conf last_call_timeout=1 --rdzv-backend etcd-v2 --rdzv-endpoint ",
+    ],
   ])("on etcd, in %s spelling, a job starts with two, grows, and outlives its first two nodes", async (_, flags) => {
     await using etcd = await startEtcd();
     using job = new ElasticJob(`${flags}127.0.0.1:${etcd.members[0].port}`);
