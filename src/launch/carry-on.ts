@@ -58,6 +58,8 @@ export class CarryOn implements Policy, EventReader {
       // A scheduler that ends the job signals its processes one after another, and this launcher may be next.
       if (rank.fault?.status === signalStatus("SIGTERM")) await Bun.sleep(NODE_SKEW_MILLISECONDS);
       if (this.#attempt.isStopping) return;
+      // A replacement would only find the reader gone too.
+      if (rank.fault && this.#attempt.isDueToReader(rank.fault)) rank.fault.final = true;
       const outcome = isDismissed ? "dismissed" : (rank.fault ?? "succeeded");
       return this.#tell({ type: "ended", seat: child.seat, start, outcome, at });
     });

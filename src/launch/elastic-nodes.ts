@@ -223,7 +223,7 @@ export class ElasticNodes implements Nodes {
     return this.#arrivals(world);
   }
 
-  /** A job that runs can do without its store, and so outlives that store's failure. */
+  /** Only a launcher that waits for a place fails with its store. */
   #nextRead(): Promise<void> {
     return this.#registry.nextRead().catch(() => new Promise(() => {}));
   }

@@ -128,7 +128,10 @@ export class Registry {
       this.#pausing = new AbortController();
       const own = this.#own;
       const text = JSON.stringify({ ...own, beat });
-      await this.#store.put(`${PREFIX}/${own.id}`, text, signal);
+      await this.#store.put(`${PREFIX}/${own.id}`, text, signal).catch((cause) => {
+        // A job that runs can do without its store, but must show there again as soon as it can.
+        if (own.state !== "running") throw cause;
+      });
       const texts = this.#isReading ? await this.#store.list(PREFIX) : [];
       // A store that cannot be reached lists nothing, which must not be taken for an empty one.
       if (own === this.#own && texts.includes(text)) this.#take(texts);

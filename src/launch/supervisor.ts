@@ -1,5 +1,5 @@
 /** The launcher's working half: runs a job's generations, and answers signals. See parent.ts for the other half. */
-import { mkdirSync } from "node:fs";
+import { mkdirSync, write } from "node:fs";
 import { join } from "node:path";
 import { findSlurmTask } from "../identity/ancestors.ts";
 import { Console } from "../native/console.ts";
@@ -238,14 +238,19 @@ export class Supervisor {
 
   /** Each failure is named as it comes. A signal ends only this node's part. */
   async #carryOn(attempt: Attempt, plan: Plan, launcher: number): Promise<Fault | undefined> {
-    const { request, launchers, warn: report } = this.#duty;
+    const { request, launchers } = this.#duty;
+    // The ranks' reader may have stalled, and the launcher must go on answering signals and the other launchers.
+    let reported: Promise<unknown> = Promise.resolve();
+    const report = (message: string): void => {
+      reported = reported.then(() => new Promise((resolve) => write(2, `muster: ${message}\n`, resolve)));
+    };
     const policy = new CarryOn(attempt, { request, plan, launchers, launcher, report });
     await Promise.race([attempt.run(policy), this.#signalled.promise]);
     attempt.freeze();
     const signal = this.#signalFault();
     const told = signal && policy.leave(signal);
     await this.#stop(attempt);
-    await Promise.race([told, this.#outOfTime]);
+    await Promise.race([Promise.all([told, reported]), this.#outOfTime]);
     const { verdict } = policy;
     if (signal || !verdict) return signal ?? attempt.lostOutput;
     const account = `no rank ended well after the last failure; the first: ${verdict.account}`;

@@ -21,9 +21,9 @@ export class ElasticJob {
   ) {}
 
   /** Its standard error goes to a file, where it can be read while it runs. */
-  add(name: string, flags = "", { script = SCRIPT, host = { start } } = {}): Launcher {
+  add(name: string, flags = "", { script = SCRIPT, host = { start }, env = {} } = {}): Launcher {
     const run = [MUSTER, "run", ...words(`${this.flags} ${flags}`), "sh", "-c", script];
-    const options = { cwd: this.directory, env: { ...this.env, NODE: name } };
+    const options = { cwd: this.directory, env: { ...this.env, ...env, NODE: name } };
     const { done, ...rest } = host.start(["sh", "-c", 'exec "$@" 2>$NODE.said', "sh", ...run], options);
     this.#launchers.push({ ...rest, done: done.then((result) => ({ ...result, stderr: this.#read(`${name}.said`) })) });
     return this.#launchers.at(-1) as Launcher;

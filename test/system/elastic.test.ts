@@ -4,7 +4,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { ElasticJob } from "../launch/elastic-support.ts";
 import { awaitFiles, freePort, untilExists, words } from "../launch/support.ts";
-import { scratch, until } from "../support/muster.ts";
+import { scratch, start, until } from "../support/muster.ts";
 import { startEtcd } from "./support/etcd.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { jobFile } from "./support/job.ts";
@@ -12,22 +12,22 @@ import { installed } from "./support/programs.ts";
 
 test("an unchanged DDP script in a PyTorchJob loses its first node, goes on with two, and grows back", async () => {
   await using network = await createNetwork(["alpha", "beta", "gamma"]);
-  const cwd = scratch();
   const env = { PET_NNODES: "2:3", PET_RDZV_BACKEND: "c10d", PET_RDZV_ENDPOINT: "alpha:23456", PET_MAX_RESTARTS: "1" };
-  const argv = ["muster", "run", installed("torch", "bin/python3"), jobFile("ddp_checkpoints.py")];
-  const path = join(cwd, "progress");
+  using job = new ElasticJob("", env);
+  const script = `exec ${installed("torch", "bin/python3")} ${jobFile("ddp_checkpoints.py")}`;
+  const path = join(job.directory, "progress");
   const progress = (): string[][] =>
     (existsSync(path) ? readFileSync(path, "utf8") : "").split("\n").slice(0, -1).map(words);
   const untilTraining = (state: string): Promise<unknown> =>
     until(() => progress().filter(([, ...rest]) => rest.join(" ") === state).length >= 3);
 
-  const [first, ...others] = network.hosts.map((host) => host.start(argv, { env, cwd }));
+  const [first, ...others] = network.hosts.map((host) => job.add(host.name, "", { host, script }));
   await untilTraining("3 0");
   first.child.kill("SIGKILL");
   await untilTraining("2 1");
-  others.push(network.hosts[0].start(argv, { env, cwd }));
+  others.push(job.add("again", "", { host: network.hosts[0], script }));
   await untilTraining("3 1");
-  writeFileSync(join(cwd, "finish"), "");
+  await job.finish();
   for (const { status, stdout, stderr } of await Promise.all(others.map(({ done }) => done))) {
     expect([status, stdout], stderr).toEqual([0, "the weights are those of an undisturbed run\n"]);
   }
@@ -143,6 +143,49 @@ describe.concurrent("on one host", () => {
       // The supervisors, which would otherwise clear up.
       else await job.killSupervisors();
     }
+  });
+
+  test("a scheduler's tasks start at once with any number in the range, and end when too few are left", async () => {
+    const step = {
+      SLURM_JOB_ID: `${process.pid}`,
+      SLURM_STEP_ID: "0",
+      SLURM_STEP_NODELIST: "localhost",
+      SLURM_NODEID: "0",
+    };
+    const tasks = { SLURM_STEP_NUM_TASKS: "3", SLURM_STEP_TASKS_PER_NODE: "3" };
+    using job = new ElasticJob("--nnodes 2:4 --max-restarts 5 --settle 600", { ...step, ...tasks });
+    const [a, b, c] = ["a", "b", "c"].map((name, rank) => job.add(name, "", { env: { SLURM_PROCID: `${rank}` } }));
+    await job.untilRunning(["a", "b", "c"], 0);
+    a.child.kill("SIGKILL");
+    await job.untilRunning(["b", "c"], 1);
+    b.child.kill("SIGKILL");
+    expect(await c.done).toMatchObject({ status: 4, stderr: expect.stringContaining("needs 2 nodes, and has 1 left") });
+  });
+
+  test("launchers that are killed amid a stream of replacements leave the others with one history", async () => {
+    using job = new ElasticJob(`--nnodes 5 --master 127.0.0.1:${freePort()} --on-failure replace --max-restarts 30`);
+    const script = `[ $RANK != 4 ] && exit 9; until [ $(grep -c 'isReplaced":false' $MUSTER_ENDS) = 4 ]; do sleep 0.1; done`;
+    const all = [0, 1, 2, 3, 4].map((rank) => job.add(`n${rank}`, `--node-rank ${rank}`, { script }));
+    for (const [rank, count] of [5, 12].entries()) {
+      await job.untilSaid("n4", `(${count} of 30)`);
+      all[rank].child.kill("SIGKILL");
+    }
+    const results = (await Promise.all(all.slice(2).map(({ done }) => done))).map(({ status, stderr }) => [
+      status,
+      stderr,
+    ]);
+    expect(results).toEqual(Array(3).fill([0, results[0][1]]));
+    expect(results[0][1].match(/starting rank \d again/g)).toHaveLength(30);
+  });
+
+  test("a launcher whose reader has stalled still replaces ranks and ends on a signal", async () => {
+    const cwd = scratch();
+    const script = `case $RANK$MUSTER_START in 0) yes >&2 ;; 1) sleep 1; exit 3 ;; *) touch again; exec sleep 600 ;; esac`;
+    const line = `mkfifo pipe; exec 2<>pipe; exec muster run -n 2 --on-failure replace sh -c '${script}'`;
+    const { child, done } = start(["sh", "-c", line], { cwd });
+    await untilExists(cwd, "again");
+    child.kill("SIGTERM");
+    expect((await done).status).toBe(143);
   });
 
   test("under continue, ranks that have no world yet hear of one that has ended", async () => {
