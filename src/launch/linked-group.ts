@@ -22,14 +22,12 @@ import { LinkedEventLog } from "./linked-event-log.ts";
 import { fixedNodes, type Nodes } from "./nodes.ts";
 import { havePortClash, type Offer } from "./offer.ts";
 import { joinAll, openRendezvous, type Rendezvous, type RendezvousRequest } from "./rendezvous.ts";
+import { endsJob, judge } from "./verdict.ts";
 
 /** Launchers on one host may pick the same free ports. A clash that stays is one of ports that the user fixed. */
 const OFFER_ROUNDS = 4;
 /** How long a launcher that leaves a half-formed meeting takes to tell the others. */
 const LEAVING_MILLISECONDS = 1000;
-
-/** A rank that fails this soon before a node's arrival was noticed may have been stopped for it on another node. */
-const ARRIVAL_MILLISECONDS = 250;
 
 interface Meeting {
   rendezvous: Rendezvous;
@@ -195,6 +193,7 @@ export class LinkedGroup implements LauncherGroup {
 
   async conclude(own: Outcome): Promise<Fault | undefined> {
     const world = this.#world as World;
+    const isElastic = this.#wish.placement.elastic !== undefined;
     this.#awaitingArrivals.abort();
     this.#spares = [];
     try {
@@ -205,12 +204,11 @@ export class LinkedGroup implements LauncherGroup {
       const spares = world.rank === 0 ? (this.#nodes as Nodes).spares : [];
       const all = await allgatherAs(world, "the job's failures", { faults, hasSucceeded: own.hasSucceeded, spares });
       this.#spares = all[0]?.spares ?? [];
-      const isDone = all.every(({ hasSucceeded }) => hasSucceeded);
-      return this.#judge(all.flatMap(({ faults }) => faults).filter(({ isArrival }) => !isArrival || !isDone));
+      return judge(all, isElastic);
     } catch (cause) {
       const at = this.#brokenAt ?? performance.now();
       const known = [own.fault(), this.#alarm?.cause].filter((fault) => fault !== undefined);
-      const final = !this.#outlives(cause) || known.some((fault) => this.#isFinal(fault));
+      const final = !this.#outlives(cause) || known.some((fault) => endsJob(fault, isElastic));
       const earlier = firstCause(known.filter((fault) => fault.at < at && !fault.isArrival && !isConsequence(fault)));
       if (earlier) return { ...earlier, final };
       const { kind, message, ranks } = toMusterError(cause);
@@ -219,18 +217,6 @@ export class LinkedGroup implements LauncherGroup {
       const account = isLoss ? `lost the launcher of ${own.childrenOf(lost)}: ${message}` : message;
       return { account, status: ERROR_KINDS[kind].status, at, final };
     }
-  }
-
-  #isFinal({ final = false, isSignal }: Fault): boolean {
-    return final && !(isSignal && this.#wish.placement.elastic);
-  }
-
-  #judge(reported: readonly Fault[]): Fault | undefined {
-    const arrival = reported.find(({ isArrival }) => isArrival);
-    const isFailure = (fault: Fault): boolean =>
-      fault !== arrival && (!arrival || fault.final || fault.killed || fault.at < arrival.at - ARRIVAL_MILLISECONDS);
-    const first = firstCause(reported.filter(isFailure));
-    return first ? { ...first, final: reported.some((fault) => this.#isFinal(fault)) } : arrival;
   }
 
   openEventLog(reader: EventReader): EventLog {
