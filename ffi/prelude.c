@@ -7,6 +7,7 @@
  */
 #include <errno.h>
 #include <limits.h>
+#include <linux/limits.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
