@@ -9,6 +9,7 @@ import type { Host } from "./host.ts";
 import { acrossHosts } from "./link.ts";
 import { plot } from "./plot.ts";
 import { scale } from "./scale.ts";
+import { archiveRerun } from "./staging.ts";
 import { training } from "./training.ts";
 
 const { values, positionals } = parseArgs({
@@ -32,6 +33,7 @@ const PARTS: Record<string, (host: Host, rounds: number) => Promise<string>> = {
   startup: startUp,
   shell: shellCall,
   memory,
+  archive: archiveRerun,
   scale,
 };
 

@@ -227,6 +227,31 @@ MUSTER_API void *muster_resize(void *address, uint64_t bytes);
 /* As memcpy, but -EFAULT where a mapped file has been cut short. */
 MUSTER_API int32_t muster_copy(void *target, const void *source, uint64_t bytes);
 
+/* ---- Files that are staged ---- */
+
+/* The last two hold the bits of a uint64_t. */
+enum muster_stat_field {
+  MUSTER_STAT_ERROR,
+  MUSTER_STAT_MODE,
+  MUSTER_STAT_OWNER,
+  MUSTER_STAT_LINKS,
+  MUSTER_STAT_SIZE,
+  MUSTER_STAT_BLOCKS,
+  MUSTER_STAT_SECONDS,
+  MUSTER_STAT_NANOSECONDS,
+  MUSTER_STAT_CHANGE_NANOSECONDS,
+  MUSTER_STAT_DEVICE,
+  MUSTER_STAT_INODE,
+  MUSTER_STAT_FIELDS
+};
+/* As lstat, for `count` paths that lie end to end. Each gets MUSTER_STAT_FIELDS fields, of which the first is 0 or an
+ * errno. */
+MUSTER_API void muster_stat_paths(const char *paths, uint32_t count, double *fields);
+/* It does not follow a symbolic link. */
+MUSTER_API int32_t muster_set_modified(const char *path, int64_t seconds, int32_t nanoseconds);
+/* Returns 1, and in `range` the start and end of the first data from `offset` on; or 0 if there is none. */
+MUSTER_API int32_t muster_next_data(int32_t file, int64_t offset, double *range);
+
 /* ---- The agent's own process ---- */
 
 /* Returns a socket that reaches its end when the process does. */

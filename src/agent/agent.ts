@@ -26,6 +26,7 @@ import { abort, address, join, leave, port, regroup, role, shard } from "./handl
 import { moveByLayout } from "./handlers/layouts.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
+import { checkStagingParameters } from "./handlers/staged-paths.ts";
 import { status } from "./handlers/status.ts";
 import type { AgentLookupCache } from "./lookup-cache.ts";
 import { MappedFiles } from "./mapped-files.ts";
@@ -193,6 +194,7 @@ export class Agent implements AgentState {
     try {
       // A command takes its turn once it has its input, which may be the output of the collective before it.
       if (method.order && client.dialect.isOrdered) request.takeTurn();
+      checkStagingParameters(request);
       outcome = await (params.layout ? moveByLayout : HANDLERS[name])(request);
     } catch (cause) {
       if (method.order === "collectives" && client.signal?.aborted) this.#abandon(request, cause);

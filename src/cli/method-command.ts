@@ -43,7 +43,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
     const setting = readSetting(flags, flagOf(parameter), env, ...(parameter === "timeout" ? ["MUSTER_TIMEOUT"] : []));
     if (!setting) continue;
     const value = PARAMETERS[parameter].fromFlag(setting);
-    params[parameter] = parameter === "file" || parameter === "out" ? pathForAgent(value as string) : value;
+    params[parameter] = ["file", "out", "into"].includes(parameter) ? pathForAgent(value as string) : value;
   }
   // A script that leaves means its agent, whatever world it has been working in.
   params.world = readWorld(flags, name === "leave" ? {} : env);

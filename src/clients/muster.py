@@ -462,7 +462,7 @@ class Client:
 
     def call(self, method: str, /, **params: Any) -> Any:
         """Calls any JSON-RPC method, such as `role`, `status`, `address`, `port` or `leave`."""
-        for name in ("file", "out"):
+        for name in ("file", "out", "into"):
             if params.get(name) is not None:  # The agent has another working directory.
                 params[name] = os.path.join(os.getcwd(), os.fsdecode(params[name]))
         result = self._see_through(Request(_Exchange(self, method, params), lambda result: result), True)

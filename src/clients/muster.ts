@@ -351,7 +351,7 @@ class Client {
 
   async #call<Result>(method: string, params: object, lendsFiles: boolean): Promise<Result> {
     const { signal, ...all }: Params = { world: this.world, ...params };
-    for (const name of ["file", "out"]) {
+    for (const name of ["file", "out", "into"]) {
       const path = all[name];
       // The agent has another working directory.
       if (typeof path === "string" && !isAbsolute(path)) all[name] = `${process.cwd()}/${path}`;

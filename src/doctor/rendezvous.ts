@@ -6,19 +6,11 @@ import type { StoreLocation } from "../store/location.ts";
 import type { HttpLocation } from "../store/store.ts";
 import { isLoopback } from "../util/addresses.ts";
 import { quote, systemReason } from "../util/errors.ts";
+import { LOCAL_FILE_SYSTEMS } from "../util/file-systems.ts";
 import { checkEtcd } from "./etcd.ts";
 import { ok, problem, type Verdict, warning } from "./finding.ts";
 
 const LOOKUP_MILLISECONDS = 3000;
-
-/** By the numbers that statfs gives. */
-const LOCAL_FILE_SYSTEMS = new Map([
-  [0x01021994, "tmpfs"],
-  [0xef53, "ext4"],
-  [0x58465342, "xfs"],
-  [0x9123683e, "btrfs"],
-  [0x794c7630, "overlay"],
-]);
 
 const CHOOSE_DIRECTORY = "set MUSTER_RENDEZVOUS to a directory that all ranks share and can write, or to host:port";
 

@@ -216,6 +216,24 @@ export const PARAMETERS = {
   tag: integer("N", "matches a send with its recv (default 0)", 2 ** 32 - 1),
   file: path("this rank's file, in place of values"),
   out: path("the file for the result"),
+  into: { ...path("copy each rank's file or directory to DIR/RANK on the root"), placeholder: "DIR" },
+  archive: toggle("keep times, hard links and holes, and take a file of the same size and time as unchanged"),
+  exclude: {
+    schema: (v) =>
+      v.union([
+        v.array(v.string()),
+        v.pipe(
+          v.string(),
+          v.transform((pattern) => [pattern]),
+        ),
+      ]),
+    jsonSchema: { type: ["array", "string"], items: { type: "string" } },
+    expected: "a pattern, or an array of them",
+    placeholder: "GLOB",
+    help: "leave out the names that match; may be given several times",
+    repeats: true,
+    fromFlag: ({ text }) => text.split("\0"),
+  } satisfies Parameter<string[]>,
   offset: integer("BYTES", "where in the file the elements start"),
   count: integer("N", "how many elements of the file to use (default: all)"),
   sizes: {

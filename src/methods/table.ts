@@ -69,7 +69,7 @@ export const METHODS = {
       "Other ranks' values are ignored, and their standard input is not read. With --file, the root's file or directory\n" +
       "is copied to each rank's own --file, or --out. Nothing is deleted, and what is already there is not sent.",
     example: 'seed=$(muster broadcast "$RANDOM")\nmuster broadcast --file /scratch/dataset',
-    parameters: ["value", "root", ...ARRAY, "layout"],
+    parameters: ["value", "root", ...ARRAY, "archive", "exclude", "layout"],
     operands: "[VALUE | -]",
     result: `the root's value, ${WITH_FILE}`,
     order: "collectives",
@@ -86,8 +86,9 @@ export const METHODS = {
   },
   gather: {
     summary: "Give one rank every rank's value",
-    example: "muster gather - < results.txt",
-    parameters: ["value", "root", ...ARRAY, "layout"],
+    details: "With --into, each rank's --file, which may be a directory, is copied as broadcast does it.",
+    example: "muster gather - < results.txt\nmuster gather --file /scratch/out --into results",
+    parameters: ["value", "root", ...ARRAY, "into", "archive", "exclude", "layout"],
     operands: "VALUE | -",
     result: `on the root an array in rank order, ${WITH_FILE}; elsewhere null`,
     order: "collectives",

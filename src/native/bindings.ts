@@ -47,6 +47,9 @@ export const FUNCTIONS = {
   muster_reserve: { args: ["i32", "u64"], returns: "i32" },
   muster_resize: { args: ["ptr", "u64"], returns: "ptr" },
   muster_copy: { args: ["ptr", "ptr", "u64"], returns: "i32" },
+  muster_stat_paths: { args: ["ptr", "u32", "ptr"], returns: "void" },
+  muster_set_modified: { args: ["ptr", "i64", "i32"], returns: "i32" },
+  muster_next_data: { args: ["i32", "i64", "ptr"], returns: "i32" },
   muster_await_exit: { args: ["i32"], returns: "i32" },
   muster_silence: { args: ["i32"], returns: "i32" },
   muster_is_locked: { args: ["ptr"], returns: "i32" },
@@ -210,6 +213,18 @@ export const UNLOCK = 0;
 export const LOCK_EXCLUSIVE = 1;
 export const LOCK_SHARED = 2;
 export const LOCK_TEST = 3;
+export const STAT_ERROR = 0;
+export const STAT_MODE = 1;
+export const STAT_OWNER = 2;
+export const STAT_LINKS = 3;
+export const STAT_SIZE = 4;
+export const STAT_BLOCKS = 5;
+export const STAT_SECONDS = 6;
+export const STAT_NANOSECONDS = 7;
+export const STAT_CHANGE_NANOSECONDS = 8;
+export const STAT_DEVICE = 9;
+export const STAT_INODE = 10;
+export const STAT_FIELDS = 11;
 
 export const muster_number = { sizeof: 32, exact: 0, approximate: 16, flags: 24 } as const;
 export const muster_tuning = { sizeof: 80, algorithm: 0, host_whole: 8, host_chunk: 16, doubling_pair: 24, doubling: 32, ring_share: 40, segment: 48, merge: 56, broadcast_tree: 64, direct_ranks: 72 } as const;

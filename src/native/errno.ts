@@ -3,6 +3,7 @@ import { bind } from "./load.ts";
 
 /** The same on x86-64 and arm64. */
 export const ERRNO = {
+  EPERM: 1,
   ENOENT: 2,
   ESRCH: 3,
   EAGAIN: 11,
@@ -10,6 +11,7 @@ export const ERRNO = {
   EACCES: 13,
   EFAULT: 14,
   ENODEV: 19,
+  EINVAL: 22,
   EMFILE: 24,
   EFBIG: 27,
   EPIPE: 32,

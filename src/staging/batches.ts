@@ -1,6 +1,6 @@
 /** How files' contents travel: end to end in large batches, each followed by its checksum. */
 import { MusterError } from "../util/errors.ts";
-import type { Entry } from "./entry.ts";
+import { type Entry, extentsOf } from "./entry.ts";
 import { show } from "./files.ts";
 
 export const CHECKSUM_BYTES = 8;
@@ -13,6 +13,8 @@ export interface Piece {
   offset: number;
   length: number;
   start: number;
+  /** Nothing of its file follows it. */
+  isLast: boolean;
 }
 
 export interface Batch {
@@ -21,35 +23,27 @@ export interface Batch {
   length: number;
 }
 
-/**
- * A batch goes down a chain of hosts, each of which delays it by one segment of the engine (512 KiB). With eight
- * segments for each host, the chain's length costs an eighth of the time, until the limit on memory sets in.
- */
-export function batchBytes(hosts: number): number {
-  return Math.min(Math.max(hosts * 4 * MIB, 8 * MIB), 128 * MIB);
-}
-
 /** Every rank works the layout out for itself, so a batch needs no table of contents. */
 export function* layOut(files: readonly Entry[], capacity: number): Generator<Batch, undefined> {
   let batch: Batch = { pieces: [], length: 0 };
   for (const entry of files) {
-    let offset = 0;
-    do {
-      const length = Math.min(entry.size - offset, capacity - batch.length);
-      batch.pieces.push({ entry, offset, length, start: batch.length });
-      batch.length += length;
-      offset += length;
-      if (batch.length === capacity) {
-        yield batch;
-        batch = { pieces: [], length: 0 };
-      }
-    } while (offset < entry.size);
+    const extents = extentsOf(entry);
+    for (const [index, [first, end]] of extents.entries()) {
+      let offset = first;
+      do {
+        const length = Math.min(end - offset, capacity - batch.length);
+        const isLast = offset + length === end && index === extents.length - 1;
+        batch.pieces.push({ entry, offset, length, start: batch.length, isLast });
+        batch.length += length;
+        offset += length;
+        if (batch.length === capacity) {
+          yield batch;
+          batch = { pieces: [], length: 0 };
+        }
+      } while (offset < end);
+    }
   }
   if (batch.pieces.length > 0) yield batch;
-}
-
-export function isLast({ entry, offset, length }: Piece): boolean {
-  return offset + length === entry.size;
 }
 
 export function bytesOf({ start, length }: Piece, buffer: Buffer): Buffer {
@@ -78,7 +72,7 @@ export async function seal(batch: Batch, buffer: Buffer): Promise<void> {
 /** `top` is the destination, for the message. */
 export async function verify(batch: Batch, buffer: Buffer, top: string): Promise<void> {
   if ((await checksumOf(batch, buffer)) === buffer.readBigUInt64LE(batch.length)) return;
-  const [first, ...others] = batch.pieces;
-  const files = show(top + first?.entry.path) + (others.length > 0 ? ` or the ${others.length} files after it` : "");
+  const [first, ...others] = new Set(batch.pieces.map(({ entry }) => entry));
+  const files = show(top + first?.path) + (others.length > 0 ? ` or the ${others.length} files after it` : "");
   throw new MusterError("system", `the data for ${files} was damaged on its way: its checksum is wrong`);
 }

@@ -1,9 +1,8 @@
 /**
  * The file system as staging uses it. A path is a string with one character for each byte, since names need not be
- * UTF-8. Every call is asynchronous, because one call to a network file system can take seconds.
+ * UTF-8. Calls are asynchronous, because one call to a network file system can take seconds.
  */
-import type { Stats } from "node:fs";
-import { type FileHandle, lstat } from "node:fs/promises";
+import type { FileHandle } from "node:fs/promises";
 import { errorCode, MusterError, systemError } from "../util/errors.ts";
 import { systemPath } from "../util/path-bytes.ts";
 
@@ -38,15 +37,6 @@ export async function attempt<Result>(verb: string, path: string, work: () => Pr
 
 export function unlessMissing(cause: unknown): undefined {
   if (errorCode(cause) !== "ENOENT") throw cause;
-}
-
-export function lookAt(path: string): Promise<Stats | undefined> {
-  return lstat(raw(path)).catch(unlessMissing);
-}
-
-/** Copies belong to whoever makes them, so another user's file must not bring its set-id bits. */
-export function modeOf(stats: Stats): number {
-  return stats.mode & (stats.isFile() && stats.uid !== process.geteuid?.() ? 0o1777 : 0o7777);
 }
 
 /** Resolves to the number of bytes read, which falls short only at the end of the file. */

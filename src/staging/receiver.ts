@@ -17,6 +17,8 @@ export interface Receiver {
   keep(entry: Entry): Promise<boolean>;
   /** Takes only the pieces of the files that this rank lacks. */
   write(batch: Batch, buffer: Buffer): Promise<void> | void;
+  /** Gives the files their further names, now that the page's are whole. */
+  link?(page: readonly Entry[]): Promise<void>;
   /** No rank will write before this entry again, or with none, at all. */
   settle?(before: Entry | undefined): Promise<void>;
   /** After a failure. */

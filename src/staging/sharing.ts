@@ -7,10 +7,12 @@ import { mkdirSync } from "node:fs";
 import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
 import type { Call } from "../comm/calls.ts";
 import { BARRIER_STEP, broadcastJson } from "../comm/values.ts";
+import { setModified } from "../native/files.ts";
 import { errorCode, MusterError } from "../util/errors.ts";
 import { type FileContext, forParents, withUmask } from "../util/file-context.ts";
 import { scratchName } from "../util/scratch-files.ts";
 import { attempt, parentOf, raw, show, unlessMissing } from "./files.ts";
+import { lookAt } from "./inspector.ts";
 
 /** What the root tells the others of its source. */
 export interface Origin {
@@ -22,6 +24,7 @@ export interface Origin {
   identity: string;
   /** Fresh for each broadcast. */
   nonce: string;
+  archive?: boolean;
 }
 
 function hostIdOf({ world }: Call, rank: number): string | undefined {
@@ -91,14 +94,19 @@ export async function electWriter(
   source: string | undefined,
 ): Promise<boolean> {
   const marker = top === undefined ? undefined : raw(markerOf(top, origin));
+  const before = top && origin.archive && origin.isDirectory ? await lookAt(top).catch(() => undefined) : undefined;
+  let isSource = false;
   const refusal = marker && (await writeFile(marker, `${call.rank}`, { flag: "wx" }).catch(errorCode));
   try {
     await call.step(BARRIER_STEP);
     // The root writes nothing into its source, but it can see there who has the same path.
     const seen = source && (await readFile(raw(markerOf(origin.path, origin)), "latin1").catch(() => undefined));
     const sharer = await broadcastJson(call, root, seen ?? "");
-    return marker !== undefined && refusal !== "EEXIST" && sharer !== `${call.rank}`;
+    isSource = sharer === `${call.rank}`;
+    return marker !== undefined && refusal !== "EEXIST" && !isSource;
   } finally {
     if (marker && refusal !== "EEXIST") await rm(marker, { force: true }).catch(() => {});
+    // The marker has changed the time of the root's own directory.
+    if (top && before && isSource) setModified(raw(top), before);
   }
 }

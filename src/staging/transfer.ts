@@ -1,58 +1,54 @@
 /**
- * The copying itself, a page of the root's list at a time. Ranks first agree on the files of which anyone has a
+ * The copying itself, a page of the source's list at a time. Ranks first agree on the files of which anyone has a
  * similar copy, and compare those by checksum; then on the files that anyone lacks, which go out in batches. While one
- * batch is on the network, the root reads the next and the others write the one before.
+ * batch is on the network, the source reads the next and the others write the one before.
  */
 
-import type { Call } from "../comm/calls.ts";
-import { allreduceStep, BARRIER_STEP, broadcastJson, broadcastStep, broadcastValue } from "../comm/values.ts";
-import { MAX, UINT8 } from "../native/bindings.ts";
 import { type Arena, Span } from "../native/memory.ts";
-import { type Batch, batchBytes, CHECKSUM_BYTES, layOut, verify } from "./batches.ts";
-import type { Entry } from "./entry.ts";
+import { type Batch, CHECKSUM_BYTES, layOut, verify } from "./batches.ts";
+import type { Channel } from "./channel.ts";
+import { type Entry, type Extent, extentsOf, totalBytes } from "./entry.ts";
 import { inParallel, together } from "./files.ts";
 import type { Holding, Receiver } from "./receiver.ts";
 import type { Source } from "./source.ts";
 
 export interface Party {
-  /** Only the root has one. */
+  /** Only one rank has it. */
   source: Source | undefined;
   /** None for a rank that only passes the data on. */
   receiver: Receiver | undefined;
   arena: Arena;
-  /** Told of the bytes that have been dealt with. It throws if the call has failed meanwhile. */
-  advance(done: number): void;
+  /** Told of the bytes that have been dealt with, and listed so far. It throws if the call has failed meanwhile. */
+  advance(done: number, listed: number): void;
 }
 
-export function totalBytes(entries: readonly Entry[]): number {
-  return entries.reduce((sum, { size }) => sum + size, 0);
+function dataBytes(files: readonly Entry[]): number {
+  return files.flatMap(extentsOf).reduce((sum, [start, end]) => sum + end - start, 0);
 }
 
 export class Transfer {
-  readonly #capacity: number;
   /** One for each of reading, sending and writing that this rank does. */
   readonly #buffers: Span[] = [];
   #done = 0;
+  #listed = 0;
 
   constructor(
-    readonly call: Call,
-    readonly root: number,
+    readonly channel: Channel,
     readonly party: Party,
-  ) {
-    this.#capacity = batchBytes(new Set(call.world.peers.map((peer) => peer.hostId)).size);
-  }
+  ) {}
 
   #advance(bytes: number): void {
     this.#done += bytes;
-    this.party.advance(this.#done);
+    this.party.advance(this.#done, this.#listed);
   }
 
   /** A collective: the files for which the test holds on any rank. */
   async #anywhere(files: readonly Entry[], test: (entry: Entry) => boolean): Promise<Entry[]> {
     if (files.length === 0) return [];
-    const votes = Span.of(Uint8Array.from(files, (entry) => Number(test(entry))));
-    await this.call.step(allreduceStep(votes, files.length, UINT8, MAX));
-    return files.filter((_, index) => votes.bytes()[index]);
+    const votes = new Uint8Array(files.length);
+    for (let index = 0; index < files.length; index++) if (test(files[index] as Entry)) votes[index] = 1;
+    await this.channel.vote(Span.of(votes));
+    return votes.includes(1) ? files.filter((_, index) => votes[index]) : [];
   }
 
   /** Takes out of `holdings` the files that this rank already has. */
@@ -60,17 +56,17 @@ export class Transfer {
     const { source, receiver } = this.party;
     const compared = await this.#anywhere(files, (entry) => holdings.get(entry) === "similar");
     if (compared.length === 0) return;
-    const roots = Span.of(Buffer.alloc(compared.length * CHECKSUM_BYTES));
+    const sources = Span.of(Buffer.alloc(compared.length * CHECKSUM_BYTES));
     const own = new Map<Entry, bigint | undefined>();
     const pulse = (bytes: number): void => this.#advance(bytes);
     await inParallel(compared, async (entry, index) => {
-      if (source) roots.bytes().writeBigUInt64LE(await source.digest(entry, pulse), index * CHECKSUM_BYTES);
+      if (source) sources.bytes().writeBigUInt64LE(await source.digest(entry, pulse), index * CHECKSUM_BYTES);
       if (holdings.get(entry) !== "similar") return;
       own.set(entry, await receiver?.digest(entry, source ? () => pulse(0) : pulse));
     });
-    await broadcastValue(this.call, this.root, source && { form: "raw", data: roots }, () => roots);
+    await this.channel.share(sources);
     await inParallel(compared, async (entry, index) => {
-      const isSame = own.get(entry) === roots.bytes().readBigUInt64LE(index * CHECKSUM_BYTES);
+      const isSame = own.get(entry) === sources.bytes().readBigUInt64LE(index * CHECKSUM_BYTES);
       if (isSame && (await receiver?.keep(entry))) holdings.delete(entry);
     });
   }
@@ -78,13 +74,21 @@ export class Transfer {
   #bufferFor(number: number): Span {
     const { source, receiver, arena } = this.party;
     const slot = number % (1 + Number(source !== undefined) + Number(receiver !== undefined));
-    this.#buffers[slot] ??= arena.allocate(this.#capacity + CHECKSUM_BYTES);
+    this.#buffers[slot] ??= arena.allocate(this.channel.capacity + CHECKSUM_BYTES);
     return this.#buffers[slot];
   }
 
-  async #send({ length }: Batch, buffer: Span): Promise<void> {
-    const data = buffer.slice(0, length + CHECKSUM_BYTES);
-    await this.call.step(broadcastStep(data, this.root));
+  /** A collective. Finding holes takes a file's opening, so it is left until the file has to be sent. */
+  async #findExtents(files: readonly Entry[]): Promise<void> {
+    const sparse = files.filter(({ isSparse }) => isSparse);
+    if (sparse.length === 0) return;
+    const { source } = this.party;
+    const found: Extent[][] = [];
+    await inParallel(source ? sparse : [], async (entry, index) => {
+      found[index] = (await source?.extents(entry, (bytes) => this.#advance(bytes))) ?? [];
+    });
+    const shared = await this.channel.shareJson(found);
+    for (const [index, entry] of sparse.entries()) entry.extents = shared[index];
   }
 
   async #store(receiver: Receiver, batch: Batch, buffer: Buffer, lacking: Map<Entry, Holding>): Promise<void> {
@@ -96,12 +100,12 @@ export class Transfer {
 
   async #stream(files: readonly Entry[], lacking: Map<Entry, Holding>): Promise<void> {
     const { source, receiver } = this.party;
-    const batches = layOut(files, this.#capacity);
+    const batches = layOut(files, this.channel.capacity);
     let [reading, sending, writing]: (Batch | undefined)[] = [batches.next().value];
     for (let number = 0; reading || sending || writing; number++) {
       await together([
         reading && source?.fill(reading, this.#bufferFor(number).bytes()),
-        sending && this.#send(sending, this.#bufferFor(number - 1)),
+        sending && this.channel.share(this.#bufferFor(number - 1).slice(0, sending.length + CHECKSUM_BYTES)),
         writing && receiver && this.#store(receiver, writing, this.#bufferFor(number - 2).bytes(), lacking),
       ]);
       this.#advance(writing?.length ?? 0);
@@ -110,29 +114,36 @@ export class Transfer {
   }
 
   async #copy(page: readonly Entry[]): Promise<void> {
-    const end = this.#done + totalBytes(page);
+    this.#listed += totalBytes(page);
     const files = page.filter(({ kind }) => kind === "file");
     const holdings = (await this.party.receiver?.prepare(page)) ?? new Map<Entry, Holding>();
     await this.#compare(files, holdings);
     const wanted = await this.#anywhere(files, (entry) => holdings.has(entry));
-    this.#done = end - totalBytes(wanted);
+    await this.#findExtents(wanted);
+    this.#done = this.#listed - dataBytes(wanted);
     this.#advance(0);
     await this.#stream(wanted, holdings);
+    await this.party.receiver?.link?.(page);
   }
 
   /** Resolves to the bytes of all the files, once every rank has them. */
-  async run(pages: AsyncIterator<Entry[], undefined> | undefined): Promise<number> {
-    const { call, root, party } = this;
+  async run(): Promise<number> {
+    const { channel, party } = this;
+    const pages = party.source?.pages();
+    let listing = pages?.next();
     try {
       for (;;) {
-        const page = await broadcastJson(call, root, (await pages?.next())?.value ?? []);
+        const page = await channel.shareJson<Entry[]>((await listing)?.value ?? []);
+        // The source lists the next page while the others look at this one.
+        listing = pages?.next();
+        listing?.catch(() => {});
         if (page.length > 0) await this.#copy(page);
         // A directory's mode may shut out the ranks that share it, and an early return would expose a partial copy.
-        await call.step(BARRIER_STEP);
+        await channel.barrier();
         await party.receiver?.settle?.(page.at(-1));
         if (page.length === 0) break;
       }
-      await call.step(BARRIER_STEP);
+      await channel.barrier();
       return this.#done;
     } catch (cause) {
       await party.receiver?.discard?.();

@@ -42,7 +42,8 @@ function isAbandoned(path: Path, name: string): boolean {
   const [, space, pid] = SCRATCH_NAME.exec(name) ?? [];
   if (space === ownSpace && !isRunning(nameProcess(Number(pid)))) return true;
   const found = lstatSync(path, { throwIfNoEntry: false });
-  return found !== undefined && Date.now() - found.mtimeMs > ABANDONED_MILLISECONDS;
+  // A draft of a hard link has the time of its file.
+  return found !== undefined && Date.now() - (found.nlink > 1 ? found.ctimeMs : found.mtimeMs) > ABANDONED_MILLISECONDS;
 }
 
 /** Removes what killed processes have left. A listing can be slow, so each process looks only once. */

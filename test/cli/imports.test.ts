@@ -27,7 +27,7 @@ test("a directory imports only from those below it in docs/architecture.md", () 
 });
 
 test("a shell call loads no package, no module of the runtime and no identity source", () => {
-  const loaded = new Set(["cli/main.ts", "cli/method-command.ts", "cli/broadcast.ts"]);
+  const loaded = new Set(["cli/main.ts", "cli/method-command.ts", "cli/staging-command.ts"]);
   for (const file of loaded) {
     if (!file.endsWith(".ts")) continue;
     for (const { kind, path } of importsOf(file)) if (kind === "import-statement") loaded.add(path);

@@ -1,12 +1,17 @@
 import {
   chmodSync,
+  closeSync,
+  ftruncateSync,
+  linkSync,
   lstatSync,
   mkdirSync,
+  openSync,
   readdirSync,
   readFileSync,
   readlinkSync,
   symlinkSync,
   writeFileSync,
+  writeSync,
 } from "node:fs";
 import { muster } from "../support/muster.ts";
 
@@ -59,4 +64,38 @@ export function broadcast(agent, ...args) {
 /** Resolves to the result of each rank, which has its own `--file`. */
 export function stageAll(agents, paths, ...args) {
   return Promise.all(agents.map((agent) => broadcast(agent, "--file", paths[agent.rank], ...args)));
+}
+
+/** Data at these offsets, and holes elsewhere. */
+function plantSparse(path, size, offsets) {
+  const file = openSync(path, "w");
+  for (const offset of offsets) writeSync(file, noise(5000), 0, 5000, offset);
+  ftruncateSync(file, size);
+  closeSync(file);
+}
+
+/** A tree with all that only an archive keeps. */
+export function plantArchive(top) {
+  plant(top, { plain: "text", old: "", pointer: { link: "plain" }, a: { b: { first: noise(70_000) } }, z: {} });
+  for (const name of ["second", "a/third", "z/fourth"]) linkSync(`${top}/a/b/first`, `${top}/${name}`);
+  plantSparse(`${top}/holes`, 12 * MIB, [3 * MIB, 5 * MIB + 1, 9 * MIB]);
+  plantSparse(`${top}/ends in data`, 4 * MIB, [0, 4 * MIB - 5000]);
+  plantSparse(`${top}/a/void`, 4 * MIB, []);
+  const touch = (time, ...names) =>
+    Bun.spawnSync(["touch", "--no-dereference", `--date=@${time}`, ...names], { cwd: top });
+  touch("1500000000.123456789", "plain", "pointer", "second", "a/b", "z", ".");
+  touch("-86400.25", "old");
+  chmodSync(`${top}/a/b`, 0o555);
+}
+
+/** As `picture`, with the exact times, each file's first name, and the whole MiB that it takes. */
+export function archived(top) {
+  const entries = picture(top);
+  const firstNames = new Map();
+  for (const path of Object.keys(entries).sort()) {
+    const { mtimeNs, ino, blocks } = lstatSync(raw(top + path), { bigint: true });
+    if (!firstNames.has(ino)) firstNames.set(ino, path);
+    entries[path] += ` ${mtimeNs} ${firstNames.get(ino)} ${blocks / 2048n}`;
+  }
+  return entries;
 }

@@ -30,7 +30,7 @@ async function stageAcross(source, destination, onBroadcast = () => {}) {
   };
   const arena = new Arena();
   const ranks = [{ source }, { destination }].map((paths, rank) => {
-    const call = { world, rank, size: 2, step: (each) => step(rank, each), wait: (promise) => promise };
+    const call = { world, rank, size: 2, step: async (each) => step(rank, each), wait: (promise) => promise };
     return stage(call, { root: 0, arena, ...paths }).catch(failure.reject);
   });
   await Promise.all(ranks);

@@ -1,17 +1,17 @@
 /** Staging between hosts, onto their own disks and onto one that they share. */
 import { expect, test } from "bun:test";
-import { chmodSync, chownSync, copyFileSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { chmodSync, chownSync, copyFileSync, linkSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { inodes, MIB, noise, picture, plant } from "../staging/support.ts";
+import { archived, inodes, MIB, noise, picture, plant, plantArchive } from "../staging/support.ts";
 import { MUSTER, scratch, start } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
 
 const HOSTS = ["alpha", "beta", "gamma", "delta"];
 
 /** A rank on each of these hosts, with a path each. */
-function stage(hosts, paths) {
+function stage(hosts, paths, command = "broadcast") {
   const env = { MUSTER_SIZE: `${hosts.length}`, MUSTER_RENDEZVOUS: scratch() };
-  const script = 'muster broadcast --file "$0"; exit';
+  const script = `muster ${command} --file "$0"; exit`;
   return Promise.all(
     hosts.map(
       (host, rank) => host.start(["sh", "-c", script, paths[rank]], { env: { ...env, MUSTER_RANK: `${rank}` } }).done,
@@ -19,8 +19,8 @@ function stage(hosts, paths) {
   );
 }
 
-async function expectStaged(hosts, paths) {
-  expect(await stage(hosts, paths)).toMatchObject(hosts.map(() => ({ status: 0, stderr: "" })));
+async function expectStaged(hosts, paths, command) {
+  expect(await stage(hosts, paths, command)).toMatchObject(hosts.map(() => ({ status: 0, stderr: "" })));
 }
 
 const sentBy = async (host) => Number(await host.shell("cat /sys/class/net/eth0/statistics/tx_bytes"));
@@ -83,4 +83,50 @@ test("a user who is not root updates a read-only tree", async () => {
   await run("one");
   await run("two");
   expect(readdirSync(`${home}/1`)).toEqual(["sub"]);
+});
+
+test("an archive keeps a shared source's time, and a sparse file of 1 TiB costs only its data", async () => {
+  await using network = await createNetwork(HOSTS.slice(0, 3));
+  const [source, copy] = [scratch(), scratch()];
+  plantArchive(source);
+  const before = archived(source);
+  await expectStaged(network.hosts, [source, source, copy], "broadcast --archive");
+  expect([archived(source), archived(copy)]).toEqual([before, before]);
+
+  await network.hosts[0].shell("truncate -s 1T vast; echo end >>vast", { cwd: source });
+  await expectStaged(network.hosts, [source, source, copy], "broadcast --archive");
+  expect(await network.hosts[2].shell("stat -c %s vast; tail -c 4 vast", { cwd: copy })).toBe(`${2 ** 40 + 4}\nend\n`);
+  expect(await sentBy(network.hosts[0])).toBeLessThan(MIB);
+});
+
+test("more ranks than the root takes at once gather trees, one of several pages", async () => {
+  await using network = await createNetwork(HOSTS.slice(0, 2));
+  const hosts = Array.from({ length: 11 }, (_, rank) => network.hosts[rank % 2]);
+  const [paths, into] = [hosts.map(() => scratch()), scratch()];
+  for (const [rank, path] of paths.entries()) plant(path, { data: noise((rank % 4) * 2 * MIB), rank: `${rank}` });
+  plant(paths[3], { many: { first: "linked" } });
+  for (let index = 0; index < 9000; index++) linkSync(`${paths[3]}/many/first`, `${paths[3]}/many/${index}`);
+  expect(await stage(hosts, paths, `gather --archive --into ${into}`)).toMatchObject(hosts.map(() => ({ status: 0 })));
+  for (const [rank, path] of paths.entries()) expect(archived(`${into}/${rank}`)).toEqual(archived(path));
+});
+
+test("an archive is as faithful on a file system that is taken for a server's", async () => {
+  await using network = await createNetwork(HOSTS.slice(0, 1));
+  const [host] = network.hosts;
+  const source = scratch();
+  plantArchive(source);
+  await host.shell("mkdir other; mount -t ramfs ramfs other");
+  const [middle, copy] = [`${host.directory}/other/tree`, scratch()];
+  for (const paths of [
+    [source, middle],
+    [source, middle],
+    [middle, copy],
+  ])
+    await expectStaged([host, host], paths, "broadcast --archive");
+  // ramfs cannot tell where its holes are.
+  const withoutHoles = (top) =>
+    Object.entries(archived(top))
+      .map(([path, text]) => [path, text.replace(/ \d+$/, "")])
+      .sort();
+  expect(withoutHoles(copy)).toEqual(withoutHoles(source));
 });

@@ -3,8 +3,7 @@
  * from those same pages, and anything else is staged. If some rank has not, the file's bytes are a value like any other.
  */
 
-import { fchmodSync, mkdirSync, type Stats, statSync } from "node:fs";
-import { resolve } from "node:path";
+import { fchmodSync, mkdirSync, type Stats } from "node:fs";
 import type { Call } from "../../comm/calls.ts";
 import { broadcastStep } from "../../comm/values.ts";
 import * as C from "../../native/bindings.ts";
@@ -14,9 +13,9 @@ import { forParents, withUmask } from "../../util/file-context.ts";
 import { directoryOf, systemPath } from "../../util/path-bytes.ts";
 import { DTYPES, type Dtype } from "../../values/dtypes.ts";
 import { openArray } from "../arrays.ts";
-import { fileError, refuseKernelFile } from "../mapped-files.ts";
 import { OutputFile } from "../output-file.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
+import { absolute, look } from "./staged-paths.ts";
 import { typeNumber } from "./transfer.ts";
 
 /** What the root says, in order. `bytes` is STAGED for no array; `mode` is 0 for a file with no name; `dtype` is -1 if none was given. */
@@ -29,19 +28,6 @@ interface Target {
   found: Stats | undefined;
   /** Set if a client may have it mapped. */
   inPlace: OutputFile | undefined;
-}
-
-function look(request: Request, parameter: "file" | "out", mustExist: boolean): Stats | undefined {
-  const [name, path = ""] = [request.spell(parameter), request.params[parameter]];
-  let found: Stats | undefined;
-  try {
-    found = mustExist ? statSync(systemPath(path)) : statSync(systemPath(path), { throwIfNoEntry: false });
-  } catch (cause) {
-    throw fileError(name, path, cause);
-  }
-  if (found) refuseKernelFile(name, path, found);
-  if (!found || found.isFile() || found.isDirectory()) return found;
-  throw usageError(`${name} is ${quote(path)}; expected a regular file or a directory`);
 }
 
 interface Source {
@@ -64,7 +50,7 @@ function mapIfPossible(request: Request): Span | undefined {
 function openSource(request: Request): Source {
   const found = look(request, "file", true) as Stats;
   const dtype = DTYPES.indexOf(request.params.dtype as Dtype);
-  if (!request.hasRange && (!request.dialect.mapsFiles || found.isDirectory()))
+  if (!request.hasRange && (!request.dialect.mapsFiles || found.isDirectory() || request.params.archive))
     return { bytes: found.isFile() ? mapIfPossible(request) : undefined, announcement: [STAGED, 0, 0, 0, 0, dtype] };
   const array = openArray(request, { elements: false }).data;
   const mode = found.nlink > 0 ? found.mode & 0o777 : 0;
@@ -81,7 +67,8 @@ function openTarget(request: Request, isRoot: boolean): Target | undefined {
   const found = look(request, parameter, false);
   const isMapped =
     (parameter === "file" && request.hasRange) ||
-    (found?.isFile() && (found.nlink === 0 || (request.dialect.mapsFiles && found.size > 0)));
+    (found?.isFile() &&
+      (found.nlink === 0 || (request.dialect.mapsFiles && found.size > 0 && !request.params.archive)));
   const inPlace = isMapped ? new OutputFile(request, parameter) : undefined;
   return { parameter, path: request.params[parameter] ?? "", found, inPlace };
 }
@@ -165,12 +152,13 @@ async function moveArray(
 async function moveTree(request: Request, call: Call, root: number, target: Target | undefined): Promise<number> {
   const { stage } = await import("../../staging/stage.ts");
   const { params, arena, client } = request;
-  const absolute = (path: string): string => (path.startsWith("/") ? path : `${resolve()}/${path}`);
   const file = target?.inPlace;
   const bytes = await stage(call, {
     root,
     source: call.rank === root ? absolute(params.file ?? "") : undefined,
     destination: target && absolute(target.path),
+    archive: params.archive,
+    exclude: params.exclude,
     inPlace:
       file &&
       ((length) => {
@@ -220,6 +208,9 @@ export function broadcastFile(request: Request, isRoot: boolean, root: number): 
       if (first.flags & C.FLAG_ALL_FILES) {
         const steps = call.titled(`broadcast of a file from root ${root}`);
         return jsonOutcome({ bytes: await moveFiles(request, steps, root, source, target) }, "");
+      }
+      if (source && request.params.archive) {
+        throw new MusterError("mismatch", `an archive needs ${request.spell("file")} on every rank`);
       }
       if (source?.bytes && target) room(first.bytes).fill(source.bytes);
       file?.commit();

@@ -21,6 +21,7 @@ import { equalSlices, type FileArray, openArray, rowFormat } from "../arrays.ts"
 import { withFiles } from "../file-locks.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
 import { broadcastFile } from "./broadcast-file.ts";
+import { gatherInto } from "./gather-into.ts";
 import { checkSources, openSink, ownValue, requireOut, typeNumber } from "./transfer.ts";
 
 export async function barrier(request: Request): Promise<Outcome> {
@@ -84,6 +85,7 @@ function openInput(request: Request): FileArray | undefined {
 export async function gather(request: Request): Promise<Outcome> {
   const seat = await request.seat();
   const root = request.method === "gather" ? request.rankIn(seat, "root") : undefined;
+  if (request.params.into !== undefined) return gatherInto(request, root ?? 0);
   const receives = root === undefined || root === seat.rank;
   if (receives) requireOut(request);
   const array = openInput(request);
