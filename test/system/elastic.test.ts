@@ -2,6 +2,7 @@
 import { describe, expect, test } from "bun:test";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { childrenOf } from "../../src/util/processes.ts";
 import { ElasticJob } from "../launch/elastic-support.ts";
 import { awaitFiles, freePort, untilExists, words } from "../launch/support.ts";
 import { scratch, start, until } from "../support/muster.ts";
@@ -107,6 +108,29 @@ describe.concurrent("on one host", () => {
     await job.untilRunning(["b", "c"], 1);
     expect(await job.finish(a, b, c, d)).toEqual([143, 0, 0, 0]);
     expect([job.startsOf("b"), job.startsOf("d")]).toEqual([["2/2:0", "2/2:1"], []]);
+  });
+
+  test("at a muster store, a first node that was frozen wakes to a job without it, and is taken in again", async () => {
+    const port = freePort();
+    const store = start(["muster", "store", `127.0.0.1:${port}`]);
+    try {
+      await until(() => fetch(`http://127.0.0.1:${port}`).catch(() => undefined));
+      using job = new ElasticJob(`--nnodes 1:3 --max-restarts 1 --rendezvous 127.0.0.1:${port}`, {
+        MUSTER_LIVENESS: "4",
+      });
+      const all = ["a", "b", "c"].map((name, rank) => job.add(name, `--node-rank ${rank}`));
+      await job.untilRunning(["a", "b", "c"], 0);
+      const [supervisor] = childrenOf(all[0].pid);
+      process.kill(supervisor.pid, "SIGSTOP");
+      await job.untilRunning(["b", "c"], 1).finally(() => process.kill(supervisor.pid, "SIGCONT"));
+      await job.untilRunning(["a", "b", "c"], 1);
+      expect([await job.finish(...all), job.startsOf("a")]).toEqual([
+        [0, 0, 0],
+        ["3/3:0", "3/3:1"],
+      ]);
+    } finally {
+      store.child.kill();
+    }
   });
 
   test("a loss ends a job that has no restart left, or that no node joins within the timeout", async () => {
