@@ -10,8 +10,8 @@ import { LOCAL_FILE_SYSTEMS } from "../util/file-systems.ts";
 import { attempt, inParallel, parentOf, raw, unlessMissing } from "./files.ts";
 
 const BATCH_PATHS = 256;
-/** How long the agent may go without answering. */
-const SLICE_MILLISECONDS = 10;
+/** How long the agent may go without answering, or without making its next step with the other ranks. */
+const SLICE_MILLISECONDS = 2;
 const BILLION = 1_000_000_000n;
 
 export function kindOf({ mode }: FileStatus): "file" | "directory" | "link" | "special" {

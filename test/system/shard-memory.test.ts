@@ -1,24 +1,28 @@
 import { expect, test } from "bun:test";
 import { join } from "node:path";
-import { cleanEnv, scratch, start } from "../support/muster.ts";
+import { scratch, start } from "../support/muster.ts";
 
 const MIB = 2 ** 20;
 const LINE = "data/part-0000000000000000.tfrecord\n";
 
-/** The shell becomes muster, so that the memory is muster's. */
-async function shard(redirection) {
-  const child = Bun.spawn(["bash", "-c", `exec muster shard - --rank 1 --size 1000 ${redirection}`], {
-    env: cleanEnv(),
-  });
-  const [output, status] = await Promise.all([child.stdout.text(), child.exited]);
-  return { status, lines: output.length / LINE.length, peak: child.resourceUsage().maxRSS };
+/** A child's peak starts at its parent's memory, so the parent is a small program and not this one. */
+const MEASURE = `
+import os, sys
+_, status, usage = os.wait4(os.spawnlp(os.P_NOWAIT, "bash", "bash", "-c", sys.argv[1]), 0)
+print(status, 1024 * usage.ru_maxrss, file=sys.stderr)`;
+
+async function shard(words) {
+  const { stdout, stderr } = await start(["python3", "-c", MEASURE, `exec muster shard ${words}`]).done;
+  const [status, peak] = stderr.trim().split("\n").at(-1).split(" ").map(Number);
+  return { status, lines: stdout.length / LINE.length, peak };
 }
 
 test("shard holds a pipe once, and a file not at all", async () => {
   const path = join(scratch(), "items");
   const bytes = 5_000_000 * LINE.length;
   await start(["sh", "-c", `yes ${LINE.trim()} | head -c ${bytes} >${path}`]).done;
-  const [file, pipe] = [await shard(`<${path}`), await shard(`< <(cat ${path})`)];
+  const words = "- --rank 1 --size 1000";
+  const [file, pipe] = [await shard(`${words} <${path}`), await shard(`${words} < <(cat ${path})`)];
   for (const run of [file, pipe]) expect(run).toMatchObject({ status: 0, lines: 5000 });
   expect(file.peak).toBeLessThan(100 * MIB);
   expect(pipe.peak).toBeWithin(bytes, bytes + 100 * MIB);
@@ -26,12 +30,11 @@ test("shard holds a pipe once, and a file not at all", async () => {
 
 test("shard --file holds no record, however long", async () => {
   const path = join(scratch(), "records");
-  await start(["sh", "-c", `truncate -s 1G ${path}; yes ${LINE.trim()} | head -n 3 >>${path}`]).done;
+  await start(["sh", "-c", `truncate -s 256M ${path}; yes ${LINE.trim()} | head -n 3 >>${path}`]).done;
   for (const flags of ["", "--cyclic", "--lines 2", "--record-start data"]) {
-    const script = `exec muster shard --file ${path} ${flags} --rank 0 --size 2 >/dev/null`;
-    const child = Bun.spawn(["bash", "-c", script], { env: cleanEnv() });
-    expect(await child.exited).toBe(0);
-    expect(child.resourceUsage().maxRSS).toBeLessThan(100 * MIB);
+    const { status, peak } = await shard(`--file ${path} ${flags} --rank 0 --size 2 >/dev/null`);
+    expect(status).toBe(0);
+    expect(peak).toBeLessThan(100 * MIB);
   }
 });
 
