@@ -33,7 +33,7 @@ while True:
         mine = job.shard(range(len(inputs)))
         x, y = inputs[mine], targets[mine]
         while step < STEPS:
-            if (job.rank, step) in CRASHES and step > first_step + 1:
+            if (int(os.environ["RANK"]), step) in CRASHES and step > first_step + 1:
                 os.kill(os.getpid(), signal.SIGKILL)
             gradient = job.allreduce(x.T @ (x @ weights - y))
             step, weights = step + 1, weights - 0.1 * gradient / len(inputs)

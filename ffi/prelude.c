@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -196,10 +197,17 @@ static void run_restored(char **arguments, char **variables) {
   FAIL(error == ENOENT ? 127 : 126, "cannot run %s: %s\n", arguments[0], LIBC(strerror)(error));
 }
 
+/* The parent may have ended already. */
+static void end_with_parent(const char *pid) {
+  LIBC(prctl)(PR_SET_PDEATHSIG, SIGKILL);
+  if (LIBC(getppid)() != LIBC(strtol)(pid, NULL, 10)) LIBC(raise)(SIGKILL);
+}
+
 __attribute__((visibility("default"))) void prelude(int count, char **arguments) {
   char ***variables = LIBC(environ);
   char *rest = count > 1 ? after(arguments[0], RESTORER) : NULL;
-  if (rest && !*rest) run_restored(arguments + 1, *variables);
+  if (rest && *rest == ':') end_with_parent(rest + 1);
+  if (rest && (!*rest || *rest == ':')) run_restored(arguments + 1, *variables);
   require_room();
   *variables = runtime_environment(*variables);
   /* While this is ignored, the kernel discards the exit status of every child. */

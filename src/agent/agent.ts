@@ -23,7 +23,9 @@ import { watchNeighbours } from "./ended-ranks.ts";
 import { bench } from "./handlers/bench.ts";
 import { alltoall, barrier, broadcast, gather, once, scatter, split } from "./handlers/collectives.ts";
 import { abort, address, join, leave, port, regroup, role, shard } from "./handlers/control.ts";
+import { add, get, remove, set } from "./handlers/keys.ts";
 import { moveByLayout } from "./handlers/layouts.ts";
+import { lock, unlock } from "./handlers/locks.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
 import { checkStagingParameters } from "./handlers/staged-paths.ts";
@@ -50,6 +52,12 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
   once,
   split,
   regroup,
+  set,
+  get,
+  add,
+  delete: remove,
+  lock,
+  unlock,
   abort,
   address,
   port,

@@ -34,7 +34,8 @@ export interface AgentState {
 /** A caller's own values. They are read only when asked for, since a rank may have no use for its standard input. */
 export interface Inputs {
   readonly given: boolean;
-  one(): Promise<Value> | Value;
+  /** A stream is given up once it has more than `mostBytes`, so that the value shows only that it is too long. */
+  one(mostBytes?: number): Promise<Value> | Value;
   /** One for each of so many ranks. */
   many(count: number): Promise<Value[]> | Value[];
   numbers(): Promise<Operands> | Operands;
@@ -76,6 +77,8 @@ export interface Client extends Caller {
   dialect: Dialect;
   /** Its result goes into JSON, which has a limit. */
   takesJson: boolean;
+  /** For JSON-RPC: aborts when the connection ends, which may be long after the call. */
+  connection?: AbortSignal;
   files?: FileContext;
   arena: Arena;
   inputs(params: Params, method: MethodName): Inputs;

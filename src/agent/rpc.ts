@@ -101,7 +101,16 @@ async function answerOne(agent: Agent, message: unknown, calls: RpcCalls, arena:
       agent.call(
         name,
         params,
-        { dialect: DIALECT, takesJson: true, timeout, signal, hasGone: calls.hasGone, arena, inputs },
+        {
+          dialect: DIALECT,
+          takesJson: true,
+          timeout,
+          signal,
+          connection: calls.gone,
+          hasGone: calls.hasGone,
+          arena,
+          inputs,
+        },
         (outcome) => reply(outcomeToJson(outcome)),
       ),
     );

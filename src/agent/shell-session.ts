@@ -60,13 +60,19 @@ export class ShellSession {
     }
   }
 
-  #stream(check?: InputCheck): Promise<Span> {
+  #stream(check?: InputCheck, mostBytes = Number.POSITIVE_INFINITY): Promise<Span> {
     const accumulate = this.#arena.accumulator();
     const append = (bytes: Buffer): Span => {
       check?.(bytes);
-      return accumulate(bytes);
+      const all = accumulate(bytes);
+      if (all.length > mostBytes) input.resolve(all);
+      return all;
     };
-    const input = { ...Promise.withResolvers<Span>(), append, all: Span.empty };
+    const input: PromiseWithResolvers<Span> & { append: typeof append; all: Span } = {
+      ...Promise.withResolvers<Span>(),
+      append,
+      all: Span.empty,
+    };
     const { signal } = this.connection;
     const abandon = (): void => input.reject(new MusterError("system", "the command ended before its input did"));
     this.#input = input;
@@ -80,12 +86,12 @@ export class ShellSession {
   #inputs({ method, operands, streams }: ShellRequest): Inputs {
     return {
       given: streams || operands.length > 0,
-      one: async () => {
+      one: async (mostBytes) => {
         if (operands.length > 1)
           throw usageError(
             `${method} takes one value, but was given ${operands.length}; quote a value with blanks in it`,
           );
-        return streams ? { form: "raw", data: await this.#stream() } : textValue(operands[0] ?? "");
+        return streams ? { form: "raw", data: await this.#stream(undefined, mostBytes) } : textValue(operands[0] ?? "");
       },
       many: async (count) => {
         const texts = streams ? nonBlankLines((await this.#stream(linesCheck())).bytes(), LIMITS.ranks + 1) : operands;

@@ -33,7 +33,14 @@ async function* standardInput(): AsyncGenerator<Uint8Array> {
 }
 
 function flagNames(method: MethodName): ParameterName[] {
-  return ownParameters(method).filter((name) => PARAMETERS[name].placeholder !== "");
+  const { subject }: Method = METHODS[method];
+  return ownParameters(method).filter((name) => PARAMETERS[name].placeholder !== "" && name !== subject);
+}
+
+/** Two texts that differ only in bytes that are not UTF-8 would be taken for one. */
+function textOperand(what: string, operand: string): string {
+  if (!operand.includes("\uFFFD")) return operand;
+  throw usageError(`the ${what} is ${quote(operand)}; expected UTF-8 text`);
 }
 
 export function shellRequest(name: MethodName, { env, flags, operands }: Invocation): Omit<ShellRequest, "version"> {
@@ -48,7 +55,10 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   // A script that leaves means its agent, whatever world it has been working in.
   params.world = readWorld(flags, name === "leave" ? {} : env);
   const values = [...operands];
-  const { leading } = method;
+  const { leading, subject } = method;
+  if (subject && values.length === 0)
+    throw usageError(`${name} needs a ${subject.toUpperCase()}: ${method.example.split("\n")[0]}`);
+  if (subject) params[subject] = textOperand(subject, values.shift() as string);
   if (leading && params[leading] === undefined && values.length > 0) {
     const text = leading === "message" ? values.splice(0).join(" ") : (values.shift() as string);
     params[leading] = PARAMETERS[leading].fromFlag({ name: PARAMETERS[leading].placeholder ?? "", text });

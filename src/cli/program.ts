@@ -34,15 +34,20 @@ function throughShell(argv: string[]): string[] {
   return ["/bin/sh", "-c", `eval "exec $(printf '%b ' "$@")"`, "muster", ...words];
 }
 
-function spawn(argv: string[], stdio: Descriptors): Bun.Subprocess {
+function spawn(argv: string[], stdio: Descriptors, argv0: string): Bun.Subprocess {
   const words = argv.some((word) => word.includes("\uFFFD")) ? throughShell(argv) : argv;
-  return withUmask(undefined, () => Bun.spawn([process.execPath, ...words], { argv0: RESTORER, stdio }));
+  return withUmask(undefined, () => Bun.spawn([process.execPath, ...words], { argv0, stdio }));
 }
 
 /** Resolves to the status as a shell would report it. */
-export async function runProgram(argv: string[], descriptors: Descriptors): Promise<number> {
+export async function runProgram(
+  argv: string[],
+  descriptors: Descriptors,
+  { endsWithThis, onStart }: { endsWithThis?: boolean; onStart?(pid: number): void } = {},
+): Promise<number> {
   try {
-    const child = spawn(argv, descriptors);
+    const child = spawn(argv, descriptors, endsWithThis ? `${RESTORER}:${process.pid}` : RESTORER);
+    onStart?.(child.pid);
     for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, () => child.kill(signal));
     return await child.exited;
   } catch (cause) {

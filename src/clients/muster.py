@@ -59,6 +59,7 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
+_UNSET: Any = object()
 
 
 class Error(Exception):
@@ -218,7 +219,7 @@ class Client:
         self._idle: list[_Channel] = []
         self._unread = _unread.setdefault((self._path, world), [])
         # Requests go on though their caller drops them.
-        self._under_way: set[Request] = set()
+        self._under_way: builtins.set[Request] = set()
         self._next_sweep = 0
         self._use(None)
         _clients.add(self)
@@ -449,6 +450,43 @@ class Client:
         """
         least = _integer(min_size, "min_size", 2**31 - 1, "a number of ranks")
         return self._open_made(self.call("regroup", min=least, timeout=_seconds(timeout))["world"])
+
+    def set(
+        self, key: str, value: Any, *, if_absent: bool = False, expect: Any = _UNSET, timeout: _Timeout = None
+    ) -> bool:
+        """Sets a key that all ranks share, to bytes or JSON. Returns whether it did, which the conditions may prevent."""
+        params = {} if expect is _UNSET else {"expect": _shared(expect)}
+        given = {"key": key, "value": _shared(value), "if_absent": bool(if_absent), "timeout": _seconds(timeout)}
+        return self.call("set", **given, **params) is not False
+
+    def get(self, key: str, default: Any = _UNSET, *, from_rank: int | None = None, timeout: _Timeout = None) -> Any:
+        """Waits until the key is set, unless there is a default. It raises if `from_rank` is lost before that."""
+        absent = os.urandom(16).hex()
+        params: dict[str, Any] = {} if default is _UNSET else {"default": absent}
+        params["from"] = None if from_rank is None else self._rank_in(from_rank, "from_rank")
+        value = self.call("get", key=key, timeout=_seconds(timeout), **params)
+        return default if value == absent else _decode_json(json.dumps(value))
+
+    def add(self, key: str, n: int = 1, *, timeout: _Timeout = None) -> int:
+        """Adds to a shared integer, which starts at 0, and returns the sum."""
+        return int(self.call("add", key=key, value=n, timeout=_seconds(timeout)))
+
+    def delete(self, key: str, *, timeout: _Timeout = None) -> None:
+        self.call("delete", key=key, timeout=_seconds(timeout))
+
+    @contextlib.contextmanager
+    def lock(self, name: str, slots: int = 1, *, timeout: _Timeout = None) -> Generator[None, None, None]:
+        """At most `slots` blocks run at a time. Leaving one raises PeerLostError if this rank has lost touch in it."""
+        channel = _Channel(self._path)  # The agent releases the lock when this ends.
+        try:
+            exchange = _Exchange(self, "lock", {"name": name, "slots": slots, "timeout": _seconds(timeout)}, channel)
+            token = self._see_through(Request(exchange, lambda result: result), True)
+            holder = os.getpid()
+            yield
+            if os.getpid() == holder:
+                self.call("unlock", token=token)
+        finally:
+            channel.socket.close()
 
     def shard(self, items: Iterable[_T], *, cyclic: bool = False) -> list[_T]:
         """Returns this rank's share of the items: a consecutive run, or with `cyclic` every `size`-th."""
@@ -1089,10 +1127,12 @@ class _Channel:
 class _Exchange:
     """A JSON-RPC call."""
 
-    def __init__(self, client: Client, method: str, params: dict[str, Any]) -> None:
+    def __init__(self, client: Client, method: str, params: dict[str, Any], channel: _Channel | None = None) -> None:
+        """Without a `channel` it borrows one of the client's."""
+        self._borrows = channel is None
         self._client, self._method, self._pid = client, method, os.getpid()
         self._params = {"world": client._world, **params}
-        self._channel: _Channel | None = None
+        self._channel = channel
         self._lock = threading.RLock()
         # The agent may write these files until it has answered.
         self._lends_memory = params.get("out") is not None or (params.get("file") is not None and method != "send")
@@ -1109,7 +1149,7 @@ class _Exchange:
 
     def start(self, in_background: bool) -> None:
         try:
-            self._channel = self._client._idle.pop()
+            self._channel = self._channel or self._client._idle.pop()
         except IndexError:
             self._channel = _Channel(self._client._path)
         self._prepare(self._channel)
@@ -1174,7 +1214,13 @@ class _Exchange:
     def _release(self) -> None:
         with self._lock:
             channel, self._channel = self._channel, None
-        if channel and self._pings == self._pongs and self._is_sent() and channel.socket.fileno() >= 0:
+        if (
+            channel
+            and self._borrows
+            and self._pings == self._pongs
+            and self._is_sent()
+            and channel.socket.fileno() >= 0
+        ):
             self._client._idle.append(channel)
 
     def _hang_up(self, kind: str, message: str) -> None:
@@ -1349,7 +1395,7 @@ class _AgentWork(_Exchange):
 
 
 def _request(method: str, params: dict[str, Any]) -> bytes:
-    given = {name: value for name, value in params.items() if value is not None or name in ("value", "color")}
+    given = {name: value for name, value in params.items() if value is not None or name in ("value", "color", "expect")}
     if given.get("timeout") == math.inf:
         given["timeout"] = "none"
     try:
@@ -1825,6 +1871,17 @@ def _encode_value(value: Any, may_pickle: bool) -> tuple[str, bytes]:
         text = re.sub(r'("(?:[^"\\]+|\\.)*")|Infinity', lambda match: match[1] or "1e999", text)
     # For half of a surrogate pair, Python's escape is also JSON's.
     return "j", text.encode(errors="backslashreplace")
+
+
+def _shared(value: Any) -> Any:
+    if _as_array(value) and not isinstance(value, (bytes, bytearray)):
+        raise UsageError("a shared value cannot be an array; give a list, or bytes")
+    plain = _to_json(value, is_reduced=False)
+    try:
+        json.dumps(plain, allow_nan=False)
+    except ValueError:
+        raise UsageError("a shared value cannot hold an infinity; give it as text") from None
+    return plain
 
 
 def _decode_value(form: str, data: memoryview, may_unpickle: bool, giver: int) -> Any:

@@ -309,6 +309,47 @@ class Client {
     return openClient(this.#link.path, world, timeout, true);
   }
 
+  /** Sets a key that all ranks share. Gives whether it did, which `ifAbsent` or `expect` may prevent. */
+  async set(
+    key: string,
+    value: unknown,
+    { ifAbsent, ...options }: With & { ifAbsent?: boolean; expect?: unknown } = {},
+  ): Promise<boolean> {
+    return (await this.call("set", { key, value, if_absent: ifAbsent, ...options })) !== false;
+  }
+
+  /** Waits until the key is set, unless there is a default. It throws if the rank `from` is lost before that. */
+  get<Value = unknown>(key: string, options: With<"signal"> & { default?: Value; from?: number } = {}): Promise<Value> {
+    return this.call("get", { key, ...options });
+  }
+
+  /** Adds to a shared integer, which starts at 0, and gives the sum. */
+  add(key: string, amount: number | bigint = 1, options: With = {}): Promise<number | bigint> {
+    return this.call("add", { key, value: amount, ...options });
+  }
+
+  async delete(key: string, options: With = {}): Promise<void> {
+    await this.call("delete", { key, ...options });
+  }
+
+  /** Runs `work` while holding the lock, and throws a PeerLostError afterwards if this rank has lost touch meanwhile. */
+  async lock<Result>(
+    name: string,
+    work: () => Result | Promise<Result>,
+    options: With & { slots?: number } = {},
+  ): Promise<Result> {
+    // The agent releases the lock when this ends.
+    const link = new Link(this.#link.path);
+    try {
+      const token = await link.call("lock", { world: this.world, name, ...options });
+      const result = await work();
+      await link.call("unlock", { token });
+      return result;
+    } finally {
+      link.close();
+    }
+  }
+
   /** Gives this rank's share of the items. */
   async shard<Item>(items: Iterable<Item>, { cyclic }: { cyclic?: boolean } = {}): Promise<Item[]> {
     const listed = Array.from(items);
@@ -653,7 +694,7 @@ const REDUCTIONS = ["allreduce", "reduce", "reduce_scatter"];
 
 function requestLine(id: number, method: string, params: Params): string {
   const fields = definedEntries(params).map(([name, value]) => {
-    const isMoved = (name === "value" || name === "items") && !REDUCTIONS.includes(method);
+    const isMoved = ["value", "items", "expect", "default"].includes(name) && !REDUCTIONS.includes(method);
     return `${JSON.stringify(name)}:${toJson(value, [name], isMoved)}`;
   });
   return `{"jsonrpc":"2.0","id":${id},"method":${JSON.stringify(method)},"params":{${fields.join(",")}}}\n`;

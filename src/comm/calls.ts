@@ -1,4 +1,5 @@
 /** The agent's own calls in a world: waiting for it to form, taking a turn, and the steps of a collective. */
+import type { WaitReason } from "../membership/protocol.ts";
 import * as C from "../native/bindings.ts";
 import type { NativeCommunicator } from "../native/communicator.ts";
 import type { Span } from "../native/memory.ts";
@@ -100,6 +101,28 @@ export async function whenFormed<Value>(
 /** Waits for nothing but the forming. */
 export function awaitFormed(world: World, title: string, caller: Caller, harmless = false): Promise<void> {
   return whenFormed(world, procedure(title), caller, { harmless }, () => {});
+}
+
+/** Runs a call that the agents carry out among themselves, and whose timeout or abandonment fails nothing else. */
+export async function betweenAgents<Value>(
+  world: World,
+  title: string,
+  caller: Caller,
+  waitReason: (isUrgent: boolean) => Promise<WaitReason>,
+  body: (deadline: CallDeadline) => Promise<Value>,
+): Promise<Value> {
+  const [call, { activity, formingSeconds }] = [procedure(title), world.plane];
+  const end = activity.begin(world.name, call);
+  const giveUp = async (timeout?: MusterError): Promise<MusterError> => timeout ?? interruption(world, call);
+  const subject = { describe: () => title, isForming: () => false, formingSeconds, waitReason, giveUp };
+  const deadline = new CallDeadline(caller, subject);
+  world.isUsed = true;
+  try {
+    return await body(deadline);
+  } finally {
+    deadline.end();
+    end();
+  }
 }
 
 export function pathsOf(...spans: (Span | undefined)[]): string[] {

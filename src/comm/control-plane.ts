@@ -17,8 +17,10 @@ import { explain, lossError } from "./faults.ts";
 import { askLauncher } from "./launcher-news.ts";
 import { type Entrant, Layout } from "./layout.ts";
 import { type Admission, type Entrance, Lineage, type Supervision } from "./lineage.ts";
+import { deliverMail } from "./mail.ts";
 import { type RegroupQuestion, regroupingOf } from "./regroup.ts";
 import { answerReplacement, noteWorld, type ReplaceQuestion } from "./replacement.ts";
+import { existingSharedState, Replica } from "./shared-state.ts";
 import { Survey, type SurveyQuestion } from "./survey.ts";
 import { type Plane, runRequest, World } from "./world.ts";
 
@@ -170,7 +172,8 @@ export class ControlPlane implements Plane {
       this.#isEntering = false;
     }
     if (!this.admission) return undefined;
-    const { table, rank } = this.admission;
+    const { table, rank, state } = this.admission;
+    if (state) new Replica(this.root, { rank, size: table.peers.length }, state);
     this.membership.member = rank;
     if (this.predecessor) this.#succeed(this.predecessor, table);
     return new Layout(table, rank);
@@ -231,6 +234,7 @@ export class ControlPlane implements Plane {
     });
     this.isFormed = true;
     for (const world of this.worlds.values()) world.onFormed();
+    if (this.admission) existingSharedState(this.root)?.start();
   }
 
   async #link(layout: Layout): Promise<void> {
@@ -323,8 +327,7 @@ export class ControlPlane implements Plane {
       if (!hasEnded) void askLauncher(this, member);
     } else if (event.type === "mail") {
       const world = this.worlds.get(event.comm);
-      if (world && !world.hasLeft)
-        regroupingOf(world).receive(world.rankOf(event.member), JSON.parse(event.text).regroup);
+      if (world && !world.hasLeft) deliverMail(world, world.rankOf(event.member), event.text);
     } else if (event.type === "failure") {
       const scope = (Object.keys(SCOPES) as Scope[]).find((name) => SCOPES[name] === event.scope) ?? "all";
       this.dispatch({

@@ -1,4 +1,5 @@
 /** A root world that a rendezvous has formed, and those that `regroup` has made of it, each with its own control plane. */
+import type { Snapshot } from "../coordination/state.ts";
 import type { PeerInfo, Table, WaitReason } from "../membership/protocol.ts";
 import type { PeerEndpoint, Site } from "./endpoint.ts";
 
@@ -11,6 +12,8 @@ export interface Admission {
   /** How many root worlds have come before it, unless it comes from a split. */
   generation?: number;
   isReplacement?: boolean;
+  /** For a replacement, which has no shared state of its own to hand on. */
+  state?: Snapshot;
 }
 
 /** The way into such a world, in place of a rendezvous. */

@@ -7,23 +7,39 @@ import { type Entry, NEWCOMER, Regroup, type RegroupEvent, type RegroupMessage }
 import { MusterError, toMusterError } from "../util/errors.ts";
 import { unlessAborted } from "../util/pacing.ts";
 import { countOf, nameRanks } from "../util/wording.ts";
-import { awaitFormed } from "./calls.ts";
-import { CallDeadline, type Caller } from "./deadline.ts";
-import { procedure } from "./describe.ts";
-import { interruption, lossError, REVOCATION } from "./faults.ts";
+import {
+  exclude,
+  leftOutError,
+  newLosses,
+  noMajorityError,
+  RESEND_MILLISECONDS,
+  STUCK_MILLISECONDS,
+  watch,
+} from "./agreement.ts";
+import { awaitFormed, betweenAgents } from "./calls.ts";
+import type { Caller } from "./deadline.ts";
+import { lossError, REVOCATION } from "./faults.ts";
 import { type Admission, originOf, successorSecret } from "./lineage.ts";
 import { AwaitedReplacements } from "./replacement.ts";
+import { existingSharedState, type LogPosition, sharedStateOf } from "./shared-state.ts";
 import type { Plane, World } from "./world.ts";
 
-const REGROUP = procedure("regroup");
-const RESEND_MILLISECONDS = 1000;
-/** Too few may still hear, from a launcher or a rank on the same host, that the rest have ended. */
-const STUCK_MILLISECONDS = 2000;
 /** Up to this size, a member that has lost touch with one looks for all others at once, and not one after another. */
 const LARGEST_WATCHED_WORLD = 256;
 
-/** Where a survivor listens for the successor. A replacement says all of itself. */
-type Seat = Pick<PeerInfo, "instance" | "port" | "sharesMemory"> & Partial<PeerInfo>;
+interface Seat {
+  /** Where a survivor listens for the successor. A replacement says all of itself. */
+  peer: Pick<PeerInfo, "instance" | "port" | "sharesMemory"> & Partial<PeerInfo>;
+  log?: LogPosition;
+}
+
+function furthestOf(entries: readonly Entry<Seat>[]): LogPosition | undefined {
+  const weigh = (log: LogPosition | undefined): number => (log ? 2 * log.index + (log.last ? 1 : 0) : -1);
+  return entries.reduce<LogPosition | undefined>(
+    (best, [, { log }]) => (weigh(log) > weigh(best) ? log : best),
+    undefined,
+  );
+}
 
 export interface RegroupQuestion {
   type: "regroup";
@@ -44,14 +60,8 @@ export class Regrouping {
 
   constructor(readonly world: World) {
     const replacements = AwaitedReplacements.of(world, () => this.#apply({ type: "tick" }));
-    const admit = (survivors: Entry<Seat>[]): Entry<Seat>[] | undefined => {
-      const newcomers = replacements?.find(survivors.map(([rank]) => rank));
-      const originIn = ([rank, seat]: Entry<Seat>): number => seat.origin ?? this.#originOf(rank);
-      const entries = newcomers && [...survivors, ...newcomers.map((peer): Entry<Seat> => [NEWCOMER, peer])];
-      return entries?.sort((a, b) => originIn(a) - originIn(b));
-    };
     this.#replacements = replacements;
-    this.#machine = new Regroup(world.rank, world.size, replacements ? { admit } : {});
+    this.#machine = new Regroup(world.rank, world.size, { admit: (survivors) => this.#admit(survivors) });
     this.#admission.promise.catch(() => {});
     world.watchers.add(this.#onChanged);
     world.isRevoked = true;
@@ -61,13 +71,23 @@ export class Regrouping {
     return originOf(this.world.plane.table, this.world.members[rank] as number);
   }
 
+  #admit(survivors: Entry<Seat>[]): Entry<Seat>[] | undefined {
+    // A batch may be large, so only one copy goes into the proposal.
+    const furthest = furthestOf(survivors);
+    const entries = survivors.map(
+      ([rank, { peer, log }]): Entry<Seat> => [rank, log === furthest ? { peer, log } : { peer }],
+    );
+    if (!this.#replacements) return entries;
+    const newcomers = this.#replacements.find(survivors.map(([rank]) => rank));
+    const originIn = ([rank, { peer }]: Entry<Seat>): number => peer.origin ?? this.#originOf(rank);
+    const all = newcomers && [...entries, ...newcomers.map((peer): Entry<Seat> => [NEWCOMER, { peer }])];
+    return all?.sort((a, b) => originIn(a) - originIn(b));
+  }
+
   readonly #onChanged = (): void => {
     const { world } = this;
     if (world.hasLeft) this.#refuse(world.failure as MusterError);
-    for (let rank = 0; rank < world.size; rank++) {
-      const [hasEnded, known] = [world.lossOf(rank)?.hasEnded, this.#machine.losses.get(rank)];
-      if (hasEnded !== undefined && !known && known !== hasEnded) this.#apply({ type: "lost", rank, hasEnded });
-    }
+    else for (const loss of newLosses(world, this.#machine)) this.#apply(loss);
   };
 
   receive(from: number, message: RegroupMessage<Seat>): void {
@@ -83,16 +103,13 @@ export class Regrouping {
       else if (action.type === "exclude") this.#exclude(action.rank);
       else if (!this.#machine.isLeftOut) this.#decide(action.entries);
     }
-    if (this.#machine.isLeftOut) this.#refuse(this.#leftOutError());
+    if (this.#machine.isLeftOut) this.#refuse(leftOutError(world));
     else if (this.#machine.isStuck) this.#stuck ??= setTimeout(this.#giveUpStuck, STUCK_MILLISECONDS);
   }
 
   #exclude(rank: number): void {
-    const { world } = this;
-    const { native } = world.plane.endpoint;
-    // One that has only freed this world still has others.
-    if (world.lossOf(rank)?.kind !== "freed") native.exclude(world.members[rank] as number);
-    if (world.size <= LARGEST_WATCHED_WORLD) for (const member of world.members) native.watch(member);
+    exclude(this.world, rank);
+    if (this.world.size <= LARGEST_WATCHED_WORLD) watch(this.world, this.#machine.living);
   }
 
   #stop(): void {
@@ -105,15 +122,18 @@ export class Regrouping {
   #decide(entries: Entry<Seat>[]): void {
     const { world } = this;
     const { table, generation, root } = world.plane;
-    const peers = entries.map(([rank, seat]) =>
-      rank === NEWCOMER ? seat : { ...world.peers[rank], origin: this.#originOf(rank), ...seat },
+    const peers = entries.map(([rank, { peer }]) =>
+      rank === NEWCOMER ? peer : { ...world.peers[rank], origin: this.#originOf(rank), ...peer },
     ) as PeerInfo[];
-    const survivors = new Set(entries.map(([rank]) => rank));
+    const [oldRanks, furthest] = [entries.map(([rank]) => rank), furthestOf(entries)];
+    const [survivors, rank] = [new Set(oldRanks), oldRanks.indexOf(world.rank)];
     this.#stop();
+    if (furthest)
+      sharedStateOf(world).handOn((this.#next as Plane).root, rank, oldRanks, furthest, this.#machine.losses);
     this.#admission.resolve({
       table: { peers, terms: table.terms },
-      rank: entries.findIndex(([rank]) => rank === world.rank),
-      lost: [...world.members.keys()].filter((rank) => !survivors.has(rank)),
+      rank,
+      lost: [...world.members.keys()].filter((old) => !survivors.has(old)),
       generation: world === root && generation !== undefined ? generation + 1 : undefined,
     });
   }
@@ -125,23 +145,10 @@ export class Regrouping {
     void this.#next?.close();
   }
 
-  #leftOutError(): MusterError {
-    const { world } = this;
-    const why = world.lossOf(world.rank) ? `: ${lossError(world, world.rank).message}` : "";
-    return world.blameSelf(`is left out of the world ${world.name}, whose other ranks have taken it for lost${why}`);
-  }
-
   readonly #giveUpStuck = (): void => {
-    const { world } = this;
-    const { isStuck, living, losses } = this.#machine;
     this.#stuck = undefined;
-    if (!isStuck) return;
-    const silent = [...losses.keys()].filter((rank) => !losses.get(rank)).sort((a, b) => a - b);
-    const { noun } = world.plane;
-    const sides = `${nameRanks(living, noun)} cannot go on without ${nameRanks(silent, noun)}`;
-    const why = `which may be going on elsewhere: ${lossError(world, silent[0] as number).message}`;
-    const error = new MusterError("peer_lost", `regroup has no majority: ${sides}, ${why}`, silent);
-    for (const end of this.#callers) end(error);
+    if (!this.#machine.isStuck) return;
+    for (const end of this.#callers) end(noMajorityError(this.world, "regroup", this.#machine));
   };
 
   /** So that the others come too. */
@@ -165,10 +172,13 @@ export class Regrouping {
     next.form().catch(() => {});
     this.#next = next;
     this.#resending = setInterval(() => this.#apply({ type: "tick" }), RESEND_MILLISECONDS);
+    world.hasCalledRegroup = true;
+    const log = existingSharedState(world)?.stop();
+    // This also takes in the losses that the log has just announced, so those ranks are left out here too.
     this.#revoke();
     this.#onChanged();
     const { instance, port, sharesMemory } = next.endpoint.peer;
-    this.#apply({ type: "call", seat: { instance, port, sharesMemory } });
+    this.#apply({ type: "call", seat: { peer: { instance, port, sharesMemory }, log } });
     return next;
   }
 
@@ -224,23 +234,13 @@ export async function regroup(world: World, { minSize = 1 }: { minSize?: number 
     if (!world.isSeated || world.hasLeft || !(plane.isFormed || toMusterError(cause).kind === "peer_lost")) throw cause;
   });
   const regrouping = regroupingOf(world);
-  const end = plane.activity.begin(world.name, REGROUP);
-  const deadline = new CallDeadline(caller, {
-    describe: () => "regroup",
-    isForming: () => false,
-    formingSeconds: plane.formingSeconds,
-    waitReason: (isUrgent) => regrouping.waitReason(isUrgent),
-    giveUp: async (timeout) => timeout ?? interruption(world, REGROUP),
-  });
-  try {
-    const next = await deadline.wait(regrouping.call());
-    if (next.size >= minSize) return next;
-    const { lost } = next.plane.admission as Admission;
-    const without = lost.length > 0 ? `without ${nameRanks(lost, plane.noun)}, ` : "";
-    const message = `${without}regroup has ${countOf(next.size, plane.noun)}, but needs at least ${minSize}`;
-    throw new MusterError("peer_lost", message, lost);
-  } finally {
-    deadline.end();
-    end();
-  }
+  const waitReason = (isUrgent: boolean): Promise<WaitReason> => regrouping.waitReason(isUrgent);
+  const next = await betweenAgents(world, "regroup", caller, waitReason, (deadline) =>
+    deadline.wait(regrouping.call()),
+  );
+  if (next.size >= minSize) return next;
+  const { lost } = next.plane.admission as Admission;
+  const without = lost.length > 0 ? `without ${nameRanks(lost, plane.noun)}, ` : "";
+  const message = `${without}regroup has ${countOf(next.size, plane.noun)}, but needs at least ${minSize}`;
+  throw new MusterError("peer_lost", message, lost);
 }

@@ -11,6 +11,7 @@ import { readRankEnds } from "../util/rank-ends.ts";
 import { nameRanks } from "../util/wording.ts";
 import type { PeerEndpoint, Site } from "./endpoint.ts";
 import { type Admission, type Entrance, type Lineage, originOf, type Supervision, successorSecret } from "./lineage.ts";
+import { existingSharedState } from "./shared-state.ts";
 import type { Plane, World } from "./world.ts";
 
 const LOOK_MILLISECONDS = 10;
@@ -67,7 +68,11 @@ function replyTo({ latest }: Lineage<Plane>, { peer, generation }: ReplaceQuesti
   if (!latest || latest.root.hasLeft || latest.root.lossOf(latest.root.rank)) return { isOut: true };
   const { admission, table } = latest;
   const rank = table.peers.findIndex(({ instance }) => instance === peer.instance);
-  if (admission && rank >= 0) return { admission: { ...admission, rank, isReplacement: true } };
+  if (admission && rank >= 0) {
+    // Nothing can have changed it, since the world does not form without the replacement.
+    const state = existingSharedState(latest.root)?.state.snapshot([...table.peers.keys()]);
+    return { admission: { ...admission, rank, isReplacement: true, state } };
+  }
   const own = latest.generation as number;
   return own > generation ? { later: { generation: own, peers: table.peers } } : undefined;
 }

@@ -73,8 +73,9 @@ export class World {
   isUsed = false;
   /** Whether a collective, or a message that ended with a failure of all, has reported the failure on this rank. */
   hasMetFailure = false;
-  /** Whether some rank has called `regroup` on it. */
+  /** Whether some rank has called `regroup` on it, and whether this one has. */
   isRevoked = false;
+  hasCalledRegroup = false;
   /** The name of the world that came of that. */
   successor: string | undefined;
   /** The words for a fault that a driver has left in the page, once they have been asked for. */

@@ -11,6 +11,8 @@
  * before it accepts, on the links that will also carry its own end, and nobody who has been told vouches for an end.
  */
 
+import { isQuorum, type Losses, type QuorumRule, View } from "./view.ts";
+
 /** A member of the successor: its old rank, or NEWCOMER, and what it has said of itself. */
 export type Entry<Seat> = [rank: number, seat: Seat];
 
@@ -20,11 +22,8 @@ export interface RegroupRules<Seat> {
   /** Adds any newcomers to the survivors. Undefined while one is still awaited; a tick asks again. */
   admit?(survivors: Entry<Seat>[]): Entry<Seat>[] | undefined;
   /** A test gives a wrong one, to show that it would notice. */
-  quorumRule?: typeof isQuorum;
+  quorumRule?: QuorumRule;
 }
-
-/** Whether each lost rank is known to have ended. One that is not may be alive, and going on elsewhere. */
-type Losses = [rank: number, hasEnded: boolean][];
 
 interface Proposal<Seat> {
   coordinator: number;
@@ -52,26 +51,12 @@ export type RegroupAction<Seat> =
   | { type: "exclude"; rank: number }
   | { type: "decide"; entries: Entry<Seat>[] };
 
-/** A majority of the ranks that have not ended; on a tie, the side with the lowest of them. */
-export function isQuorum(size: number, losses: ReadonlyMap<number, boolean>): boolean {
-  let [living, silent, lowestLives] = [0, 0, undefined as boolean | undefined];
-  for (let rank = 0; rank < size; rank++) {
-    const hasEnded = losses.get(rank);
-    if (hasEnded) continue;
-    lowestLives ??= hasEnded === undefined;
-    if (hasEnded === undefined) living++;
-    else silent++;
-  }
-  return living > silent || (living === silent && lowestLives === true);
-}
-
 function isLater<Seat>(a: Proposal<Seat>, b: Proposal<Seat> | undefined): boolean {
   return !b || a.coordinator > b.coordinator || (a.coordinator === b.coordinator && a.round > b.round);
 }
 
-export class Regroup<Seat> {
+export class Regroup<Seat> extends View {
   decision: Entry<Seat>[] | undefined;
-  readonly losses = new Map<number, boolean>();
   #seat: Seat | undefined;
   #accepted: Proposal<Seat> | undefined;
   /** As coordinator: who has reported, the latest proposal of an earlier coordinator, and its own. */
@@ -84,10 +69,12 @@ export class Regroup<Seat> {
   #actions: RegroupAction<Seat>[] = [];
 
   constructor(
-    readonly rank: number,
-    readonly size: number,
+    rank: number,
+    size: number,
     readonly rules: RegroupRules<Seat> = {},
-  ) {}
+  ) {
+    super(rank, size);
+  }
 
   get isLeftOut(): boolean {
     return this.decision ? !this.decision.some(([rank]) => rank === this.rank) : this.losses.has(this.rank);
@@ -107,16 +94,6 @@ export class Regroup<Seat> {
     return this.living.filter((rank) => !this.#reports.has(rank));
   }
 
-  get living(): number[] {
-    return Array.from({ length: this.size }, (_, rank) => rank).filter((rank) => !this.losses.has(rank));
-  }
-
-  get coordinator(): number {
-    let rank = 0;
-    while (this.losses.has(rank)) rank++;
-    return rank;
-  }
-
   apply(event: RegroupEvent<Seat>): RegroupAction<Seat>[] {
     this.#actions = [];
     if (event.type === "message") this.#receive(event.from, event.message);
@@ -133,15 +110,8 @@ export class Regroup<Seat> {
 
   /** Returns whether any of it was new. A proposal that was made without it is then given up. */
   #learn(losses: Losses): boolean {
-    let isNews = false;
-    for (const [rank, hasEnded] of losses) {
-      const known = this.losses.get(rank);
-      if (known === true || known === hasEnded) continue;
-      this.losses.set(rank, hasEnded);
-      if (!hasEnded && rank !== this.rank) this.#actions.push({ type: "exclude", rank });
-      this.#proposal = undefined;
-      isNews = true;
-    }
+    const isNews = this.learn(losses, (rank) => this.#actions.push({ type: "exclude", rank }));
+    if (isNews) this.#proposal = undefined;
     return isNews;
   }
 
@@ -192,7 +162,7 @@ export class Regroup<Seat> {
     this.#actions.push({ type: "decide", entries });
   }
 
-  #propose(living: number[]): Proposal<Seat> | undefined {
+  #propose(living: readonly number[]): Proposal<Seat> | undefined {
     const survivors = living.map((rank): Entry<Seat> => [rank, this.#reports.get(rank) as Seat]);
     const entries = this.#inherited?.entries ?? (this.rules.admit ? this.rules.admit(survivors) : survivors);
     if (!entries) return undefined;
@@ -211,7 +181,7 @@ export class Regroup<Seat> {
     }
     if (this.#seat !== undefined) this.#takeReport(this.rank, this.#seat, this.#accepted);
     const { living, missing } = this;
-    const sendTo = (ranks: number[], message: RegroupMessage<Seat>): void => {
+    const sendTo = (ranks: readonly number[], message: RegroupMessage<Seat>): void => {
       for (const rank of ranks) if (rank !== this.rank) this.#send(rank, message);
     };
     if (missing.length > 0 || !this.hasQuorum) {

@@ -21,14 +21,17 @@ export interface Parameter<Output> {
   fromFlag(setting: Setting): unknown;
 }
 
-function integer(placeholder: string, help: string, maximum = Number.MAX_SAFE_INTEGER): Parameter<number> {
+function integer(placeholder: string, help: string, maximum = Number.MAX_SAFE_INTEGER, minimum = 0): Parameter<number> {
   return {
-    schema: (v) => v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(maximum)),
-    jsonSchema: { type: "integer", minimum: 0, maximum },
-    expected: maximum === Number.MAX_SAFE_INTEGER ? "an integer of at least 0" : `an integer from 0 to ${maximum}`,
+    schema: (v) => v.pipe(v.number(), v.integer(), v.minValue(minimum), v.maxValue(maximum)),
+    jsonSchema: { type: "integer", minimum, maximum },
+    expected:
+      maximum === Number.MAX_SAFE_INTEGER
+        ? `an integer of at least ${minimum}`
+        : `an integer from ${minimum} to ${maximum}`,
     placeholder,
     help,
-    fromFlag: (setting) => parseInteger(setting, 0, maximum),
+    fromFlag: (setting) => parseInteger(setting, minimum, maximum),
   };
 }
 
@@ -141,7 +144,7 @@ const world: Parameter<WorldName | SplitName> = {
   fromFlag: parseWorld,
 };
 
-const sender = integer("RANK", "the rank that sends; for recv, also any");
+const sender = integer("RANK", "the rank that sends, or for recv any; get fails if that rank is lost");
 
 const from: Parameter<number | "any"> = {
   ...sender,
@@ -205,13 +208,24 @@ export const PARAMETERS = {
     "a string or a number",
   ),
   key: {
-    schema: (v) => v.pipe(v.number(), v.safeInteger()),
-    jsonSchema: { type: "integer" },
-    expected: "an integer",
+    schema: (v) => v.union([v.pipe(v.number(), v.safeInteger()), v.string()]),
+    jsonSchema: { type: ["integer", "string"] },
+    expected: "for split an integer, and for shared state a string",
     placeholder: "N",
     help: "orders the new world's ranks, before their old order does (default 0)",
     fromFlag: (setting) => parseInteger(setting, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER),
-  } satisfies Parameter<number>,
+  } satisfies Parameter<number | string>,
+  if_absent: toggle("set it only if it is not set, and print true or false"),
+  expect: {
+    ...json("set it only if it holds this, and print true or false", (v) => v.unknown(), {}, "any JSON"),
+    placeholder: "OLD",
+  },
+  default: {
+    ...json("give this if the key is not set, and do not wait", (v) => v.unknown(), {}, "any JSON"),
+    placeholder: "VALUE",
+  },
+  slots: integer("N", "how many may hold it at a time (default 1)", Number.MAX_SAFE_INTEGER, 1),
+  token: json("what lock has given", (v) => v.string(), { type: "string" }, "a string"),
   min: integer("N", "fail if fewer ranks are left (default 1)"),
   tag: integer("N", "matches a send with its recv (default 0)", 2 ** 32 - 1),
   file: path("this rank's file, in place of values"),

@@ -9,6 +9,8 @@ export interface Method {
   required?: readonly ParameterName[];
   /** The parameter that a command's first operand gives. */
   leading?: ParameterName;
+  /** The same, for one that is any text and no flag. */
+  subject?: "key" | "name";
   /** A command's operands, as help shows them. */
   operands?: string;
   /** What the JSON-RPC result holds. Without this it is a command only. */
@@ -168,6 +170,63 @@ export const METHODS = {
     example: "until total=$(muster allreduce 1); do MUSTER_WORLD=$(muster regroup) || exit; export MUSTER_WORLD; done",
     parameters: ["min"],
     result: "an object with the new `world`, its `size`, this `rank` in it, and the old ranks that were `lost`",
+  },
+  set: {
+    summary: "Set a key that all ranks share",
+    details: "This is no collective. Once it has returned, the value outlives any rank.",
+    example:
+      'muster set head "$(muster address)"\nif [ "$(muster set --if-absent first "$HOSTNAME")" = true ]; then echo first; fi',
+    parameters: ["key", "value", "if_absent", "expect"],
+    required: ["key"],
+    subject: "key",
+    operands: "KEY VALUE | KEY -",
+    result: "with `if_absent` or `expect`, whether it was set; otherwise null",
+  },
+  get: {
+    summary: "Wait until a shared key is set, and print its value",
+    example: "head=$(muster get head --from 0)\nbest=$(muster get best --default none)",
+    parameters: ["key", "default", "from"],
+    required: ["key"],
+    subject: "key",
+    operands: "KEY",
+    result: "the value",
+  },
+  add: {
+    summary: "Add to a shared integer, which starts at 0, and print the sum",
+    example: "ticket=$(muster add tickets)",
+    parameters: ["key", "value"],
+    required: ["key"],
+    subject: "key",
+    operands: "KEY [VALUE]",
+    result: "the sum",
+  },
+  delete: {
+    summary: "Remove a shared key",
+    example: "muster delete best",
+    parameters: ["key"],
+    required: ["key"],
+    subject: "key",
+    operands: "KEY",
+    result: "null",
+  },
+  lock: {
+    summary: "Run a command while holding a lock that all ranks share",
+    details:
+      "Ranks get it in the order of asking, and --timeout bounds only that wait. A holder that is killed or lost lets go.\n" +
+      "Exits with the command's status.",
+    example: 'muster lock downloads --slots 4 -- wget "$url"',
+    parameters: ["name", "slots"],
+    required: ["name"],
+    subject: "name",
+    operands: "NAME -- COMMAND…",
+    result: "a token; the lock is held until `unlock`, or until the connection ends",
+  },
+  unlock: {
+    summary: "Release a lock, and fail if it was lost meanwhile",
+    example: "",
+    parameters: ["token"],
+    required: ["token"],
+    result: "null",
   },
   abort: {
     summary: "Fail the world on every rank",

@@ -12,7 +12,7 @@ function schemaOf(name: ParameterName): GenericSchema {
   return schemas.get(name) as GenericSchema;
 }
 
-/** A null stands for a parameter that is left out, except as a value that nothing else takes the place of. */
+/** A null stands for a parameter that is left out, except as a value that nothing else takes the place of, or a shared one. */
 export function validate(method: string, allowed: readonly ParameterName[], given: Record<string, unknown>): Params {
   const params: Record<string, unknown> = {};
   for (const name in given) {
@@ -23,7 +23,8 @@ export function validate(method: string, allowed: readonly ParameterName[], give
     }
     const held = given[name];
     if (name === "value" && (held !== null || (given.file ?? given.items ?? null) === null)) params.value = held;
-    if (name === "value" || held === null || held === undefined) continue;
+    if (name === "expect" || name === "default") params[name] = held;
+    if (name === "value" || name in params || held === null || held === undefined) continue;
     const parameter = PARAMETERS[name as ParameterName];
     const plain = isRawNumber(held) ? Number(held.rawJSON) : held;
     const result = safeParse(schemaOf(name as ParameterName), plain);

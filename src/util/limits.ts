@@ -15,6 +15,9 @@ export const LIMITS = {
   rpcCallsInFlight: 4096,
   storeValueBytes: 16 * MIB,
   storeTotalBytes: 256 * MIB,
+  sharedKeyBytes: 4096,
+  sharedValueBytes: MIB,
+  sharedBytes: 16 * MIB,
   mailboxBytes: 64 * MIB,
   /** It stops a path such as /dev/urandom from being read for ever. */
   tokenFileBytes: 65_536,

@@ -71,10 +71,9 @@ export function childrenOf(pid: number): ProcessInfo[] {
   return allProcesses().filter(({ parent }) => parent === pid);
 }
 
-/** Of this process. */
-export function descendants(): ProcessInfo[] {
+export function descendants(root = process.pid): ProcessInfo[] {
   const byParent = Map.groupBy(allProcesses(), ({ parent }) => parent);
-  const found = [...(byParent.get(process.pid) ?? [])];
+  const found = [...(byParent.get(root) ?? [])];
   for (const { pid } of found) found.push(...(byParent.get(pid) ?? []));
   return found;
 }

@@ -198,6 +198,18 @@ async function worlds() {
   await rejects(rest.regroup({ minSize: 3 }), PeerLostError);
 }
 
+async function sharedState() {
+  const value = { big: 2n ** 60n, bytes: Buffer.of(0, 255), none: null };
+  equal((await job.allgather(await job.set("first", value, { ifAbsent: true }))).sort(), [false, false, true]);
+  equal([await job.get("first"), await job.get("unset", { default: null })], [value, null]);
+  await job.lock("turn", async () => {
+    equal(await job.add("inside"), 1);
+    equal(await job.set("inside", 0, { expect: 1 }), true);
+  });
+  await job.barrier();
+  await job.delete("first");
+}
+
 async function fromAny() {
   const giveUp = new AbortController();
   const cancelled = job.recv(previous, { tag: 40, signal: giveUp.signal });
@@ -213,5 +225,6 @@ async function fromAny() {
   equal(await job.recv(previous, { tag: 42 }), Buffer.from("A"));
 }
 
-for (const check of [numbers, values, unchanged, refused, arrays, worlds, fromAny, failures]) await check();
+for (const check of [numbers, values, unchanged, refused, arrays, worlds, sharedState, fromAny, failures])
+  await check();
 console.log(`${rank} passed`);

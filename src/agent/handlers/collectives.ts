@@ -14,7 +14,7 @@ import * as C from "../../native/bindings.ts";
 import type { Span } from "../../native/memory.ts";
 import type { Descriptor } from "../../native/records.ts";
 import type { NativeRequest } from "../../native/request.ts";
-import { MusterError } from "../../util/errors.ts";
+import { badValue, MusterError } from "../../util/errors.ts";
 import { DTYPES } from "../../values/dtypes.ts";
 import { type ArrayFormat, readType } from "../../values/npy.ts";
 import { equalSlices, type FileArray, openArray, rowFormat } from "../arrays.ts";
@@ -31,6 +31,7 @@ export async function barrier(request: Request): Promise<Outcome> {
 
 export async function split(request: Request): Promise<Outcome> {
   const { color = null, key } = request.params;
+  if (typeof key === "string") throw badValue("key", key, "an integer");
   const part = await request.collective(SPLIT, (call) => splitWorld(call, color, key));
   return part && jsonOutcome(part.name, `${part.name}\n`);
 }

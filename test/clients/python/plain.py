@@ -188,6 +188,21 @@ def awaiting():
     asyncio.run(main())
 
 
+def shared_state():
+    value = {"big": 2**60, "bytes": b"\0\xff", "half": 2.0, "none": None}
+    same(sorted(job.allgather(job.set("first", value, if_absent=True))), [False, False, True])
+    same((job.get("first", from_rank=0), job.get("unset", None)), (value, None))
+    with job.lock("turn"):
+        same(job.add("inside"), 1)
+        same((job.set("inside", 0, expect=None), job.set("inside", 0, expect=1)), (False, True))
+    with raises(ZeroDivisionError), job.lock("turn"):
+        same(1 / 0, None)
+    with raises(muster.UsageError):
+        job.set("unset", float("inf"))
+    job.barrier()
+    job.delete("first")
+
+
 def splits():
     same((job.local_rank, job.local_size), (rank, 3))
     with job.split(rank % 2, key=-rank) as part:
@@ -266,6 +281,7 @@ run(
     requests,
     cancelling,
     awaiting,
+    shared_state,
     splits,
     interrupts,
     children,
