@@ -60,6 +60,21 @@ test("ranks meet in any order, ignore a proxy and leave nothing", async () => {
   expect(await keys(etcd)).toEqual([]);
 });
 
+test("a rank that waits holds a watch, and does not poll", async () => {
+  const store = await open(locationOf(etcd));
+  const reads = async () => {
+    const metrics = await (await fetch(`${etcd.members[0].url}/metrics`, { proxy: false })).text();
+    return Number(/^grpc_server_started_total\{grpc_method="Range".* (\d+)$/m.exec(metrics)[1]);
+  };
+  const [before, began] = [await reads(), performance.now()];
+  const watching = store.watch("a/b", undefined, NEVER);
+  expect(await staysPending(watching)).toBe(true);
+  await store.put("a/b", "come", NEVER);
+  expect(await watching).toBe("come");
+  // A silent watch is renewed now and then.
+  expect((await reads()) - before).toBeLessThanOrEqual(2 + (performance.now() - began) / 3000);
+});
+
 test("launchers meet there, and so do their ranks", async () => {
   const flags = ["--nnodes=2", "--nproc-per-node=2", `--rendezvous=${etcd.url}`, "--job=launched"];
   const node = (rank) => start([MUSTER, "run", ...flags, `--node-rank=${rank}`, MUSTER, "allreduce", "1"]);
