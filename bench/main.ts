@@ -7,6 +7,7 @@ import { buildPeers } from "./contenders.ts";
 import { memory, shellCall, startUp } from "./costs.ts";
 import type { Host } from "./host.ts";
 import { acrossHosts } from "./link.ts";
+import { handingOut } from "./map.ts";
 import { plot } from "./plot.ts";
 import { scale } from "./scale.ts";
 import { archiveRerun } from "./staging.ts";
@@ -33,6 +34,7 @@ const PARTS: Record<string, (host: Host, rounds: number) => Promise<string>> = {
   startup: startUp,
   shell: shellCall,
   memory,
+  map: handingOut,
   archive: archiveRerun,
   scale,
 };

@@ -295,6 +295,13 @@ MUSTER_API int32_t muster_relay_join(muster_relay *relay, int32_t milliseconds);
 /* Frees a joined relay. `summary` gets the length of its tail, and the errnos of its console and log writes. */
 MUSTER_API void muster_relay_destroy(muster_relay *relay, char *tail, int32_t capacity, int32_t summary[3]);
 
+/* What a slot of `muster map` answers with. An end holds a status, the errno of a task that did not start, and flags.
+ */
+enum { MUSTER_TASK_OUTPUT, MUSTER_TASK_ERRORS, MUSTER_TASK_END };
+enum { MUSTER_TASK_OVERDUE = 1, MUSTER_TASK_INTERRUPTED = 2 };
+/* The whole of such a slot's process, which ffi/prelude.c calls. Returns its exit status. */
+MUSTER_API int32_t muster_task_slot(void);
+
 /* For this process's TCP sockets on a port: queue as many connections as the system allows; leave no TIME_WAIT. */
 MUSTER_API void muster_port_widen_queue(int32_t port);
 MUSTER_API void muster_port_reset_on_close(int32_t port);

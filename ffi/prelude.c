@@ -5,6 +5,7 @@
  * scripts/add-prelude.ts adds it as one read-only segment that nothing links. So it can have no variables and no tables
  * of pointers, and it finds the C library's functions by name.
  */
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <linux/limits.h>
@@ -25,6 +26,9 @@
 #define ASIDE "MUSTER_INTERNAL_ASIDE_"
 /* Under this name, the executable only restores the context that its parent started in, and runs its arguments. */
 #define RESTORER "muster-exec"
+/* Under this one it restores the same, and is a slot of `muster map`. Its argument is the C library, open as
+ * descriptor 3. */
+#define SLOT "muster-slot"
 
 enum {
   MIB = 1 << 20,
@@ -182,7 +186,7 @@ static void restore_context(const char *context) {
 }
 
 /* `variables` are those that `runtime_environment` made in the parent. */
-static void run_restored(char **arguments, char **variables) {
+static void restore(char **variables) {
   char **next = variables;
   for (char **each = variables; *each; each++) {
     char *context = after(*each, CONTEXT), *aside = after(*each, ASIDE);
@@ -192,6 +196,18 @@ static void run_restored(char **arguments, char **variables) {
       *next++ = aside ? aside : *each;
   }
   *next = NULL;
+}
+
+static void run_slot(const char *path, char **variables) {
+  restore(variables);
+  void *library = LIBC(dlopen)(path, RTLD_LAZY);
+  if (!library) FAIL(1, "cannot load muster's C library: %s\n", LIBC(dlerror)());
+  LIBC(close)(3);
+  LIBC(_exit)(((int32_t(*)(void))call_dlsym(library, "muster_task_slot", runtime.dlsym))());
+}
+
+static void run_restored(char **arguments, char **variables) {
+  restore(variables);
   LIBC(execvp)(arguments[0], arguments);
   int error = ERRNO;
   FAIL(error == ENOENT ? 127 : 126, "cannot run %s: %s\n", arguments[0], LIBC(strerror)(error));
@@ -205,9 +221,10 @@ static void end_with_parent(const char *pid) {
 
 __attribute__((visibility("default"))) void prelude(int count, char **arguments) {
   char ***variables = LIBC(environ);
-  char *rest = count > 1 ? after(arguments[0], RESTORER) : NULL;
+  char *rest = count > 1 ? after(arguments[0], RESTORER) : NULL, *slot = count > 1 ? after(arguments[0], SLOT) : NULL;
   if (rest && *rest == ':') end_with_parent(rest + 1);
   if (rest && (!*rest || *rest == ':')) run_restored(arguments + 1, *variables);
+  if (slot && !*slot) run_slot(arguments[1], *variables);
   require_room();
   *variables = runtime_environment(*variables);
   /* While this is ignored, the kernel discards the exit status of every child. */

@@ -57,7 +57,7 @@ typedef enum {
 enum { MUSTER_ANY_RANK = -1 };
 
 /* What functions return: the exit statuses of muster's commands. */
-enum { MUSTER_OK, MUSTER_SYSTEM, MUSTER_USAGE, MUSTER_TIMEOUT, MUSTER_PEER_LOST, MUSTER_MISMATCH };
+enum { MUSTER_OK, MUSTER_SYSTEM, MUSTER_USAGE, MUSTER_TIMEOUT, MUSTER_PEER_LOST, MUSTER_MISMATCH, MUSTER_TASK_FAILED };
 
 /* This rank in one world. Threads may share it, and a forked child may go on with it. */
 typedef struct muster_world muster_world;

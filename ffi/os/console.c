@@ -49,10 +49,14 @@ static void stage_labelled(sink *to, int descriptor, const char *label, const ch
   }
 }
 
-/* The only byte ever added without a label is a newline between two writers, where the first left its line open. */
+#define BAR_END "\x1b[K\r"
+
+/* Without a label, all that is added is a newline where another writer left its line open, and the erasing of a bar. */
 int sink_show(sink *to, int descriptor, const void *writer, const char *label, const char *bytes, size_t length) {
   pthread_mutex_lock(&to->lock);
   if (to->writer != writer && to->last != '\n' && to->last != '\r' && bytes[0] != '\r') stage(to, descriptor, "\n", 1);
+  if (to->shows_bar) stage(to, descriptor, BAR_END, strlen(BAR_END));
+  to->shows_bar = length >= strlen(BAR_END) && memcmp(bytes + length - strlen(BAR_END), BAR_END, strlen(BAR_END)) == 0;
   to->writer = writer;
   if (*label)
     stage_labelled(to, descriptor, label, bytes, length);

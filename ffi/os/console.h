@@ -10,6 +10,8 @@ typedef struct {
   pthread_mutex_t lock;
   const void *writer;
   char last;
+  /* The cursor rests at the start of a progress bar of muster's, which is only drawn on a terminal. */
+  bool shows_bar;
   int error;
   size_t used;
   char staged[CHUNK_BYTES];

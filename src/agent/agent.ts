@@ -26,6 +26,7 @@ import { abort, address, join, leave, port, regroup, role, shard } from "./handl
 import { add, get, remove, set } from "./handlers/keys.ts";
 import { moveByLayout } from "./handlers/layouts.ts";
 import { lock, unlock } from "./handlers/locks.ts";
+import { map, next, queue } from "./handlers/map.ts";
 import { recv, send, sendrecv } from "./handlers/messages.ts";
 import { reduce } from "./handlers/reductions.ts";
 import { checkStagingParameters } from "./handlers/staged-paths.ts";
@@ -58,6 +59,9 @@ const HANDLERS: Record<MethodName, (request: Request) => Promise<Outcome> | Outc
   delete: remove,
   lock,
   unlock,
+  map,
+  queue,
+  next,
   abort,
   address,
   port,

@@ -84,6 +84,8 @@ export interface Client extends Caller {
   inputs(params: Params, method: MethodName): Inputs;
   /** Work done and work in all, in bytes, for a progress bar. */
   progress?(done: number, total: number): void;
+  /** To and from a command. A message that comes lasts only for the listener's call. */
+  messages?: { send(message: Uint8Array | string): void; listen(listener: (message: Buffer) => void): void };
 }
 
 export class Request {

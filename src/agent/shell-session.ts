@@ -4,6 +4,7 @@ import type { Value } from "../comm/values.ts";
 import { flagOf, METHODS } from "../methods/table.ts";
 import { Arena, Span } from "../native/memory.ts";
 import { MusterError, toMusterError, usageError } from "../util/errors.ts";
+import { frame, frameReader } from "../util/frames.ts";
 import { LIMITS } from "../util/limits.ts";
 import { type InputCheck, keyedCheck, linesCheck, numbersCheck, tooManyLines } from "../values/input-limits.ts";
 import { keyedFromText } from "../values/keyed.ts";
@@ -13,7 +14,7 @@ import type { Agent } from "./agent.ts";
 import type { Connection } from "./connection.ts";
 import { type Client, checkCount, type Dialect, type Inputs } from "./request.ts";
 import { toPrint } from "./shell-output.ts";
-import { FRAME, frame, frameReader, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
+import { FRAME, identityOf, SHELL_VERSION, type ShellRequest } from "./shell-protocol.ts";
 
 const OUTPUT_BYTES = 2 ** 17;
 
@@ -33,6 +34,7 @@ export class ShellSession {
   readonly #arena = new Arena();
   readonly #read = frameReader((type, payload) => this.#onFrame(type, payload));
   #input: (PromiseWithResolvers<Span> & { append: (bytes: Buffer) => Span; all: Span }) | undefined;
+  #onMessage: ((message: Buffer) => void) | undefined;
 
   constructor(
     readonly agent: Agent,
@@ -52,6 +54,7 @@ export class ShellSession {
     try {
       if (type === FRAME.request) void this.#serve(payload.toString());
       else if (type === FRAME.ping) void this.connection.write(frame(FRAME.ping));
+      else if (type === FRAME.message) this.#onMessage?.(payload);
       else if (type === FRAME.input && input) input.all = input.append(payload);
       else if (type === FRAME.inputEnd) input?.resolve(input.all);
     } catch (cause) {
@@ -159,6 +162,12 @@ export class ShellSession {
         inputs: () => this.#inputs(request),
         note: (message) => void connection.write(frame(FRAME.note, message)),
         progress: (done, total) => void connection.write(frame(FRAME.progress, `${done} ${total}`)),
+        messages: {
+          send: (message) => void connection.write(frame(FRAME.message, message)),
+          listen: (listener) => {
+            this.#onMessage = listener;
+          },
+        },
       };
       await this.agent.call(request.method, request.params, client, (outcome) =>
         this.#print(toPrint(outcome, request)),

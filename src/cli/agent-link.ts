@@ -1,7 +1,8 @@
 /** A command's side of the conversation with its agent. */
 import { Connection } from "../agent/connection.ts";
-import { FRAME, frame, frameReader, SHELL_VERSION, type ShellRequest } from "../agent/shell-protocol.ts";
+import { FRAME, SHELL_VERSION, type ShellRequest } from "../agent/shell-protocol.ts";
 import { type Failure, MusterError } from "../util/errors.ts";
+import { frame, frameReader } from "../util/frames.ts";
 import { Stopwatch } from "../util/stopwatch.ts";
 import { formatSeconds } from "../util/wording.ts";
 import { warn } from "./output.ts";
@@ -12,6 +13,7 @@ export interface Conversation {
   /** Gives the value, if the agent asks for it. */
   input?(): AsyncIterable<Uint8Array>;
   progress?(done: number, total: number): void;
+  message?(bytes: Buffer, send: (message: Uint8Array | string) => void): void;
 }
 
 /** An agent ends a call within a second of its timeout. Past that timeout, it has this long to answer each ping. */
@@ -87,13 +89,18 @@ export class AgentLink {
   }
 
   /** One call for each link. Resolves when `output` has had all of the result, or to false if a guess was wrong. */
-  call(request: Omit<ShellRequest, "version">, { output, input, progress }: Conversation): Promise<boolean> {
+  call(
+    request: Omit<ShellRequest, "version">,
+    { output, input, progress, message: onMessage }: Conversation,
+  ): Promise<boolean> {
     const { promise, resolve, reject } = this.#ended;
+    const send = (bytes: Uint8Array | string): void => void this.#connection?.write(frame(FRAME.message, bytes));
     const read = frameReader((type, payload) => {
       this.#unanswered = 0;
-      // Giving the input and taking the output are no part of the wait.
-      if (type === FRAME.output || type === FRAME.wantInput) this.#clock?.stop();
+      // Giving the input, taking the output and running tasks are no part of the wait.
+      if (type === FRAME.output || type === FRAME.wantInput || type === FRAME.message) this.#clock?.stop();
       if (type === FRAME.output) output(payload);
+      else if (type === FRAME.message) onMessage?.(payload, send);
       else if (type === FRAME.note) warn(payload.toString());
       else if (type === FRAME.progress) progress?.(...(payload.toString().split(" ").map(Number) as [number, number]));
       else if (type === FRAME.wantInput && input) this.#sendInput(input()).then(() => this.#watch(request), reject);

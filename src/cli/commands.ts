@@ -30,6 +30,7 @@ export const COMMANDS: CommandTable = {
   add: method("add"),
   delete: method("delete"),
   lock: async () => (await import("./lock.ts")).lockCommand,
+  map: async () => (await import("./map.ts")).mapCommand,
   address: method("address"),
   port: async () => (await import("./port.ts")).portCommand,
   abort: method("abort"),

@@ -1,4 +1,4 @@
-/** The lines of standard input, for a command that needs their number first. A large file is read again, not held. */
+/** The lines of standard input or a file, for a command that needs their number first. A large file is read again, not held. */
 import { fstatSync, readSync } from "node:fs";
 import { errorCode, MusterError, systemError, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
@@ -10,49 +10,63 @@ const LARGE_FILE_BYTES = 2 ** 20;
 /** Left alone, the collector lets garbage grow to several times the input that is held. */
 const CHUNKS_BETWEEN_COLLECTIONS = 32;
 
+export interface Input {
+  descriptor: number;
+  /** For messages. */
+  name: string;
+}
+
+export const STANDARD_INPUT: Input = { descriptor: 0, name: "standard input" };
+
 /** Each call starts at the beginning. A chunk is valid until the next is asked for. */
 type Chunks = () => Iterable<Buffer>;
 
 /** Fills the buffer, except at the end of the input. */
-function fill(buffer: Buffer, position: number | null): Buffer {
+function fill(input: Input, buffer: Buffer, position: number | null): Buffer {
   let length = 0;
   while (length < buffer.length) {
     try {
-      const count = readSync(0, buffer, length, buffer.length - length, position === null ? null : position + length);
+      const count = readSync(
+        input.descriptor,
+        buffer,
+        length,
+        buffer.length - length,
+        position === null ? null : position + length,
+      );
       if (count === 0) break;
       length += count;
     } catch (cause) {
-      if (errorCode(cause) !== "EAGAIN") throw systemError("cannot read standard input", cause);
+      if (errorCode(cause) !== "EAGAIN") throw systemError(`cannot read ${input.name}`, cause);
       Bun.sleepSync(1);
     }
   }
   return buffer.subarray(0, length);
 }
 
-function holdStream(): [Chunks, length: number] {
+function holdStream(input: Input): [Chunks, length: number] {
   const chunks: Buffer[] = [];
   for (let length = 0; length <= LIMITS.shardPipeBytes; ) {
-    const chunk = fill(Buffer.allocUnsafe(CHUNK_BYTES), null);
+    const chunk = fill(input, Buffer.allocUnsafe(CHUNK_BYTES), null);
     chunks.push(chunk);
     length += chunk.length;
     if (chunk.length < CHUNK_BYTES) return [() => chunks, length];
   }
   throw usageError(
-    `standard input has more than ${LIMITS.shardPipeBytes / 2 ** 30} GiB; redirect a file, which may have any size, with <FILE`,
+    `${input.name} has more than ${LIMITS.shardPipeBytes / 2 ** 30} GiB; redirect a file, which may have any size, with <FILE`,
   );
 }
 
-function measureFile(): [Chunks, length: number] {
+function measureFile(input: Input): [Chunks, length: number] {
   const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
   let length = 0;
-  for (let count = 1; count > 0; length += count) count = fill(buffer, null).length;
+  for (let count = 1; count > 0; length += count) count = fill(input, buffer, null).length;
   // An earlier command may have read the first lines.
-  const start = Math.max(fstatSync(0).size - length, 0);
+  const start = Math.max(fstatSync(input.descriptor).size - length, 0);
   function* chunks(): Generator<Buffer> {
     for (let done = 0; done < length; done += CHUNK_BYTES) {
       const wanted = buffer.subarray(0, Math.min(CHUNK_BYTES, length - done));
-      if (fill(wanted, start + done).length < wanted.length) {
-        throw new MusterError("system", "the file on standard input shrank while it was read");
+      if (fill(input, wanted, start + done).length < wanted.length) {
+        throw new MusterError("system", `${input.name} shrank while it was read`);
       }
       yield wanted;
     }
@@ -104,9 +118,9 @@ function zeroEndedItems(block: Buffer): string[] {
 }
 
 /** Items that end in zero bytes may hold any others, so nothing in them is taken for a mark or a blank. */
-export function readInputLines(areZeroEnded = false): Lines {
-  const input = fstatSync(0);
-  const [chunks, length] = input.isFile() && input.size >= LARGE_FILE_BYTES ? measureFile() : holdStream();
+export function readInputLines(areZeroEnded = false, input = STANDARD_INPUT): Lines {
+  const file = fstatSync(input.descriptor);
+  const [chunks, length] = file.isFile() && file.size >= LARGE_FILE_BYTES ? measureFile(input) : holdStream(input);
   const blocks = (): Generator<Buffer> =>
     areZeroEnded ? blocksOf(chunks, "\0") : blocksOf(() => withoutMark(chunks(), length));
   const itemsIn = (block: Buffer): string[] => (areZeroEnded ? zeroEndedItems(block) : nonBlankLines(block));

@@ -50,7 +50,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
     const setting = readSetting(flags, flagOf(parameter), env, ...(parameter === "timeout" ? ["MUSTER_TIMEOUT"] : []));
     if (!setting) continue;
     const value = PARAMETERS[parameter].fromFlag(setting);
-    params[parameter] = ["file", "out", "into"].includes(parameter) ? pathForAgent(value as string) : value;
+    params[parameter] = ["file", "out", "into", "log"].includes(parameter) ? pathForAgent(value as string) : value;
   }
   // A script that leaves means its agent, whatever world it has been working in.
   params.world = readWorld(flags, name === "leave" ? {} : env);
@@ -71,7 +71,7 @@ export function shellRequest(name: MethodName, { env, flags, operands }: Invocat
   }
   const streams = values.includes("-");
   if (streams && values.length > 1) throw usageError(`${name} takes values or -, for standard input, but not both`);
-  const namesFile = (params.file ?? params.out) !== undefined;
+  const namesFile = (params.file ?? params.out ?? params.log) !== undefined;
   const files = namesFile ? { umask: STARTING_UMASK, largestBytes: STARTING_LIMITS.fileBytes } : undefined;
   const [json, raw] = [flags.json === "true", flags.raw === "true"];
   return { method: name, params, operands: streams ? [] : operandBytes(values), streams, json, raw, files };

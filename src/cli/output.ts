@@ -25,6 +25,19 @@ export function print(data: string | Uint8Array): void {
   }
 }
 
+/** Writes in full, on another thread, so that a reader that stalls holds up no signal. */
+export async function printPiece(descriptor: 1 | 2, bytes: Uint8Array): Promise<void> {
+  for (let written = 0; written < bytes.length; ) {
+    const [error, count] = await new Promise<[Error | null, number]>((resolve) =>
+      fs().write(descriptor, bytes, written, bytes.length - written, null, (error, count) => resolve([error, count])),
+    );
+    if (!error) written += count;
+    else if (errorCode(error) === "EAGAIN") await Bun.sleep(1);
+    else if (descriptor === 1) failToPrint(error);
+    else return;
+  }
+}
+
 /** Prints a result that comes in pieces. Most are short, and go out at the end in one write, without node:fs. */
 export class ResultPrinter {
   #held: Buffer | undefined = Buffer.alloc(0);

@@ -7,7 +7,7 @@ import { operandBytes } from "./arguments.ts";
 
 const REPLACEMENT = "\uFFFD";
 
-const EXACT_FLAGS = ["file", "out", "into", "record-start"];
+const EXACT_FLAGS = ["file", "out", "into", "record-start", "items", "log"];
 
 /** muster's own files go in these, under names that are passed on as text. */
 const TEXT_FLAGS = ["rendezvous", "log-dir"];

@@ -1,4 +1,5 @@
-import { writeSync } from "node:fs";
+import { fstatSync, writeSync } from "node:fs";
+import { TERMINAL_VARIABLE } from "../launch/relayed-terminal.ts";
 import type { Environment } from "../util/parse.ts";
 import { formatBytes, formatSeconds } from "../util/wording.ts";
 import { isTerminal, painter, terminalSize } from "./style.ts";
@@ -22,24 +23,50 @@ function draw(text: string): void {
   }
 }
 
-/** A bar on standard error, if that is a terminal. */
-export function progressBar(env: Environment): ProgressBar | undefined {
-  if (!isTerminal(2, env)) return undefined;
+export interface ProgressLine {
+  draw(done: number, total: number, figures: string): void;
+  erase(): void;
+}
+
+/** The width of the terminal that `muster run` copies standard error to, unless that has been redirected since. */
+function relayedColumns(env: Environment): number | undefined {
+  const [pipe, columns] = env[TERMINAL_VARIABLE]?.split(":").map(Number) ?? [];
+  return pipe !== undefined && fstatSync(2).isFIFO() && fstatSync(2).ino === pipe ? columns : undefined;
+}
+
+/** A bar and some figures on standard error, if that is a terminal, or with `mayBeRelayed` leads to one. */
+export function progressLine(env: Environment, mayBeRelayed = false): ProgressLine | undefined {
+  const relayed = mayBeRelayed ? relayedColumns(env) : undefined;
+  if (!relayed && !isTerminal(2, env)) return undefined;
   const paint = painter(2, env);
-  let began: { at: number; done: number } | undefined;
+  let isShown = false;
   return {
-    update(done, total) {
-      began ??= { at: performance.now(), done };
-      const rate = (1000 * (done - began.done)) / (performance.now() - began.at);
+    draw(done, total, figures) {
       const share = total === 0 ? 1 : done / total;
-      const pace = rate >= 1 ? `  ${formatBytes(rate)}/s  ${formatSeconds(Math.ceil((total - done) / rate))} left` : "";
-      const figures = `${`${Math.floor(100 * share)}`.padStart(3)}%  ${formatBytes(done)} of ${formatBytes(total)}${pace}`;
-      const room = terminalSize(2).columns - 1;
+      const room = (relayed ?? terminalSize(2).columns) - 1;
       const width = Math.min(Math.max(room - FIGURE_COLUMNS, BAR_COLUMNS.least), BAR_COLUMNS.most);
       const filled = Math.floor(share * width);
       const bar = `[${paint("green", "#".repeat(filled))}${paint("dim", "-".repeat(width - filled))}]`;
-      draw(`${bar} ${figures.slice(0, Math.max(room - width - 3, 0))}`);
+      const text = `${`${Math.floor(100 * share)}`.padStart(3)}%  ${figures}`;
+      draw(`${bar} ${text.slice(0, Math.max(room - width - 3, 0))}`);
+      isShown = true;
     },
-    erase: () => began && draw(""),
+    erase() {
+      if (isShown) draw("");
+      isShown = false;
+    },
   };
+}
+
+/** For bytes that are being copied. */
+export function progressBar(env: Environment): ProgressBar | undefined {
+  const line = progressLine(env);
+  let began: { at: number; done: number } | undefined;
+  const update = (done: number, total: number): void => {
+    began ??= { at: performance.now(), done };
+    const rate = (1000 * (done - began.done)) / (performance.now() - began.at);
+    const pace = rate >= 1 ? `  ${formatBytes(rate)}/s  ${formatSeconds(Math.ceil((total - done) / rate))} left` : "";
+    line?.draw(done, total, `${formatBytes(done)} of ${formatBytes(total)}${pace}`);
+  };
+  return line && { update, erase: line.erase };
 }

@@ -1,7 +1,7 @@
 /** The status as people read it. */
 
 import { groupRanks, type State } from "../status/grouping.ts";
-import { type Status, type WorldStatus, worldsInUse } from "../status/report.ts";
+import { describeQueue, type Status, type WorldStatus, worldsInUse } from "../status/report.ts";
 import { countOf, formatSeconds, nameRanks, padColumns, rankRanges } from "../util/wording.ts";
 import { type Colour, type Paint, printable } from "./style.ts";
 
@@ -64,7 +64,8 @@ function worldLines(status: WorldStatus, paint: Paint): string[] {
       ? "no rank on this host has used it yet"
       : (cause ?? (waitingFor && `waiting for ${waitingFor}`));
   const rest = status.successor ? [`regrouped as the world ${status.successor}`] : rankTable(status, paint);
-  const body = [...(remark ? [printable(remark)] : []), ...lossLines(status), ...rest];
+  const progress = status.queue ? [printable(`items: ${describeQueue(status.queue)}`)] : [];
+  const body = [...(remark ? [printable(remark)] : []), ...lossLines(status), ...progress, ...rest];
   return [
     "",
     `${paint("bold", `world ${world}`)}: ${paint(COLOURS[state], state)}${extent}`,

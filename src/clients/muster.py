@@ -53,6 +53,7 @@ __all__ = [
     "PeerLostError",
     "Request",
     "SystemError",
+    "TaskFailedError",
     "TimeoutError",
     "UsageError",
     "connect",
@@ -102,7 +103,20 @@ class MismatchError(Error):
     kind = "mismatch"
 
 
-_ERROR_OF_STATUS = {1: SystemError, 2: UsageError, 3: TimeoutError, 4: PeerLostError, 5: MismatchError}
+class TaskFailedError(Error):
+    """Some items of a queue have failed."""
+
+    kind = "task_failed"
+
+
+_ERROR_OF_STATUS = {
+    1: SystemError,
+    2: UsageError,
+    3: TimeoutError,
+    4: PeerLostError,
+    5: MismatchError,
+    6: TaskFailedError,
+}
 _ERROR_OF_KIND = {error.kind: error for error in _ERROR_OF_STATUS.values()}
 
 
@@ -487,6 +501,26 @@ class Client:
                 self.call("unlock", token=token)
         finally:
             channel.socket.close()
+
+    def queue(
+        self,
+        items: Iterable[Any] | None = None,
+        log: str | os.PathLike[str] | None = None,
+        *,
+        root: int = 0,
+        timeout: _Timeout = None,
+    ) -> Generator[Any, None, None]:
+        """For a loop on every rank: gives each of the root's items, which are JSON values, to whichever rank is free.
+
+        An item is done when the loop asks for the next, and goes to another rank if the loop is left. `log` records
+        what is done, and a rerun skips that. `timeout` bounds only the waits for ranks to arrive.
+        """
+        is_root = self.rank == self._rank_in(root, "root")
+        if is_root and (items is None or isinstance(items, (str, bytes))):
+            raise UsageError(f"the root's items are {items!r:.200}; expected a list, or another iterable of values")
+        path = None if log is None else os.path.join(os.getcwd(), os.fsdecode(log))
+        params = {"root": root, "log": path, "timeout": _seconds(timeout)}
+        return _loop_over(self, items if is_root and items is not None else [], params)
 
     def shard(self, items: Iterable[_T], *, cyclic: bool = False) -> list[_T]:
         """Returns this rank's share of the items: a consecutive run, or with `cyclic` every `size`-th."""
@@ -1180,10 +1214,7 @@ class _Exchange:
     def outcome(self) -> Any:
         assert self._reply is not None
         self._release()
-        if "error" in self._reply:
-            error = self._reply["error"]
-            raise _ERROR_OF_KIND.get(error["data"]["kind"], SystemError)(error["message"], error["data"]["ranks"])
-        return self._reply["result"]
+        return _result_of(self._reply)
 
     def consume(self) -> None:
         pass
@@ -1404,8 +1435,88 @@ def _request(method: str, params: dict[str, Any]) -> bytes:
         raise UsageError(f"cannot call {method}: {cause}") from None
 
 
+def _result_of(reply: dict[str, Any]) -> Any:
+    if "error" in reply:
+        error = reply["error"]
+        raise _ERROR_OF_KIND.get(error["data"]["kind"], SystemError)(error["message"], error["data"]["ranks"])
+    return reply["result"]
+
+
 _decode_reply = json.JSONDecoder().raw_decode
 _encode_request = json.JSONEncoder(separators=(",", ":"), default=lambda value: _to_json(value, is_reduced=True)).encode
+
+
+# ---- Queues ----
+
+_BATCH_ITEMS = 8192
+_BATCH_BYTES = 2**22
+_NEXT = _request("next", {})
+
+
+def _short_batches(batch: list[Any]) -> Generator[list[Any], None, None]:
+    try:
+        is_short = len(json.dumps(batch, allow_nan=False)) <= _BATCH_BYTES
+    except ValueError:
+        raise UsageError("an item cannot hold an infinity; give it as text") from None
+    if is_short or len(batch) == 1:
+        yield batch
+    else:
+        yield from _short_batches(batch[: len(batch) // 2])
+        yield from _short_batches(batch[len(batch) // 2 :])
+
+
+def _batches(items: Iterable[Any]) -> Generator[list[Any], None, None]:
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, _BATCH_ITEMS)):
+        yield from _short_batches(_to_json(batch, is_reduced=False))
+
+
+def _loop_over(client: Client, items: Iterable[Any], params: dict[str, Any]) -> Generator[Any, None, None]:
+    """The rank is in the queue for as long as this connection lasts."""
+    channel = _Channel(client._path)
+
+    def give(batch: list[Any], more: bool) -> Any:
+        exchange = _Exchange(client, "queue", {**params, "items": batch, "more": more}, channel)
+        return client._see_through(Request(exchange, lambda result: result), True)
+
+    try:
+        give([], more=True)
+        for batch in _batches(items):
+            give(batch, more=True)
+        status = give([], more=False)
+        if status["skipped"] and client.rank == params["root"]:
+            _note(f"skipping {status['skipped']} of {status['items']} items, which the log shows done")
+        poller = select.poll()
+        poller.register(channel.socket, select.POLLIN)
+        while task := _next_task(client, channel.socket, poller):
+            yield task["item"]
+    finally:
+        channel.socket.close()
+
+
+def _next_task(client: Client, agent: socket.socket, poller: select.poll) -> Any:
+    """Leaner than an _Exchange, since an interrupt simply ends the loop."""
+    if agent.fileno() < 0:
+        raise UsageError("this loop was begun before a fork, and is the parent's")
+    received, waited, next_note = b"", 0, _FIRST_NOTE
+    with contextlib.suppress(ConnectionError):
+        agent.sendall(_NEXT, socket.MSG_NOSIGNAL)
+        while True:
+            if not poller.poll(1000 * (next_note - waited)):
+                waited, next_note = next_note, 3 * next_note
+                awaited = client.call("status", timeout=0).get("queue", {}).get("waitingFor")
+                if awaited:
+                    _note(f"after {waited} s, queue is still waiting for {awaited}")
+                continue
+            chunk = agent.recv(2**16)
+            if not chunk:
+                break
+            *lines, received = (received + chunk).split(b"\n")
+            for line in lines:
+                reply = _decode_json(line.decode())
+                if reply["id"] == _CALL_ID:
+                    return _result_of(reply)
+    raise PeerLostError(f"this rank's agent, at {client._path}, has ended")
 
 
 # ---- Memory that the agent can map ----

@@ -19,7 +19,7 @@ import { isAbsolute } from "node:path";
 
 /** Any failure of muster. */
 export abstract class MusterError extends Error {
-  abstract readonly kind: "system" | "usage" | "timeout" | "peer_lost" | "mismatch";
+  abstract readonly kind: "system" | "usage" | "timeout" | "peer_lost" | "mismatch" | "task_failed";
   /** The ranks at fault. */
   readonly ranks: number[];
 
@@ -55,6 +55,11 @@ export class MismatchError extends MusterError {
   readonly kind = "mismatch";
 }
 
+/** Some items of a queue have failed. */
+export class TaskFailedError extends MusterError {
+  readonly kind = "task_failed";
+}
+
 /** In the order of their exit statuses, from 1. */
 const ERRORS = {
   system: SystemError,
@@ -62,6 +67,7 @@ const ERRORS = {
   timeout: TimeoutError,
   peer_lost: PeerLostError,
   mismatch: MismatchError,
+  task_failed: TaskFailedError,
 };
 
 export type TypedArray =
@@ -345,6 +351,37 @@ class Client {
       const result = await work();
       await link.call("unlock", { token });
       return result;
+    } finally {
+      link.close();
+    }
+  }
+
+  /**
+   * For a loop on every rank: gives each of the root's items to whichever rank is free. An item is done when the loop
+   * asks for the next, and goes to another rank if the loop is left. `log` records what is done, and a rerun skips that.
+   */
+  async *queue<Item>(
+    items: Iterable<Item> = [],
+    { log, root = 0, timeout }: With<"root"> & { log?: string } = {},
+  ): AsyncGenerator<Item, void> {
+    // The rank is in the queue for as long as this lasts.
+    const link = new Link(this.#link.path);
+    const path = log === undefined || isAbsolute(log) ? log : `${process.cwd()}/${log}`;
+    const give = (batch: Item[], more: boolean) =>
+      link.call("queue", { world: this.world, log: path, root, timeout, items: batch, more });
+    try {
+      const batch: Item[] = [];
+      await give(batch, true);
+      for (const item of this.rank === root ? items : [])
+        if (batch.push(item) === BATCH_ITEMS) await give(batch.splice(0), true);
+      const status = (await give(batch, false)) as { items: number; skipped: number };
+      if (status.skipped > 0 && this.rank === root)
+        console.error(`muster: skipping ${status.skipped} of ${status.items} items, which the log shows done`);
+      for (;;) {
+        const task = (await link.call("next", { timeout: "none" })) as { item: Item } | null;
+        if (!task) return;
+        yield task.item;
+      }
     } finally {
       link.close();
     }
@@ -689,6 +726,9 @@ function dtypeOf(array: TypedArray): string {
 function reasonOf(cause: unknown): string {
   return (cause as { code?: string }).code ?? String(cause);
 }
+
+/** So many items of the greatest size fit one message. */
+const BATCH_ITEMS = 250;
 
 const REDUCTIONS = ["allreduce", "reduce", "reduce_scatter"];
 

@@ -4,7 +4,8 @@ import { sharedStateOf } from "./shared-state.ts";
 import type { World } from "./world.ts";
 
 export function deliverMail(world: World, from: number, text: string): void {
-  const { regroup, log } = JSON.parse(text);
+  const { regroup, log, output } = JSON.parse(text);
   if (regroup) regroupingOf(world).receive(from, regroup);
   if (log) sharedStateOf(world).receive(from, log);
+  if (output) for (const listener of world.outputListeners) listener(from, output);
 }

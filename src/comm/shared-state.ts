@@ -72,7 +72,7 @@ export class Replica {
     { rank, size }: { rank: number; size: number },
     snapshot?: Snapshot,
   ) {
-    this.state = new SharedState(snapshot);
+    this.state = new SharedState(size, snapshot);
     this.#log = new ReplicatedLog(rank, size);
     replicas.set(world, this);
   }

@@ -82,6 +82,8 @@ export class World {
   explaining: Promise<MusterError> | undefined;
   /** Called when a rank is lost or a failure is heard of. */
   readonly watchers = new Set<() => void>();
+  /** They get the mail that carries the output of a map's tasks. */
+  readonly outputListeners = new Set<(from: number, mail: object) => void>();
   /** A send or recv holds its turn only until the C library knows of it. */
   readonly messages = new Queue();
   readonly #collectives = new Queue();

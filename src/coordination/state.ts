@@ -2,14 +2,16 @@
 import { type KeyEffect, type KeyOperation, type KeyResult, Keys } from "./keys.ts";
 import { type Lock, type LockEffect, type LockOperation, Locks } from "./locks.ts";
 import type { Batch } from "./log.ts";
+import { type QueueEffect, type QueueOperation, Queues } from "./queue.ts";
 
 /** `confirm` changes nothing, and shows that this member is in touch with all others. */
-export type Operation = KeyOperation | LockOperation | { type: "confirm" };
+export type Operation = KeyOperation | LockOperation | QueueOperation | { type: "confirm" };
 /** `isLost` is about the rank that a `get` counts on. */
 export type Result = KeyResult & { isLost?: boolean };
 export type Effect =
   | KeyEffect
   | LockEffect
+  | QueueEffect
   | { type: "lost"; rank: number }
   | { type: "result"; rank: number; serial: number; result: Result };
 
@@ -22,9 +24,11 @@ export interface Snapshot {
 export class SharedState {
   readonly keys: Keys;
   readonly locks: Locks;
+  readonly queues: Queues;
   readonly lost = new Set<number>();
 
-  constructor(snapshot?: Snapshot) {
+  constructor(size: number, snapshot?: Snapshot) {
+    this.queues = new Queues(size);
     this.keys = new Keys(snapshot?.keys);
     this.locks = new Locks(snapshot?.locks);
   }
@@ -36,6 +40,9 @@ export class SharedState {
       case "acquire":
       case "release":
         return this.locks.apply(rank, operation, emit);
+      case "queue":
+        this.queues.apply(rank, operation, emit);
+        return {};
       case "get":
         return { ...this.keys.apply(operation, emit), isLost: this.lost.has(operation.from ?? -1) };
       default:
@@ -50,6 +57,7 @@ export class SharedState {
     for (const rank of lost) {
       this.lost.add(rank);
       this.locks.lose(rank, emit);
+      this.queues.lose(rank, emit);
       emit({ type: "lost", rank });
     }
   }

@@ -17,6 +17,7 @@ import type { Child } from "./child.ts";
 import type { Logs } from "./logs.ts";
 import { type PromptRule, showPrompts } from "./prompts.ts";
 import { endProcesses, type Reaper, sendSignal } from "./reaper.ts";
+import { terminalVariable } from "./relayed-terminal.ts";
 import type { Request } from "./request.ts";
 
 /** Usually only agents are left at the end, and waiting for them is cheaper than listing every process. */
@@ -189,7 +190,14 @@ export class Attempt {
     });
     rank.relay = index;
     try {
-      rank.pid = spawn({ path, argv: child.argv, env, stdio: [child.readsInput ? 0 : NULL_DEVICE, output, error] });
+      // A log would keep every drawing of a bar.
+      const terminal = logs ? {} : terminalVariable(error, child.label);
+      rank.pid = spawn({
+        path,
+        argv: child.argv,
+        env: { ...env, ...terminal },
+        stdio: [child.readsInput ? 0 : NULL_DEVICE, output, error],
+      });
     } finally {
       closeSync(output);
       closeSync(error);

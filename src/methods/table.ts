@@ -228,6 +228,29 @@ export const METHODS = {
     required: ["token"],
     result: "null",
   },
+  map: {
+    summary: "Run a task for each item, on whichever rank is free",
+    details:
+      "Run it as every rank, or alone. Without a COMMAND each item is a shell command line. Otherwise {} in an argument\n" +
+      "becomes the item, or it is added as the last. Exits with 6 if an item has failed. --timeout bounds only the\n" +
+      "waits for ranks to arrive.",
+    example:
+      "srun muster map --items commands.txt --log done.jsonl\nfind . -name '*.csv' -print0 | muster map -0 -j 8 -- gzip",
+    parameters: ["retries", "log", "keep_order", "halt", "root"],
+    operands: "[-- COMMAND…]",
+  },
+  queue: {
+    summary: "Join the world's next queue, for as long as this connection lasts; the root gives the items",
+    example: "",
+    parameters: ["items", "more", "log", "root"],
+    result: "an object with the numbers of `items`, and of those that are `skipped`, `done`, `failed` and `running`",
+  },
+  next: {
+    summary: "Finish this connection's item of its queue, and wait for another",
+    example: "",
+    parameters: [],
+    result: "an object with the `item` and its `index`, or null once the queue is over",
+  },
   abort: {
     summary: "Fail the world on every rank",
     details: "Every waiting and later call fails as peer_lost, with the message. This command itself succeeds.",

@@ -69,6 +69,7 @@ export const FUNCTIONS = {
   muster_relay_open_line: { args: ["ptr", "i32"], returns: "i32" },
   muster_relay_join: { args: ["ptr", "i32"], returns: "i32" },
   muster_relay_destroy: { args: ["ptr", "ptr", "i32", "ptr"], returns: "void" },
+  muster_task_slot: { args: [], returns: "i32" },
   muster_port_widen_queue: { args: ["i32"], returns: "void" },
   muster_port_reset_on_close: { args: ["i32"], returns: "void" },
 } as const;
@@ -105,6 +106,7 @@ export const USAGE = 2;
 export const TIMEOUT = 3;
 export const PEER_LOST = 4;
 export const MISMATCH = 5;
+export const TASK_FAILED = 6;
 export const OP_BARRIER = 0;
 export const OP_ALLREDUCE = 1;
 export const OP_REDUCE = 2;
@@ -225,6 +227,11 @@ export const STAT_CHANGE_NANOSECONDS = 8;
 export const STAT_DEVICE = 9;
 export const STAT_INODE = 10;
 export const STAT_FIELDS = 11;
+export const TASK_OUTPUT = 0;
+export const TASK_ERRORS = 1;
+export const TASK_END = 2;
+export const TASK_OVERDUE = 1;
+export const TASK_INTERRUPTED = 2;
 
 export const muster_number = { sizeof: 32, exact: 0, approximate: 16, flags: 24 } as const;
 export const muster_tuning = { sizeof: 80, algorithm: 0, host_whole: 8, host_chunk: 16, doubling_pair: 24, doubling: 32, ring_share: 40, segment: 48, merge: 56, broadcast_tree: 64, direct_ranks: 72 } as const;

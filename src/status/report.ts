@@ -1,5 +1,6 @@
 /** The result of `status`. */
 import type { RankState } from "../comm/survey.ts";
+import { formatSeconds } from "../util/wording.ts";
 
 export type RankStatus = RankState & { host: string };
 
@@ -8,6 +9,31 @@ export interface LostRank {
   host: string;
   /** When that was first noticed, in ISO 8601. */
   at: string;
+}
+
+/** Of a map, or a client's queue. */
+export interface QueueStatus {
+  items: number;
+  /** The log showed these done before. */
+  skipped: number;
+  done: number;
+  failed: number;
+  running: number;
+  /** At the rate so far. */
+  secondsLeft?: number;
+  /** While it stands still for ranks that have yet to come to it. */
+  waitingFor?: string;
+}
+
+export function describeQueue({ items, skipped, done, failed, running, secondsLeft, waitingFor }: QueueStatus): string {
+  const outlook = waitingFor ? `waiting for ${waitingFor}` : secondsLeft && `${formatSeconds(secondsLeft)} left`;
+  const parts = [
+    `${skipped + done} of ${items} done`,
+    failed && `${failed} failed`,
+    running && `${running} running`,
+    outlook,
+  ];
+  return parts.filter(Boolean).join(", ");
 }
 
 export interface WorldStatus {
@@ -24,6 +50,8 @@ export interface WorldStatus {
   lost: LostRank[];
   /** The world that `regroup` has made of it. */
   successor?: string;
+  /** While the rank that was asked is in one. */
+  queue?: QueueStatus;
   /** Empty until it has formed. */
   ranks: RankStatus[];
 }

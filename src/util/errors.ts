@@ -5,6 +5,7 @@ export const ERROR_KINDS = {
   timeout: { status: 3, code: 1003 },
   peer_lost: { status: 4, code: 1004 },
   mismatch: { status: 5, code: 1005 },
+  task_failed: { status: 6, code: 1006 },
 } as const;
 
 export type ErrorKind = keyof typeof ERROR_KINDS;

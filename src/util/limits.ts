@@ -12,6 +12,10 @@ export const LIMITS = {
   textInputBytes: 256 * MIB,
   /** `shard` holds a pipe's items, since it must count them first. */
   shardPipeBytes: 1024 * MIB,
+  /** Of one item of a queue, as JSON. */
+  itemBytes: 256 * 1024,
+  /** Of a queue's items in all, which every rank holds. */
+  itemListBytes: 1024 * MIB,
   rpcCallsInFlight: 4096,
   storeValueBytes: 16 * MIB,
   storeTotalBytes: 256 * MIB,

@@ -8,6 +8,8 @@ const STEERS_RUNTIME = /^(BUN_|MIMALLOC_|NODE_CHANNEL_|UV_THREADPOOL_SIZE$)/;
 
 /** As the name of muster's executable, this has it run its arguments in the context that its parent started in. */
 export const RESTORER = "muster-exec";
+/** As that name, this makes it a slot of `muster map`, in that same context. */
+export const SLOT = "muster-slot";
 
 const [, descriptors, mostDescriptors, fileBytes] = process.env[CONTEXT]?.split(" ") ?? [];
 

@@ -10,7 +10,14 @@ export function simulate(seed, { quorumRule, tellsExcluded = true } = {}) {
   const committed = [];
   const tickets = new Set();
   const own = (member) => {
-    member.own ??= { state: new SharedState(), batches: [], checked: 0, results: [], submitted: 0, confirmed: 0 };
+    member.own ??= {
+      state: new SharedState(member.machine.size),
+      batches: [],
+      checked: 0,
+      results: [],
+      submitted: 0,
+      confirmed: 0,
+    };
     return member.own;
   };
   const confirm = (member, index, history) => {

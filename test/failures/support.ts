@@ -8,7 +8,7 @@ import { MUSTER, scratch, start, until } from "../support/muster.ts";
 
 export const HOST = hostname();
 export const TRANSPORTS = ["shm", "tcp"];
-const CODES = { usage: -32602, timeout: 1003, peer_lost: 1004, mismatch: 1005, system: 1001 };
+const CODES = { usage: -32602, timeout: 1003, peer_lost: 1004, mismatch: 1005, task_failed: 1006, system: 1001 };
 
 /** Agents whose world has formed. */
 export async function formed(size, transport, env = {}) {

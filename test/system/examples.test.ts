@@ -2,6 +2,7 @@ import { beforeAll, expect, test } from "bun:test";
 import { readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { clientDirectory, linesOfJob } from "../clients/support.ts";
+import { asLines, attemptsIn, doneIn, linesOf, numbers } from "../map/support.ts";
 import { cleanEnv, muster, ROOT, scratch, start, until } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { HOST_LOCAL, succeed } from "./support/job.ts";
@@ -109,4 +110,34 @@ test("a Slurm job counts the words of a file", async () => {
   const commonest = words.toReversed().slice(0, 10);
   expect(readFileSync(log, "utf8")).toBe(commonest.map((row) => `${row.join("\t")}\n`).join(""));
   expect(await login.shell("scontrol show job", { env: settings })).toContain("ExitCode=0:0");
+});
+
+test("under Slurm, a farm outlives a rank and a bad node and then resumes, and a sweep stops early", async () => {
+  await using network = await createNetwork(["login", "node-1", "node-2"]);
+  const [login, ...nodes] = network.hosts;
+  const DIR = scratch();
+  const settings = { ...env, ...HOST_LOCAL, ...(await startSlurm(login, nodes)), DIR };
+  const submit = async (...words) => {
+    const output = join(scratch(), "output");
+    await succeed(login.start(["sbatch", `--output=${output}`, ...words], { env: settings, cwd: example("slurm") }));
+    await until(async () => (await login.shell("squeue --noheader", { env: settings })) === "");
+    return readFileSync(output, "utf8");
+  };
+  const items = join(DIR, "some commands");
+  const good = numbers(20).map((number) => `sleep 0.05; [ $SLURMD_NODENAME = node-2 ] && echo ${number} >>$DIR/ran`);
+  const fatal = "if mkdir $DIR/once 2>&-; then kill -9 $SLURM_TASK_PID; sleep 600; fi";
+  writeFileSync(items, asLines([...good, "test -e $DIR/mended", fatal]));
+  const first = await submit("farm.sbatch", items);
+  expect(first.match(/1 of 22 items failed:\n {2}"test -e \$DIR\/mended": status 1/g), first).toHaveLength(1);
+  const attempts = attemptsIn(`${items}.jsonl`);
+  expect(attempts.filter(({ cause }) => cause === "lost")).toHaveLength(1);
+  expect(attempts.filter(({ item, status }) => good.includes(item) && status === 1).length).toBeGreaterThan(0);
+  writeFileSync(join(DIR, "mended"), "");
+  expect(await submit("farm.sbatch", items)).toBe("muster: skipping 21 of 22 items, which the log shows done\n");
+  expect(doneIn(`${items}.jsonl`)).toHaveLength(22);
+  expect(new Set(linesOf(DIR, "ran"))).toEqual(new Set(numbers(20)));
+
+  const sweep = await submit("sweep.sbatch");
+  const [, loss, trials] = /^best rate \S+ loss (\S+), after (\d+) of 100 trials\n$/.exec(sweep) ?? [];
+  expect([Number(loss) < 1e-6, Number(trials) < 100], sweep).toEqual([true, true]);
 });

@@ -2,6 +2,7 @@ import { describeWait } from "../../comm/deadline.ts";
 import type { RankState } from "../../comm/survey.ts";
 import type { World } from "../../comm/world.ts";
 import type { WorldName } from "../../identity/types.ts";
+import { queueStatusOf } from "../../map/member.ts";
 import { type LostRank, lateRanks, type Status, type WorldStatus } from "../../status/report.ts";
 import { hostName } from "../../util/machine.ts";
 import { readSetting } from "../../util/parse.ts";
@@ -40,6 +41,7 @@ async function lookAt({ params, worlds }: Request, world: World): Promise<WorldS
     late: lateRanks(ranks),
     lost: lostRanks(world, states),
     successor: world.successor,
+    queue: queueStatusOf(world),
     ranks,
   };
 }
