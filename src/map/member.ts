@@ -19,7 +19,8 @@ import type { Output } from "./spool.ts";
 import { errorOf, progressOf } from "./summary.ts";
 import { Upload } from "./upload.ts";
 
-/** A rank that leaves waits this long for each of its last steps, since the others may be on their way out too. */
+/** A rank that leaves waits only so long for each of its last two steps, since the others may be on their way out too. */
+const FLUSHING_MILLISECONDS = 2000;
 const LEAVING_MILLISECONDS = 1000;
 
 export interface MemberOptions extends Terms, Omit<Rules, "skipped"> {
@@ -194,9 +195,9 @@ export class QueueMember {
   }
 
   #becomeReporter(queue: Queue): void {
-    const { display, log, files } = this.options;
+    const { display, log, files, connection } = this.options;
     const submit = (step: QueueStep): Promise<void> => this.#submit(step);
-    this.#reporter = new Reporter({ queue, display, output: this.#output, submit, fail: this.fail });
+    this.#reporter = new Reporter({ queue, display, connection, output: this.#output, submit, fail: this.fail });
     if (queue.rules?.log !== undefined) this.#reporter.takeOverLog(log ?? queue.rules.log, files);
   }
 
@@ -241,7 +242,7 @@ export class QueueMember {
   leave(error = new MusterError("usage", `this rank has left the ${this.options.title}`)): Promise<void> {
     if (this.#isOver) return this.#leaving ?? Promise.resolve();
     this.#leaving ??= Promise.resolve().then(async () => {
-      if (this.#reporter) await within(LEAVING_MILLISECONDS, this.#reporter.flush());
+      if (this.#reporter) await within(FLUSHING_MILLISECONDS, this.#reporter.flush(!this.#replica.failure));
       this.#stop();
       if (this.#queue) this.#history.left = [...this.#history.left.filter(({ isOver }) => !isOver), this.#queue];
       await within(LEAVING_MILLISECONDS, this.#submit({ step: "leave" }));

@@ -57,6 +57,11 @@ export class OrderedOutput {
     return kept.output;
   }
 
+  /** In the order in which the tasks were handed out. */
+  *takeAll(): Generator<Output> {
+    for (const ticket of [...this.#kept.keys()].sort((a, b) => a - b)) yield this.take(ticket) ?? emptyOutput();
+  }
+
   onChanged(): void {
     const { unprinted, reporter } = this.queue;
     if (unprinted.start > this.#printed) for (const { ticket } of unprinted.lastDropped) this.#release(ticket);

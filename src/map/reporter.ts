@@ -5,7 +5,7 @@ import { toMusterError } from "../util/errors.ts";
 import type { FileContext } from "../util/file-context.ts";
 import { LogFile, logLine } from "./log-file.ts";
 import type { OrderedOutput } from "./ordered-output.ts";
-import { piecesOf, releaseOutput, type Stream } from "./spool.ts";
+import { type Output, piecesOf, releaseOutput, type Stream } from "./spool.ts";
 import { errorOf, progressOf } from "./summary.ts";
 
 /** What was written within this long is what a successor has to look for in the log, and may print again. */
@@ -26,6 +26,8 @@ export interface ReporterContext {
   queue: Queue;
   display: Display;
   output: OrderedOutput | undefined;
+  /** Aborts when the display has gone. */
+  connection: AbortSignal;
   /** Resolves when every living rank has it, or this one cannot go on. */
   submit(step: QueueStep): Promise<void>;
   fail(cause: unknown): Promise<void>;
@@ -108,27 +110,32 @@ export class Reporter {
     this.#log = undefined;
   }
 
+  /** Returns false if the display has gone, so that the output is left for a successor. */
+  async #show(output: Output): Promise<boolean> {
+    const { display, connection, fail } = this.#context;
+    try {
+      for (const [stream, bytes] of piecesOf(output)) await display.print?.(stream, bytes);
+      return true;
+    } catch (cause) {
+      await fail(cause);
+      return !connection.aborted;
+    } finally {
+      releaseOutput(output);
+    }
+  }
+
   /** Goes on until it meets output that has yet to arrive. */
   async #print(): Promise<void> {
-    const { queue, display, output, fail } = this.#context;
+    const { queue, display, output, connection } = this.#context;
     await Promise.resolve();
     for (let next = queue.unprinted.at(this.#printed); next; next = queue.unprinted.at(++this.#printed)) {
+      if (this.#hasStopped || connection.aborted) break;
       const taken = output?.take(next.ticket);
-      if (this.#hasStopped || (!taken && queue.present.has(next.rank))) {
-        releaseOutput(taken);
-        this.#printing = undefined;
-        return;
-      }
+      if (taken ? !(await this.#show(taken)) : queue.present.has(next.rank)) break;
       if (!taken) display.note?.(`the output of the item with index ${next.index} may have been lost with the root`);
-      try {
-        for (const [stream, bytes] of taken ? piecesOf(taken) : []) await display.print?.(stream, bytes);
-      } catch (cause) {
-        await fail(cause);
-      }
-      releaseOutput(taken);
     }
     this.#printing = undefined;
-    this.onChanged();
+    if (this.#printed === queue.unprinted.end) this.onChanged();
   }
 
   async #sync(): Promise<void> {
@@ -139,10 +146,13 @@ export class Reporter {
     this.#isSyncing = false;
   }
 
+  get #markStep(): QueueStep {
+    return { step: "mark", recorded: this.#synced, printed: this.#printed };
+  }
+
   #mark(): void {
     const { queue, submit } = this.#context;
-    if (this.#synced > queue.unrecorded.start || this.#printed > queue.unprinted.start)
-      void submit({ step: "mark", recorded: this.#synced, printed: this.#printed });
+    if (this.#synced > queue.unrecorded.start || this.#printed > queue.unprinted.start) void submit(this.#markStep);
   }
 
   #tick(): void {
@@ -164,10 +174,13 @@ export class Reporter {
   }
 
   /** Before this rank leaves. A rerun skips what the log shows done, so the output of that must not stay held back. */
-  async flush(): Promise<void> {
-    await this.#context.submit({ step: "flush" });
+  async flush(canGoOn: boolean): Promise<void> {
+    const { submit, output, connection } = this.#context;
+    // Either step also brings in the attempts that are on their way.
+    await submit(connection.aborted ? this.#markStep : { step: "flush" });
     await this.#takingOver;
     await this.#printing;
+    if (!canGoOn) for (const held of output?.takeAll() ?? []) await this.#show(held);
   }
 
   stop(): void {
