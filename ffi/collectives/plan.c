@@ -109,6 +109,16 @@ bool plan_piece(const layout *layout, const plan_call *call, uint64_t piece, ste
   }
 }
 
+static int32_t find_smallest_host(int32_t size, const int32_t *host_of, int32_t *counts) {
+  int32_t smallest = size;
+  for (int32_t host = 0; host < size; host++) counts[host] = 0;
+  for (int32_t rank = 0; rank < size; rank++) counts[host_of[rank]]++;
+  for (int32_t host = 0; host < size && counts[host] > 0; host++) {
+    if (counts[host] < smallest) smallest = counts[host];
+  }
+  return smallest;
+}
+
 void layout_init(layout *layout, int32_t rank, int32_t size, const int32_t *host_of, int32_t *storage) {
   int32_t *members = storage;
   int32_t *leaders = storage + size;
@@ -116,6 +126,7 @@ void layout_init(layout *layout, int32_t rank, int32_t size, const int32_t *host
   layout->world = (team){size, rank, NULL};
   layout->host = (team){0, NOBODY, members};
   layout->leaders = (team){0, NOBODY, leaders};
+  layout->smallest_host = find_smallest_host(size, host_of, storage);
   for (int32_t other = 0; other < size; other++) {
     if (host_of[other] == layout->leaders.size) {
       if (other == rank) layout->leaders.index = layout->leaders.size;

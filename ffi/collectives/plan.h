@@ -31,6 +31,7 @@ typedef struct {
   team host;    /* the ranks that share memory with this one */
   team leaders; /* the first rank of each host */
   const int32_t *host_of;
+  int32_t smallest_host; /* the fewest ranks that a host has */
   muster_tuning tuning;
 } layout;
 

@@ -86,18 +86,16 @@ void plan_halving_scatter(planner *planner, const team *team, const portion *por
  * The ring: 2(P - 1) rounds, 2n in all, for any P. Each share goes round once being folded and once being copied.
  * A member always sends on what it received last, while that is still in its cache.
  */
-void plan_ring(planner *planner, const team *team, spot input, spot data, uint64_t bytes) {
-  int32_t next = team_rank(team, around(team, 1));
-  int32_t previous = team_rank(team, around(team, -1));
-  for (int32_t round = 0; round < 2 * (team->size - 1); round++) {
-    range out = share(bytes, team->size, around(team, -(round % team->size)));
-    range in = share(bytes, team->size, around(team, -((round + 1) % team->size)));
+void plan_ring(planner *planner, ring_place ring, spot input, spot data, uint64_t bytes) {
+  for (int32_t round = 0; round < 2 * (ring.size - 1); round++) {
+    range out = share(bytes, ring.size, (ring.index + 2 * ring.size - round) % ring.size);
+    range in = share(bytes, ring.size, (ring.index + 2 * ring.size - round - 1) % ring.size);
     spot source = past(round == 0 ? input : data, out.start);
-    if (round < team->size - 1) {
-      add_fold_exchange(planner, next, source, out.bytes, previous, past(data, in.start), past(input, in.start),
-                        in.bytes, FOLDING);
+    if (round < ring.size - 1) {
+      add_fold_exchange(planner, ring.next, source, out.bytes, ring.previous, past(data, in.start),
+                        past(input, in.start), in.bytes, FOLDING);
     } else {
-      add_exchange(planner, next, source, out.bytes, previous, past(data, in.start), in.bytes);
+      add_exchange(planner, ring.next, source, out.bytes, ring.previous, past(data, in.start), in.bytes);
     }
     planner->agreement = false;
   }

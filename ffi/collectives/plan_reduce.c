@@ -1,6 +1,7 @@
 /*
- * Chooses how a reduction runs, and plans all-reduce. Across hosts that runs within each host, then among the leaders,
- * then back within each host. A small reduce or reduce-scatter is an all-reduce of which each rank keeps a part.
+ * Chooses how a reduction runs, and plans all-reduce. Across hosts that runs within each host, then among the leaders
+ * or in rails, then back within each host. A small reduce or reduce-scatter is an all-reduce of which each rank keeps a
+ * part.
  */
 #include "collectives/planner.h"
 
@@ -55,24 +56,34 @@ spot plan_fold_to_leader(planner *planner, spot input, spot data, uint64_t bytes
   return data;
 }
 
+static bool uses_rails(const planner *planner) {
+  return !is_flat(planner) && choose_for_links(planner) == MUSTER_RING;
+}
+
 void plan_allreduce_over_links(planner *planner, spot input, spot data, uint64_t bytes) {
   const team *team = linked_team(planner);
   plan_agreement_for_links(planner);
+  if (uses_rails(planner)) {
+    plan_rails(planner, input, data, bytes);
+    return;
+  }
   spot partial = plan_fold_to_leader(planner, input, data, bytes);
   if (team->index != NOBODY) {
     switch (choose_for_links(planner)) {
     case MUSTER_DOUBLING: plan_doubling(planner, team, partial, data, bytes, FOLDING); break;
     case MUSTER_HALVING: plan_halving(planner, team, EVERYONE, partial, data, bytes); break;
-    default: plan_ring(planner, team, partial, data, bytes);
+    default: plan_ring(planner, place_in(team), partial, data, bytes);
     }
   }
   if (!is_flat(planner)) plan_host_spread(planner, 0, data, bytes);
 }
 
 uint64_t piece_width(const planner *planner) {
+  uint64_t width = planner->tuning->segment * (uint64_t)linked_team(planner)->size;
   /* Only an all-reduce has room in its output, and so needs no second half of the scratch memory. */
-  uint64_t room = planner->call->collective == MUSTER_OP_ALLREDUCE ? SCRATCH_BYTES : SCRATCH_BYTES / 2;
-  return least(planner->tuning->segment * (uint64_t)linked_team(planner)->size, room);
+  if (planner->call->collective != MUSTER_OP_ALLREDUCE) return least(width, SCRATCH_BYTES / 2);
+  if (uses_rails(planner)) width *= (uint64_t)count_rails(planner, planner->call->bytes);
+  return least(width, SCRATCH_BYTES);
 }
 
 bool fits_agreement_over_links(const planner *planner, uint64_t bytes) {

@@ -38,6 +38,14 @@ typedef struct {
   uint64_t bytes;
 } portion;
 
+/* Where a rank stands in a ring, and the ranks beside it. */
+typedef struct {
+  int32_t size;
+  int32_t index;
+  int32_t next;
+  int32_t previous;
+} ring_place;
+
 static inline spot at(area area, uint64_t offset) {
   return (spot){area, 0, offset};
 }
@@ -92,6 +100,10 @@ static inline int32_t around(const team *team, int32_t distance) {
   return (team->index + distance + team->size) % team->size;
 }
 
+static inline ring_place place_in(const team *team) {
+  return (ring_place){team->size, team->index, team_rank(team, around(team, 1)), team_rank(team, around(team, -1))};
+}
+
 static inline bool on_one_host(const planner *planner) {
   return planner->layout->leaders.size == 1;
 }
@@ -132,11 +144,16 @@ void plan_bare_agreement(planner *planner);
 void plan_doubling(planner *planner, const team *team, spot input, spot data, uint64_t bytes, combiner combiner);
 void plan_halving(planner *planner, const team *team, int32_t root, spot input, spot data, uint64_t bytes);
 void plan_halving_scatter(planner *planner, const team *team, const portion *portions, spot data, uint64_t bytes);
-void plan_ring(planner *planner, const team *team, spot input, spot data, uint64_t bytes);
+void plan_ring(planner *planner, ring_place ring, spot input, spot data, uint64_t bytes);
 void plan_ring_scatter(planner *planner, const team *team, const portion *portions);
 void plan_chain_reduce(planner *planner, const team *team, int32_t root, spot input, spot data, uint64_t bytes);
 void plan_host_fold(planner *planner, int32_t receiver, spot input, spot data, uint64_t bytes, combiner combiner);
 void plan_host_spread(planner *planner, int32_t giver, spot data, uint64_t bytes);
+
+/* ---- plan_rails.c ---- */
+
+int32_t count_rails(const planner *planner, uint64_t bytes);
+void plan_rails(planner *planner, spot input, spot data, uint64_t bytes);
 
 /* ---- What the reductions share. `index` counts the pieces that reduce data, which a mean has others before. ---- */
 

@@ -1,6 +1,6 @@
 /*
- * plans results | mismatches | sequences | planted-fault | full-size TUNING... | traffic TUNING...: checks the plans in
- * the simulator, and prints how many calls ran.
+ * plans results | mismatches | sequences | planted-fault | full-size TUNING... | traffic TUNING... | shares TUNING...:
+ * checks the plans in the simulator, and prints how many calls ran.
  */
 #include "check.h"
 #include "simulator.h"
@@ -68,6 +68,12 @@ static void check_ended_call(int32_t size, int32_t place) {
   int doublings = 64 - __builtin_clzll((uint64_t)size);
   /* A forced algorithm has links among all ranks besides the agreement's among the leaders. */
   int most_peers = layout->tuning.algorithm == MUSTER_AUTO ? doublings + 3 : 2 * doublings + 3;
+  /* Hosts of different sizes take turns at the rails, so a rank may meet all of the two hosts beside its own. */
+  int32_t largest_host = 0;
+  for (int32_t rank = 0; rank < size; rank++) {
+    if (ranks[rank].layout.host.size > largest_host) largest_host = ranks[rank].layout.host.size;
+  }
+  if (largest_host > layout->smallest_host) most_peers += 2 * largest_host;
   bool may_overflow = false;
   for (int32_t rank = 0; rank < size; rank++) may_overflow |= ranks[rank].calls[place].large_value != NULL;
   for (int32_t rank = 0; rank < size; rank++) {
@@ -190,6 +196,20 @@ static void check_traffic(int32_t size, placement placement, const muster_tuning
   CHECK(rooted.in_slots <= all.in_slots / 2 + (size == 2 ? 0 : 2 * bytes), "a reduce moves %lu bytes", rooted.in_slots);
 }
 
+static void check_even_shares(int32_t size, placement placement, const muster_tuning *tuning) {
+  form_world(size, placement, tuning);
+  uint64_t bytes = 32 * tuning->segment * (uint64_t)size;
+  uint64_t sent_by_host[MAX_RANKS] = {0};
+  NAME_CASE("the shares of %lu bytes among %d ranks, placement %d", bytes, size, placement);
+  traffic_of(size, MUSTER_OP_ALLREDUCE, bytes);
+  for (int32_t rank = 0; rank < size; rank++) sent_by_host[host_of[rank]] += ranks[rank].calls[0].sent_bytes;
+  for (int32_t rank = 0; rank < size; rank++) {
+    uint64_t sent = ranks[rank].calls[0].sent_bytes;
+    CHECK(5 * sent * (uint64_t)ranks[rank].layout.host.size <= 6 * sent_by_host[host_of[rank]],
+          "rank %d sends %lu of its host's %lu bytes", rank, sent, sent_by_host[host_of[rank]]);
+  }
+}
+
 int main(int count, char **arguments) {
   CHECK(count >= 2, "no mode");
   const char *mode = arguments[1];
@@ -202,6 +222,16 @@ int main(int count, char **arguments) {
     muster_tuning tuning = given_tuning(count - 2, arguments + 2);
     for (int32_t size = 2; size <= 9; size++) {
       for (int32_t turn = 0; turn < 2 * PLACEMENTS; turn++) check_traffic(size, turn / 2, &tuning, turn % 2);
+    }
+  } else if (strcmp(mode, "shares") == 0) {
+    muster_tuning tuning = given_tuning(count - 2, arguments + 2);
+    tuning.segment /= 256;
+    tuning.ring_share /= 256;
+    tuning.doubling = tuning.doubling_pair = CACHE_LINE;
+    for (int32_t size = 3; size <= 12; size++) {
+      for (placement placement = IN_BLOCKS; placement < PLACEMENTS; placement++) {
+        check_even_shares(size, placement, &tuning);
+      }
     }
   } else if (strcmp(mode, "sequences") == 0 || strcmp(mode, "planted-fault") == 0) {
     for (int32_t rank = 0; rank < MAX_RANKS; rank++)

@@ -26,6 +26,10 @@ test("reduce and reduce-scatter move half the data of an all-reduce", async () =
   expect(await callsChecked("traffic", ...tuningFor("auto").map(String))).toBeGreaterThan(100);
 });
 
+test("no rank sends more than 1.2 times its even share of a host's part in a large all-reduce", async () => {
+  expect(await callsChecked("shares", ...tuningFor("auto").map(String))).toBeGreaterThan(20);
+});
+
 test("with the real thresholds, large calls stay within the slots and the scratch memory", async () => {
   expect(await callsChecked("full-size", ...tuningFor("auto").map(String))).toBeGreaterThan(100);
 });
