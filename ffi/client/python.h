@@ -12,8 +12,9 @@
  *
  * These two make a whole call, or return None, having done nothing, for arguments that are not of the plainest kind:
  *
- * call(operation, array, op or tag, rank, name, timeout) -> True, or the size of a message that fills part of the array
- *     A barrier, allreduce, reduce, broadcast, send or recv, in place.
+ * call(operation, array, op or tag or out, rank, name, timeout) -> True if the result fills its array
+ *     A barrier, a reduction, broadcast, send or recv in place, or an allgather or alltoall into `out`. Where the
+ *     result is only a part, it returns the bytes filled, or for a reduce_scatter the first element and the end.
  * reduce_numbers(operation, numbers, op, root, name, timeout) -> the whole result, on every rank
  *
  * Any other is a request, which is stopped if it is dropped:
@@ -71,6 +72,7 @@ int32_t read_dtype(PyObject *name);
 int32_t read_form(char letter);
 int32_t dtype_of_buffer(const Py_buffer *buffer);
 bool read_integer(PyObject *object, int64_t lowest, int64_t highest, int64_t *integer);
+bool set_text(request *request, PyObject *name, const char *detail, uint64_t detail_bytes);
 /* Starts to describe a call from four arguments: op or tag, rank, name and timeout. `row` may be None. */
 bool read_call(python_call *call, attachment *attachment, int32_t operation, PyObject *const *given, PyObject *row);
 /* Completes a reduction's descriptor. False if the type has no such operator. */

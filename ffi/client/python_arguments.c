@@ -76,8 +76,7 @@ char form_letter(uint32_t form) {
 }
 
 /* The letters are those of Python's struct module, on a 64-bit machine. */
-int32_t dtype_of_buffer(const Py_buffer *buffer) {
-  const char *format = buffer->format ? buffer->format : "B";
+static int32_t read_format(const char *format) {
   if (strcmp(format, "Zf") == 0) return MUSTER_COMPLEX64;
   if (strcmp(format, "Zd") == 0) return MUSTER_COMPLEX128;
   switch (format[0] && !format[1] ? format[0] : 0) {
@@ -99,6 +98,11 @@ int32_t dtype_of_buffer(const Py_buffer *buffer) {
   }
 }
 
+int32_t dtype_of_buffer(const Py_buffer *buffer) {
+  int32_t dtype = read_format(buffer->format ? buffer->format : "B");
+  return dtype != NOBODY && type_bytes(dtype) == (size_t)buffer->itemsize ? dtype : NOBODY;
+}
+
 bool read_integer(PyObject *object, int64_t lowest, int64_t highest, int64_t *integer) {
   int overflow = 0;
   if (type_of(object) != &PyLong_Type) return false;
@@ -115,6 +119,13 @@ static bool read_timeout(PyObject *object, int64_t *timeout) {
   double seconds = is_whole ? (double)whole : PyFloat_AsDouble(object);
   *timeout = seconds >= 0 && seconds < centuries ? (int64_t)(seconds * SECOND + 0.5) : -1;
   return seconds >= 0;
+}
+
+bool set_text(request *request, PyObject *name, const char *detail, uint64_t detail_bytes) {
+  ssize_t bytes = 0;
+  const char *text = read_text(name, &bytes);
+  if (text) muster_call_set_text(&request->arguments.call, text, (uint64_t)bytes, detail, detail_bytes);
+  return text;
 }
 
 bool read_call(python_call *call, attachment *attachment, int32_t operation, PyObject *const *given, PyObject *row) {
@@ -140,12 +151,9 @@ bool read_call(python_call *call, attachment *attachment, int32_t operation, PyO
   }
   arguments->call.root = (int32_t)number;
   if (given[2] != Py_None || row != Py_None) {
-    ssize_t name_bytes = 0;
-    ssize_t detail_bytes = 0;
-    const char *name = read_text(given[2], &name_bytes);
-    const char *detail = read_text(row, &detail_bytes);
-    if (!name || !detail) return false;
-    muster_call_set_text(&arguments->call, name, (uint64_t)name_bytes, detail, (uint64_t)detail_bytes);
+    ssize_t bytes = 0;
+    const char *detail = read_text(row, &bytes);
+    if (!detail || !set_text(&call->request, given[2], detail, (uint64_t)bytes)) return false;
   }
   return read_timeout(given[3], &arguments->timeout);
 }

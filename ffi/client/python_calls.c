@@ -68,10 +68,11 @@ static bool describe_array(request *request, const Py_buffer *array) {
   int32_t dtype = dtype_of_buffer(array);
   bool is_root = call->root == request->comm->rank;
   bool is_written = true;
-  if (dtype == NOBODY || type_bytes(dtype) != (size_t)array->itemsize) return false;
+  if (dtype == NOBODY) return false;
   call->dtype = (uint8_t)dtype;
   switch (call->operation) {
   case MUSTER_OP_ALLREDUCE:
+  case MUSTER_OP_REDUCE_SCATTER:
   case MUSTER_OP_RECV: break;
   case MUSTER_OP_REDUCE: is_written = is_root; break;
   case MUSTER_OP_SEND: is_written = false; break;
@@ -94,6 +95,25 @@ static bool describe_array(request *request, const Py_buffer *array) {
   return !is_reduction(call->operation) || describe_reduction(request, dtype, (uint64_t)array->len);
 }
 
+static PyObject *scatter_reduction(python_call *call, const Py_buffer *array) {
+  muster_arguments *arguments = &call->request.arguments;
+  uint64_t size = (uint64_t)call->request.comm->size;
+  uint64_t rank = (uint64_t)call->request.comm->rank;
+  uint64_t count = arguments->call.count;
+  uint64_t first = rank * (count / size) + least(rank, count % size);
+  uint64_t kept = count / size + (rank < count % size);
+  arguments->output = (char *)array->buf + first * (uint64_t)array->itemsize;
+  arguments->capacity = kept * (uint64_t)array->itemsize;
+  if (!run(call, (uint64_t)array->len)) return NULL;
+  return kept == count ? new_reference(Py_True) : Py_BuildValue("KK", first, first + kept);
+}
+
+static bool borrow(PyObject *object, Py_buffer *array) {
+  if (PyObject_GetBuffer(object, array, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
 static PyObject *call_with_array(python_call *call, PyObject *object) {
   Py_buffer array;
   PyObject *result = NULL;
@@ -101,17 +121,61 @@ static PyObject *call_with_array(python_call *call, PyObject *object) {
   if (is_recv && (call->request.arguments.call.root < 0 || PyList_Size(call->attachment->unread) > 0)) {
     return new_reference(Py_None);
   }
-  if (PyObject_GetBuffer(object, &array, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
-    PyErr_Clear();
-    return new_reference(Py_None);
-  }
+  if (!borrow(object, &array)) return new_reference(Py_None);
   if (!describe_array(&call->request, &array)) {
     result = new_reference(Py_None);
   } else if (is_recv) {
     result = receive(call, &array);
+  } else if (call->request.arguments.call.operation == MUSTER_OP_REDUCE_SCATTER) {
+    result = array.len ? scatter_reduction(call, &array) : new_reference(Py_None);
   } else if (run(call, (uint64_t)array.len)) {
     result = new_reference(Py_True);
   }
+  PyBuffer_Release(&array);
+  return result;
+}
+
+/* The shape of one row, as call.h has it. Returns false if that does not fit. */
+static bool describe_row(request *request, const Py_buffer *array, PyObject *name) {
+  char row[MUSTER_CALL_TEXT_BYTES] = "[";
+  size_t used = 1;
+  bool is_flat = request->arguments.call.operation == MUSTER_OP_ALLTOALL && array->shape[0] % request->comm->size != 0;
+  for (int axis = 1; !is_flat && axis < array->ndim; axis++) {
+    used += (size_t)snprintf(row + used, sizeof row - used, axis == 1 ? "%zd" : ",%zd", array->shape[axis]);
+    if (used >= sizeof row) return false;
+  }
+  row[used++] = ']';
+  return set_text(request, name, row, used);
+}
+
+static PyObject *move_array(python_call *call, const Py_buffer *array, const Py_buffer *out, PyObject *name) {
+  request *request = &call->request;
+  muster_arguments *arguments = &request->arguments;
+  int32_t dtype = dtype_of_buffer(array);
+  if (dtype == NOBODY || dtype != dtype_of_buffer(out) || out->readonly || array->ndim == 0) {
+    return new_reference(Py_None);
+  }
+  bool is_dealt = arguments->call.operation == MUSTER_OP_ALLTOALL;
+  if ((is_dealt && array->len % (array->itemsize * request->comm->size) != 0) || !describe_row(request, array, name)) {
+    return new_reference(Py_None);
+  }
+  arguments->call.dtype = (uint8_t)dtype;
+  arguments->input = array->buf;
+  arguments->input_bytes = (uint64_t)array->len;
+  arguments->output = out->buf;
+  arguments->capacity = (uint64_t)out->len;
+  if (!run(call, most(arguments->input_bytes, arguments->capacity))) return NULL;
+  if (arguments->output_bytes == arguments->capacity) return new_reference(Py_True);
+  return PyLong_FromLongLong((long long)arguments->output_bytes);
+}
+
+static PyObject *call_with_out(python_call *call, PyObject *object, PyObject *into, PyObject *name) {
+  Py_buffer array;
+  Py_buffer out;
+  if (!borrow(object, &array)) return new_reference(Py_None);
+  bool has_out = borrow(into, &out);
+  PyObject *result = has_out ? move_array(call, &array, &out, name) : new_reference(Py_None);
+  if (has_out) PyBuffer_Release(&out);
   PyBuffer_Release(&array);
   return result;
 }
@@ -126,6 +190,8 @@ PyObject *python_call_in_place(PyObject *self, PyObject *const *given, ssize_t c
   int32_t operation = read_operation(given[0]);
   if (!read_call(call, attachment, operation, given + 2, Py_None)) {
     result = new_reference(Py_None);
+  } else if (operation == MUSTER_OP_ALLGATHER || operation == MUSTER_OP_ALLTOALL) {
+    result = call_with_out(call, given[1], given[2], given[4]);
   } else if (operation != MUSTER_OP_BARRIER) {
     result = call_with_array(call, given[1]);
   } else if (run(call, 0)) {

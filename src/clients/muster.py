@@ -328,6 +328,14 @@ class Client:
         wait: bool = True,
     ) -> Any:
         """Like `allreduce`, but returns only this rank's slice. An array is cut as if it were flat."""
+        if type(value) in _buffer_classes and dtype is None and wait:
+            part = self._call_in_place("reduce_scatter", value, op, 0, name, timeout)
+            if part is True:
+                return value
+            if part and type(value) not in _STANDARD_BUFFERS:
+                return (value if value.ndim == 1 else value.reshape(-1))[part[0] : part[1]]
+            if part:
+                return _array_for_result(value).result(part[0] * value.itemsize, part[1] * value.itemsize)
         return self._reduce(self._collective("reduce_scatter", 0, name, timeout), value, op, dtype, wait)
 
     def broadcast(
@@ -361,6 +369,10 @@ class Client:
         self, value: Any, *, out: Any = None, name: str | None = None, timeout: _Timeout = None, wait: bool = True
     ) -> Any:
         """Returns a list of every rank's value, or one array with the rows of every rank's array."""
+        if type(value) in _buffer_classes and type(out) in _buffer_classes and wait:
+            filled = self._call_in_place("allgather", value, out, 0, name, timeout)
+            if filled is not None:
+                return out if filled is True else _array_for_result(out).result(0, filled)
         return self._move(self._collective("allgather", 0, name, timeout), value, out, wait)
 
     def gather(
@@ -408,6 +420,10 @@ class Client:
         self, values: Any, *, out: Any = None, name: str | None = None, timeout: _Timeout = None, wait: bool = True
     ) -> Any:
         """Rank i gets item i of every rank's list, or slice i of every rank's array."""
+        if type(values) in _buffer_classes and type(out) in _buffer_classes and wait:
+            filled = self._call_in_place("alltoall", values, out, 0, name, timeout)
+            if filled is not None:
+                return out if filled is True else _array_for_result(out).result(0, filled)
         return self._move(self._collective("alltoall", 0, name, timeout), values, out, wait)
 
     def send(self, rank: int, value: Any, *, tag: int = 0, timeout: _Timeout = None, wait: bool = True) -> Any:
@@ -468,7 +484,7 @@ class Client:
     def set(
         self, key: str, value: Any, *, if_absent: bool = False, expect: Any = _UNSET, timeout: _Timeout = None
     ) -> bool:
-        """Sets a key that all ranks share, to bytes or JSON. Returns whether it did, which the conditions may prevent."""
+        """Sets a key that all ranks share, to bytes or JSON. Returns False if a condition prevented that."""
         params = {} if expect is _UNSET else {"expect": _shared(expect)}
         given = {"key": key, "value": _shared(value), "if_absent": bool(if_absent), "timeout": _seconds(timeout)}
         return self.call("set", **given, **params) is not False
@@ -1618,6 +1634,7 @@ _FORMATS.update(q="int64", Q="uint64", e="float16", f="float32", d="float64", Zf
 _COPIED_BYTES = 2**16
 # The classes of arrays that have been met, and that the extension can read for itself.
 _buffer_classes: set[type] = set()
+_STANDARD_BUFFERS = (memoryview, arrays.array)
 
 
 class _Array:
@@ -1769,7 +1786,7 @@ def _as_array(value: Any) -> _Array | None:
         view = memoryview(value)
     except TypeError:
         return None
-    if type(value) in (memoryview, arrays.array):
+    if type(value) in _STANDARD_BUFFERS:
         _buffer_classes.add(type(value))
     # Only numpy makes such a buffer, and only numpy can write to it.
     if numpy and not view.c_contiguous and (view.ndim > 1 or view.format not in "bBhHiIlLqQfd?"):

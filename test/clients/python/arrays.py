@@ -73,6 +73,37 @@ def layouts():
     same(job.allgather(whole[2 * rank : 2 * rank + 2], out=whole), numpy.repeat(numpy.arange(3, dtype="int32"), 2))
 
 
+def quick_calls():
+    """A request takes the general path, so rank 0 also shows that the two paths agree on the call."""
+
+    def both(call, make, has_out):
+        results = []
+        for is_quick in (True, False, rank != 0):
+            given = make()
+            options = {"out": numpy.full(has_out, 99, "int32")} if has_out else {}
+            results.append(call(given, **options) if is_quick else call(given, **options, wait=False).wait())
+            assert not results[-1].size or numpy.shares_memory(results[-1], options.get("out", given))
+        for result in results[1:]:
+            same(results[0], result)
+        return results[0].reshape(-1)
+
+    for count in (1, 2, 3, 7, 6000):
+        every = [rows(giver, count, "int32", 3) for giver in range(3)]
+        own, size = every[rank].copy, every[0].size
+        same(both(job.reduce_scatter, own, 0), numpy.array_split(sum(every).reshape(-1), 3)[rank])
+        for spare in (0, 5):
+            same(both(job.allgather, own, 3 * size + spare), numpy.concatenate(every).reshape(-1))
+            dealt = [numpy.array_split(each.reshape(-1), 3)[rank] for each in every]
+            same(both(job.alltoall, own, size + spare), numpy.concatenate(dealt))
+    for shape in ((1, 1), (2,), (2, 2), (7,)):
+        kept = numpy.array_split(numpy.full(shape, 3, "int32").reshape(-1), 3)[rank]
+        same(both(job.reduce_scatter, numpy.ones(shape, "int32").copy, 0), kept)
+    uneven = [rows(giver, giver, "int32", 1) for giver in range(3)]
+    same(both(job.allgather, uneven[rank].copy, 6), numpy.concatenate(uneven).reshape(-1))
+    whole = numpy.full(6, rank, "int32")
+    same(job.alltoall(whole, out=whole), numpy.repeat(numpy.arange(3, dtype="int32"), 2))
+
+
 def mismatches():
     for value in (numpy.ones((2, 2 + (rank == 1))), numpy.ones(2, "f4" if rank else "i4")):
         with job.split(0) as world:
@@ -118,4 +149,4 @@ def no_growth():
     assert counts[-1] <= max(counts[:5]), counts
 
 
-run(job, allocated, types, layouts, mismatches, byte_orders, large_objects, no_growth)
+run(job, allocated, types, layouts, quick_calls, mismatches, byte_orders, large_objects, no_growth)
