@@ -1,20 +1,20 @@
 /** The programs that are timed side by side, each with its best ordinary settings. */
-import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { MUSTER, ROOT } from "../test/support/muster.ts";
 import { installed } from "../test/system/support/programs.ts";
 
 export interface Work {
   ranks: number;
-  collective: "allreduce" | "broadcast" | "allgather" | "pingpong";
+  /** Whether each rank is bound to a core of its own. */
+  pinned: boolean;
+  collective: "allreduce" | "reduce_scatter" | "broadcast" | "allgather" | "alltoall" | "pingpong";
   sizes: number[];
 }
 
 export interface Contender {
   name: string;
-  lacksBarrier?: boolean;
-  /** The quickest of these command lines counts, size by size. */
-  commands(work: Work): string[][];
+  command(work: Work): string[];
 }
 
 export const BUILT = join(ROOT, "build/bench");
@@ -33,7 +33,8 @@ export function buildPeers(): void {
     const flags = ["-O3", `-Wl,-rpath,${installed(name, "lib")}`, "-o", join(BUILT, name)];
     execute([installed(name, "bin/mpicc"), join(PEERS, "mpi.c"), ...flags], { OMPI_CC: "cc", MPICH_CC: "cc" });
   }
-  execute(["c++", "-O3", "-march=native", join(PEERS, "gloo.cc"), "-o", join(BUILT, "gloo"), "-lgloo", "-pthread"]);
+  writeFileSync(join(BUILT, "muster.h"), execute([MUSTER, "client", "c"]));
+  execute(["cc", "-O3", `-I${BUILT}`, join(PEERS, "header.c"), "-o", join(BUILT, "header"), "-ldl", "-lpthread"]);
   writeFileSync(join(BUILT, "muster.py"), execute([MUSTER, "client", "python"]));
 }
 
@@ -41,99 +42,71 @@ function launch(ranks: number, variables: string[], ...argv: string[]): string[]
   return ["env", ...variables, MUSTER, "run", "-n", `${ranks}`, ...argv];
 }
 
-function engine(name: string, buffers: string, ...variables: string[]): Contender {
-  const bench = ({ collective, sizes }: Work): string[] => [
-    "bench",
-    "--json",
-    `--buffers=${buffers}`,
-    `--collective=${collective}`,
-    `--sizes=${sizes}`,
-  ];
-  return { name, commands: (work) => [launch(work.ranks, variables, MUSTER, ...bench(work))] };
-}
-
-export function mpirun(ranks: number, ...flags: string[]): string[] {
-  const crowded = ["--map-by", ":oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"];
-  const placement = ranks > navigator.hardwareConcurrency ? crowded : ["--bind-to", "core"];
-  return [
-    installed("openmpi", "bin/mpirun"),
-    "--allow-run-as-root",
-    "-n",
-    `${ranks}`,
-    ...placement,
-    "--mca",
-    "pml",
-    "ob1",
-    ...flags,
-  ];
-}
-
-function mpiexec(ranks: number): string[] {
-  return [installed("mpich", "bin/mpiexec"), "-n", `${ranks}`, "-bind-to", "core"];
-}
-
-function peerArguments({ collective, sizes }: Work): string[] {
-  return [collective, ...sizes.map(String)];
-}
-
-function openMpi(name: string, ...flags: string[]): Contender {
-  return {
-    name,
-    commands: (work) => [[...mpirun(work.ranks, ...flags), join(BUILT, "openmpi"), ...peerArguments(work)]],
-  };
-}
-
-/** muster and mpi4py run under the same Python. */
-function fromPython(library: string, work: Work): string[] {
-  const interpreter = installed(library === "torch" ? "torch" : "mpi4py", "bin/python");
-  return [interpreter, join(PEERS, "from_python.py"), library, ...peerArguments(work)];
-}
-
 export function launchPython(ranks: number, ...argv: string[]): string[] {
   const variables = [`PYTHONPATH=${BUILT}`, "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1"];
   return launch(ranks, variables, ...argv);
 }
 
+/** What stands before a rank's command under `muster run`, which binds nothing itself. */
+function binding({ pinned }: Work): string[] {
+  return pinned ? ["sh", "-c", 'exec taskset -c "$MUSTER_RANK" "$@"', "sh"] : [];
+}
+
+export function mpirun(ranks: number, ...flags: string[]): string[] {
+  const isCrowded = ranks > navigator.hardwareConcurrency;
+  const placement = isCrowded ? ["--map-by", ":oversubscribe", "--mca", "mpi_yield_when_idle", "1"] : [];
+  const unbound = flags.includes("--bind-to") ? [] : ["--bind-to", "none"];
+  const program = [installed("openmpi", "bin/mpirun"), "--allow-run-as-root", "--mca", "pml", "ob1"];
+  return [...program, "-n", `${ranks}`, ...placement, ...unbound, ...flags];
+}
+
+function openMpi(work: Work, flags = SHARED_MEMORY): string[] {
+  return mpirun(work.ranks, ...(work.pinned ? ["--bind-to", "core"] : []), ...flags);
+}
+
+function mpich({ ranks, pinned }: Work): string[] {
+  return [installed("mpich", "bin/mpiexec"), "-n", `${ranks}`, "-bind-to", pinned ? "core" : "none"];
+}
+
+function fromC(program: string, { collective, sizes }: Work): string[] {
+  return [join(BUILT, program), collective, ...sizes.map(String)];
+}
+
+/** muster and mpi4py run under the same Python. */
+function fromPython(library: string, { collective, sizes }: Work): string[] {
+  const interpreter = installed(library === "torch" ? "torch" : "mpi4py", "bin/python");
+  return [interpreter, join(PEERS, "from_python.py"), library, collective, ...sizes.map(String)];
+}
+
+function header(name: string, ...variables: string[]): Contender {
+  return { name, command: (work) => launch(work.ranks, variables, ...binding(work), ...fromC("header", work)) };
+}
+
 function python(name: string, library: string, ...flags: string[]): Contender {
   return {
     name,
-    lacksBarrier: true,
-    commands: (work) => [launchPython(work.ranks, ...flags, ...fromPython(library, work))],
+    command: (work) => launchPython(work.ranks, ...flags, ...binding(work), ...fromPython(library, work)),
   };
 }
 
-function mpi4py(name: string, mpi: string, library: string, launcher: (ranks: number) => string[]): Contender {
+function mpi4py(name: string, mpi: string, library: string, launcher: (work: Work) => string[]): Contender {
   const variables = (): string[] => [`MPI4PY_LIBMPI=${installed(mpi, `lib/${library}`)}`, "OMP_NUM_THREADS=1"];
-  return {
-    name,
-    lacksBarrier: true,
-    commands: (work) => [["env", ...variables(), ...launcher(work.ranks), ...fromPython("mpi4py", work)]],
-  };
+  return { name, command: (work) => ["env", ...variables(), ...launcher(work), ...fromPython("mpi4py", work)] };
 }
+
+const TCP = ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"];
 
 export const CONTENDERS = {
-  private: engine("muster's engine, private buffers", "private"),
-  mapped: engine("muster's engine, mapped files", "shared"),
-  tcp: engine("muster's engine, TCP", "private", "MUSTER_TRANSPORT=tcp"),
+  header: header("muster from C"),
+  openMpi: { name: "Open MPI", command: (work) => [...openMpi(work), ...fromC("openmpi", work)] },
+  mpich: { name: "MPICH", command: (work) => [...mpich(work), ...fromC("mpich", work)] },
+  headerTcp: header("muster from C, TCP", "MUSTER_TRANSPORT=tcp"),
+  openMpiTcp: { name: "Open MPI, TCP", command: (work) => [...openMpi(work, TCP), ...fromC("openmpi", work)] },
   python: python("muster from Python", "muster"),
-  mpi4pyOpenMpi: mpi4py("mpi4py on Open MPI", "openmpi", "libmpi.so.40", (ranks) => mpirun(ranks, ...SHARED_MEMORY)),
-  mpi4pyMpich: mpi4py("mpi4py on MPICH", "mpich", "libmpi.so.12", mpiexec),
-  openMpi: openMpi("Open MPI, shared memory", ...SHARED_MEMORY),
-  openMpiTcp: openMpi("Open MPI, TCP", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"),
-  mpich: {
-    name: "MPICH, shared memory",
-    commands: (work) => [[...mpiexec(work.ranks), join(BUILT, "mpich"), ...peerArguments(work)]],
-  },
-  gloo: {
-    name: "Gloo library, TCP",
-    commands: (work) =>
-      ["ring", "bcube"].map((algorithm) => {
-        const store = mkdtempSync(join(process.env.TEST_SCRATCH ?? "", "gloo"));
-        return launch(work.ranks, [], join(BUILT, "gloo"), store, algorithm, ...peerArguments(work));
-      }),
-  },
-  torch: python("torch.distributed on Gloo", "torch"),
-  torchOnMuster: python("torch.distributed on muster", "torch", "--torch"),
+  mpi4pyOpenMpi: mpi4py("mpi4py on Open MPI", "openmpi", "libmpi.so.40", openMpi),
+  mpi4pyMpich: mpi4py("mpi4py on MPICH", "mpich", "libmpi.so.12", mpich),
+  torchOnMuster: python("torch on muster", "torch", "--torch"),
+  torch: python("torch on Gloo", "torch"),
 } satisfies Record<string, Contender>;
 
 export type ContenderName = keyof typeof CONTENDERS;

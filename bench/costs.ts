@@ -4,17 +4,11 @@ import { join } from "node:path";
 import { startAgents } from "../test/support/job.ts";
 import { MUSTER, scratch } from "../test/support/muster.ts";
 import { BUILT, execute, mpirun, SHARED_MEMORY } from "./contenders.ts";
-import { type Host, output } from "./host.ts";
+import { type Host, output, secondsOf } from "./host.ts";
 import { against, figure, median, table } from "./report.ts";
 
 const SHELL_CALLS = 100;
 const IDLE_SECONDS = 10;
-
-async function secondsOf(work: () => Promise<unknown>): Promise<number> {
-  const began = performance.now();
-  await work();
-  return (performance.now() - began) / 1000;
-}
 
 export async function startUp(host: Host, rounds: number): Promise<string> {
   const rows: string[][] = [];

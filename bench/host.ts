@@ -14,3 +14,9 @@ export function microseconds(printed: string): number[] {
   const rows = JSON.parse(/^\[\{.*\]$/m.exec(printed)?.[0] ?? printed) as { microseconds: number }[];
   return rows.map((row) => row.microseconds);
 }
+
+export async function secondsOf(work: () => Promise<unknown>): Promise<number> {
+  const began = performance.now();
+  await work();
+  return (performance.now() - began) / 1000;
+}

@@ -2,13 +2,14 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { createNetwork } from "../test/system/support/hosts.ts";
-import { CONTESTS, contestTables, runContest } from "./collectives.ts";
+import { CONTESTS, contestTables, runContests } from "./collectives.ts";
 import { buildPeers } from "./contenders.ts";
 import { memory, shellCall, startUp } from "./costs.ts";
 import type { Host } from "./host.ts";
 import { acrossHosts } from "./link.ts";
 import { handingOut } from "./map.ts";
 import { plot } from "./plot.ts";
+import { besideRelease } from "./release.ts";
 import { scale } from "./scale.ts";
 import { archiveRerun } from "./staging.ts";
 import { training } from "./training.ts";
@@ -19,28 +20,28 @@ const { values, positionals } = parseArgs({
 });
 const rounds = Number(values.rounds);
 
-const contests = Object.entries(CONTESTS).map(([name, contest]) => [
-  name,
-  async (host: Host) => {
-    const times = await runContest(host, contest, rounds);
-    if (name === "allreduce" && values.plot) writeFileSync(values.plot, plot(times));
-    return contestTables(contest, times);
-  },
-]);
 const PARTS: Record<string, (host: Host, rounds: number) => Promise<string>> = {
-  ...Object.fromEntries(contests),
   training,
   hosts: acrossHosts,
   startup: startUp,
   shell: shellCall,
   memory,
   map: handingOut,
+  release: besideRelease,
   archive: archiveRerun,
   scale,
 };
 
-if (!Number.isInteger(rounds) || rounds < 1 || positionals.some((name) => !(name in PARTS))) {
-  console.error(`usage: scripts/bench [--rounds N] [--plot FILE] [${Object.keys(PARTS).join(" | ")}]…`);
+const NAMES = Object.keys({ ...CONTESTS, ...PARTS });
+
+function chosen<Part>(parts: Record<string, Part>): Part[] {
+  return Object.entries(parts).flatMap(([name, part]) =>
+    positionals.length === 0 || positionals.includes(name) ? [part] : [],
+  );
+}
+
+if (!Number.isInteger(rounds) || rounds < 1 || positionals.some((name) => !NAMES.includes(name))) {
+  console.error(`usage: scripts/bench [--rounds N] [--plot FILE] [${NAMES.join(" | ")}]…`);
   process.exit(2);
 }
 buildPeers();
@@ -49,10 +50,11 @@ process.env.TEST_SCRATCH = directory;
 try {
   // A host of its own keeps the peers' daemons off the machine's network.
   await using network = await createNetwork(["bench"]);
-  for (const [name, part] of Object.entries(PARTS)) {
-    if (positionals.length === 0 || positionals.includes(name))
-      process.stdout.write(await part(network.hosts[0], rounds));
-  }
+  const [host] = network.hosts;
+  const results = await runContests(host, chosen(CONTESTS), rounds);
+  if (results.length > 0) process.stdout.write(contestTables(results));
+  if (values.plot) writeFileSync(values.plot, plot(results));
+  for (const part of chosen(PARTS)) process.stdout.write(await part(host, rounds));
 } finally {
   rmSync(directory, { recursive: true, force: true });
 }

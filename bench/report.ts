@@ -16,7 +16,6 @@ export function against(ratio: number, target: number | undefined): string {
 }
 
 export function sizeName(bytes: number): string {
-  if (bytes === 0) return "barrier";
   return bytes < 1024 ? `${bytes} B` : bytes < 2 ** 20 ? `${bytes / 1024} KiB` : `${bytes / 2 ** 20} MiB`;
 }
 

@@ -1,4 +1,7 @@
-"""The method of `muster bench`, from Python. Usage: from_python.py muster|mpi4py|torch allreduce|pingpong BYTES..."""
+"""The method of `muster bench`, from Python. Usage: from_python.py muster|mpi4py|torch CALL BYTES...
+
+BYTES is the size of each rank's input.
+"""
 
 import json
 import os
@@ -19,7 +22,7 @@ class Library:
         array = np.zeros(count, np.float32)
         return array, array
 
-    def repeat_allreduce(self, data, repeats):
+    def repeat_allreduce(self, data, _, repeats):
         allreduce = self.allreduce
         for _ in range(repeats):
             allreduce(data)
@@ -58,7 +61,23 @@ class Muster(Library):
         self.rank, self.size = self.client.rank, self.client.size
         self.allreduce = self.client.allreduce
 
-    def repeat_pingpong(self, data, repeats):
+    def repeat_reduce_scatter(self, data, _, repeats):
+        reduce_scatter = self.client.reduce_scatter
+        for _ in range(repeats):
+            part = reduce_scatter(data)
+        return part
+
+    def repeat_allgather(self, data, out, repeats):
+        allgather = self.client.allgather
+        for _ in range(repeats):
+            allgather(data, out=out)
+
+    def repeat_alltoall(self, data, out, repeats):
+        alltoall = self.client.alltoall
+        for _ in range(repeats):
+            alltoall(data, out=out)
+
+    def repeat_pingpong(self, data, _, repeats):
         send, recv = self.client.send, self.client.recv
         if self.rank == 0:
             for _ in range(repeats):
@@ -80,12 +99,28 @@ class Mpi4py(Library):
         self.mpi, self.world = MPI, MPI.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
 
-    def repeat_allreduce(self, data, repeats):
+    def repeat_allreduce(self, data, _, repeats):
         allreduce, in_place = self.world.Allreduce, self.mpi.IN_PLACE
         for _ in range(repeats):
             allreduce(in_place, data)
 
-    def repeat_pingpong(self, data, repeats):
+    def repeat_reduce_scatter(self, data, out, repeats):
+        reduce_scatter = self.world.Reduce_scatter_block
+        for _ in range(repeats):
+            reduce_scatter(data, out)
+        return out
+
+    def repeat_allgather(self, data, out, repeats):
+        allgather = self.world.Allgather
+        for _ in range(repeats):
+            allgather(data, out)
+
+    def repeat_alltoall(self, data, out, repeats):
+        alltoall = self.world.Alltoall
+        for _ in range(repeats):
+            alltoall(data, out)
+
+    def repeat_pingpong(self, data, _, repeats):
         send, recv = self.world.Send, self.world.Recv
         if self.rank == 0:
             for _ in range(repeats):
@@ -100,23 +135,33 @@ class Mpi4py(Library):
         return self.world.allreduce(seconds, self.mpi.MAX)
 
 
+def expected_of(library, call, pattern):
+    scales = [1 + rank % 3 for rank in range(library.size)]
+    own = np.split(pattern, library.size)[library.rank] if call in ("reduce_scatter", "alltoall") else pattern
+    if call in ("allgather", "alltoall"):
+        return np.concatenate([own * scale for scale in scales])
+    return own if call == "pingpong" else own * sum(scales)
+
+
 def measure(library, call, count):
     repeat = getattr(library, f"repeat_{call}")
-    factor = sum(1 + rank % 3 for rank in range(library.size)) if call == "allreduce" else 1
     data, view = library.allocate(count)
-    pattern = (1 + np.arange(count) % 251).astype(np.float32)
+    pattern = np.resize(np.arange(1, 252, dtype=np.float32), count)
+    expected = expected_of(library, call, pattern)
+    out = view if call in ("allreduce", "pingpong") else np.zeros_like(expected)
 
     def verify():
-        view[:] = pattern * (1 + library.rank % 3)
-        repeat(data, 1)
-        if not np.array_equal(view, pattern * factor):
+        np.multiply(pattern, 1 + library.rank % 3, out=view)
+        out[: 0 if out is view else None] = 0
+        returned = repeat(data, out, 1)
+        if not np.array_equal(out if returned is None else returned, expected):
             sys.exit(f"a result of {count} elements is wrong")
         view[:] = 0
         library.slowest(0.0)
 
     def time_batch(repeats):
         began = time.perf_counter()
-        repeat(data, repeats)
+        repeat(data, out, repeats)
         return library.slowest(time.perf_counter() - began) / repeats
 
     verify()

@@ -3,18 +3,11 @@
 
 #include <mpi.h>
 
-static void prepare(collective kind, float *data, size_t count) {
-  (void)kind;
-  (void)data;
-  (void)count;
-}
-
 static void run(collective kind, float *data, size_t count) {
   switch (kind) {
   case BARRIER: MPI_Barrier(MPI_COMM_WORLD); break;
   case ALLREDUCE: MPI_Allreduce(MPI_IN_PLACE, data, (int)count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); break;
-  case BROADCAST: MPI_Bcast(data, (int)count, MPI_FLOAT, 0, MPI_COMM_WORLD); break;
-  default: MPI_Allgather(MPI_IN_PLACE, 0, MPI_FLOAT, data, (int)count, MPI_FLOAT, MPI_COMM_WORLD);
+  default: MPI_Bcast(data, (int)count, MPI_FLOAT, 0, MPI_COMM_WORLD);
   }
 }
 

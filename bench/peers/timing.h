@@ -1,6 +1,6 @@
 /*
- * The method of `muster bench`, for the peers. Usage: PROGRAM allreduce|broadcast|allgather BYTES...
- * The includer defines the three functions below. Size 0 is a barrier, and all data is float32, in place.
+ * The method of `muster bench`, for C programs. Usage: PROGRAM allreduce|broadcast BYTES...
+ * The includer defines the two functions below. Size 0 is a barrier, and all data is float32, in place.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,11 +10,9 @@
 enum { BATCHES = 9, PERIOD = 251 };
 static const double batch_seconds = 0.02;
 
-typedef enum { BARRIER, ALLREDUCE, BROADCAST, ALLGATHER } collective;
+typedef enum { BARRIER, ALLREDUCE, BROADCAST } collective;
 
 static int rank, size;
-/* `count` is one rank's elements. What `prepare` does is not timed. */
-static void prepare(collective kind, float *data, size_t count);
 static void run(collective kind, float *data, size_t count);
 static double slowest(double seconds);
 
@@ -30,20 +28,16 @@ static float sample(int scale, size_t index) {
 
 /* Leaves zeros, which any number of sums keeps finite. */
 static void verify(collective kind, float *data, size_t count) {
-  size_t blocks = kind == ALLGATHER ? (size_t)size : 1;
-  float *own = data + (kind == ALLGATHER ? (size_t)rank * count : 0);
   int sum = 0;
   for (int other = 0; other < size; other++) sum += 1 + other % 3;
-  for (size_t index = 0; index < count; index++) own[index] = sample(1 + rank % 3, index);
+  for (size_t index = 0; index < count; index++) data[index] = sample(1 + rank % 3, index);
   run(kind, data, count);
-  for (size_t block = 0; block < blocks; block++) {
-    for (size_t index = 0; index < count; index++) {
-      if (data[block * count + index] == sample(kind == ALLREDUCE ? sum : 1 + (int)block % 3, index)) continue;
-      (void)fprintf(stderr, "a result of %zu elements is wrong\n", count);
-      exit(1);
-    }
+  for (size_t index = 0; index < count; index++) {
+    if (data[index] == sample(kind == ALLREDUCE ? sum : 1, index)) continue;
+    (void)fprintf(stderr, "a result of %zu elements is wrong\n", count);
+    exit(1);
   }
-  memset(data, 0, blocks * count * sizeof(float));
+  memset(data, 0, count * sizeof(float));
 }
 
 static double time_batch(collective kind, float *data, size_t count, int repeats) {
@@ -58,12 +52,11 @@ static int by_value(const void *a, const void *b) {
 
 static double measure(collective kind, size_t bytes) {
   size_t count = bytes / sizeof(float);
-  size_t room = (bytes * (kind == ALLGATHER ? (size_t)size : 1) + 64) / 64 * 64;
+  size_t room = (bytes + 64) / 64 * 64;
   float *data = (float *)aligned_alloc(64, room);
   double means[BATCHES];
   int repeats = 1;
   if (!data) exit(1);
-  prepare(kind, data, count);
   verify(kind, data, count);
   while (time_batch(kind, data, count, repeats) * repeats < batch_seconds) repeats *= 2;
   for (int batch = 0; batch < BATCHES; batch++) means[batch] = time_batch(kind, data, count, repeats);
@@ -74,9 +67,7 @@ static double measure(collective kind, size_t bytes) {
 }
 
 static void measure_all(int count, char **words) {
-  collective kind = strcmp(words[0], "broadcast") == 0   ? BROADCAST
-                    : strcmp(words[0], "allgather") == 0 ? ALLGATHER
-                                                         : ALLREDUCE;
+  collective kind = strcmp(words[0], "broadcast") == 0 ? BROADCAST : ALLREDUCE;
   for (int index = 1; index < count; index++) {
     size_t bytes = strtoull(words[index], NULL, 10);
     double seconds = measure(bytes ? kind : BARRIER, bytes);
