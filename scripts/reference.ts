@@ -2,7 +2,8 @@
 import { CALL_FLAGS, type Command, JOB_FLAGS } from "../src/cli/command.ts";
 import { COMMANDS } from "../src/cli/commands.ts";
 import type { FlagSpec } from "../src/cli/flags.ts";
-import { commandSynopsis, flagSynopsis } from "../src/cli/help.ts";
+import { commandSynopsis, flagSynopsis, ownFlags } from "../src/cli/help.ts";
+import { HELP_TOPICS, type HelpTopic } from "../src/cli/help-topics.ts";
 import { rpcMethodNames } from "../src/methods/openrpc.ts";
 import { PARAMETERS } from "../src/methods/parameters.ts";
 import { METHODS, type Method, type MethodName, parametersOf } from "../src/methods/table.ts";
@@ -26,10 +27,14 @@ function commandSection(name: string, command: Command): string[] {
   return [
     `### ${name}`,
     `${code(commandSynopsis(name, command))}: ${command.summary}.`,
-    ...(command.details ? [command.details] : []),
+    ...(command.details ? command.details.split("\n") : []),
     `\`\`\`sh\n${command.example}\n\`\`\``,
-    ...(command.flags?.length ? [flagTable(command.flags)] : []),
+    ...(command.flags?.length ? [flagTable(ownFlags(command.flags))] : []),
   ];
+}
+
+function topicSection({ title, sections }: HelpTopic): string[] {
+  return [`## ${title}`, ...sections.flatMap(({ heading, flags }) => [`${heading}:`, flagTable(flags)])];
 }
 
 function methodRow(name: MethodName): string[] {
@@ -48,12 +53,14 @@ const blocks = [
     "[Commands](commands.md) and [JSON-RPC](json-rpc.md) explain how they fit together.",
   "## Flags of every command",
   flagTable(CALL_FLAGS),
-  "Identity and rendezvous, where the environment does not say enough:",
-  flagTable(JOB_FLAGS),
+  "Under a scheduler or `muster run`, these are seldom needed:",
+  flagTable(ownFlags(JOB_FLAGS)),
   "## Commands",
   ...commands.flatMap(([name, command]) => commandSection(name, command)),
+  ...Object.values(HELP_TOPICS).flatMap(topicSection),
   "## JSON-RPC methods",
-  "Each also takes `world` and `timeout`. `rpc.discover` takes nothing, and returns all this as an OpenRPC document.",
+  "Each also takes `world` and `timeout`, and each collective takes `name`.\n" +
+    "`rpc.discover` takes nothing, and returns all this as an OpenRPC document.",
   table(["Method", "Parameters", "Result"], methods.map(methodRow)),
   table(
     ["Parameter", "Holds", "Meaning"],

@@ -42,7 +42,7 @@ function run({ env, flags }: Invocation): Promise<number> {
 export const agentCommand: Command = {
   summary: "Run this rank's agent in the foreground",
   details:
-    "Prints its socket's path when it is ready: $MUSTER_SOCKET, if that is set. Ends with its owner, or on leave.",
+    "Prints its socket's path when it is ready; set MUSTER_SOCKET to choose the path. It ends when its owner (--owner) does, or on muster leave.",
   example: "MUSTER_SOCKET=/run/rank.sock muster agent",
   run,
 };

@@ -17,9 +17,10 @@ function choicesOf(flag: string): readonly string[] {
   return parameter?.jsonSchema.enum ?? [];
 }
 
-function flagWords({ name, aliases = [], value, help }: FlagSpec): FlagWords {
+function flagWords({ name, aliases = [], value, help, origin }: FlagSpec): FlagWords {
   const takes = value === undefined ? undefined : PATH_PLACEHOLDER.test(value) ? "path" : choicesOf(name);
-  return { name, letter: aliases.find((alias) => alias.length === 1), help, takes };
+  const letter = aliases.find((alias) => alias.length === 1);
+  return { name, letter, help: origin ? `${origin}: ${help}` : help, takes };
 }
 
 function commandWords(name: string, command: Command): CommandWords {

@@ -73,10 +73,10 @@ async function run({ env, flags }: Invocation): Promise<number> {
 }
 
 export const doctorCommand: Command = {
-  summary: "Check whether this node can form a job, and say how to fix what is wrong",
+  summary: "Check whether a job can form, and say how to fix what is wrong",
   details:
-    `Run as every rank, it also tries who can reach whom, and rank 0 reports for all. It waits ${MEETING_SECONDS} s for\n` +
-    "the others, and leaves the job's own worlds alone. The status is 1 if a problem would stop a job.",
+    `On every rank of a job, it also tests which ranks can reach each other, and rank 0 reports for all. It waits ${MEETING_SECONDS} s for ` +
+    "the other ranks, and does not disturb the job. It exits with 1 if a problem would stop a job.",
   example: "srun muster doctor\nmuster doctor --local",
   flags: [{ name: "local", help: "check only this node, and wait for no other rank" }],
   run,

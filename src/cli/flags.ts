@@ -12,6 +12,12 @@ export interface FlagSpec {
   aliases?: readonly string[];
   /** It may be given several times. Its values are then joined by zero bytes, which no argument holds. */
   repeats?: boolean;
+  /** The other program that it comes from, such as torchrun. Help lists such a flag only in that program's topic. */
+  origin?: string;
+}
+
+export function flagsFrom(origin: string, specs: readonly FlagSpec[]): FlagSpec[] {
+  return specs.map((spec) => ({ ...spec, origin }));
 }
 
 export interface CommandLine {

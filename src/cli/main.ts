@@ -30,7 +30,12 @@ async function dispatch(words: string[]): Promise<number> {
     print(`muster ${version}\n`);
     return 0;
   }
-  if (typed === "help") return dispatch([...rest, "--help"]);
+  if (typed === "help") {
+    const topic = (await import("./help.ts")).topicHelp(rest[0] ?? "");
+    if (topic === undefined) return dispatch([...rest, "--help"]);
+    print(topic);
+    return 0;
+  }
   if (typed === undefined) {
     if (!leading.flags.help) throw usageError("no command given; muster --help lists them");
     print(await (await import("./help.ts")).overview());

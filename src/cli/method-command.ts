@@ -106,7 +106,7 @@ export function describeMethod(name: MethodName, run: Command["run"]): Command {
   const method: Method = METHODS[name];
   const flags = flagNames(name).map((parameter) => {
     const { placeholder, help, repeats }: Parameter<unknown> = PARAMETERS[parameter];
-    return { name: flagOf(parameter), value: placeholder, help, repeats };
+    return { name: flagOf(parameter), value: placeholder, help: method.flagHelp?.[parameter] ?? help, repeats };
   });
   return {
     summary: method.summary,

@@ -64,10 +64,10 @@ async function run(invocation: Invocation): Promise<number> {
 }
 
 export const roleCommand: Command = {
-  summary: "Print who this process is in its job",
+  summary: "Print this process's rank, the job's size and more",
   operands: "[KEY]",
   details:
-    "Reads the environment, and contacts nothing unless split or regroup made the world.\nWith no KEY, prints every key and where its value came from.",
+    "KEY is rank, size, localRank, hosts or another. Without one, it prints every key and where its value came from. It reads only the environment, unless the world is from split or regroup.",
   example: 'echo "I am $(muster role rank) of $(muster role size)"',
   flags: [{ name: "env", help: `print quoted export lines, such as ${EXPORT_PREFIX}RANK` }],
   run,

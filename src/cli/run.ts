@@ -58,11 +58,11 @@ export const runCommand: Command = {
   summary: "Start ranks on this node and supervise them",
   operands: "[--] COMMAND…",
   details:
-    "Unless --on-failure says otherwise, the first rank to fail stops the whole job, and its status is the launcher's. " +
-    "Inside a scheduler's task, or with --nnodes and --master, the launchers of several nodes join into one job. " +
-    "The flags of torchrun and of Paddle's launcher are honoured or refused. " +
-    "With the word ipu for COMMAND, the one child is poprun.",
-  example: "muster run -n 4 ./job.sh\nmuster run -n 8 --nnodes 2 --node-rank 1 --master node0:29500 train.py",
+    "By default, the first rank to fail stops the whole job, and muster run exits with that rank's status. " +
+    "To use several nodes, start it on each: under a scheduler such as srun, or with --nnodes and --master.",
+  example:
+    "muster run -n 4 ./job.sh\nsrun muster run --torch -n 8 train.py\n" +
+    "muster run -n 8 --nnodes 2 --node-rank 1 --master node0:29500 train.py",
   flags: runFlagsFor(process.argv),
   wrapsProgram: true,
   async run(invocation) {

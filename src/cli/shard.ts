@@ -88,9 +88,9 @@ export const shardCommand: Command = {
   summary: "Print this rank's share of some items",
   operands: "ITEM… | -",
   details:
-    "Cuts the items, or the non-empty lines of standard input, into one consecutive run for each rank.\n" +
-    "With --file, prints a run of its whole records, byte for byte, with about the same bytes on each rank.\n" +
-    "Contacts no other rank, so every rank must be given the same items in the same order.",
+    "Cuts the items, or the non-empty lines of standard input, into one consecutive block for each rank. " +
+    "With --file, each rank prints about the same number of bytes, in whole records.\n" +
+    "It contacts no other rank, so every rank must be given the same items in the same order.",
   example: "ls data/* | muster shard - | xargs ./process\nmuster shard --file table.csv --header | ./process",
   flags: [
     { name: "cyclic", help: "deal the items or records out in turn" },

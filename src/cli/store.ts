@@ -33,12 +33,12 @@ function chooseAddress({ operands, flags, env }: Invocation): { host: string | u
 }
 
 export const storeCommand: Command = {
-  summary: "Run an HTTP rendezvous store on its own",
+  summary: "Run a server at which the ranks of any job can meet",
   operands: "[ADDRESS]",
   details:
     "ADDRESS is PORT, HOST:PORT or http://HOST:PORT (default: --rendezvous, else a free port). The store prints its " +
-    "URL when it is ready and serves any number of jobs, Paddle's too, until SIGTERM or SIGINT. With MUSTER_TOKEN " +
-    "set, it demands proof of that secret. Without, it keeps your batch jobs private through MUNGE, if this host has it.",
+    "URL when it is ready and serves any number of jobs until SIGTERM or SIGINT.\nWith MUSTER_TOKEN " +
+    "set, it demands proof of that secret. Without it, it keeps your batch jobs private through MUNGE, if this host has it.",
   example: "muster store 29400",
   flags: [
     { name: "host", value: "ADDRESS", help: "listen on this IP address only (default: all)" },

@@ -144,7 +144,7 @@ const world: Parameter<WorldName | SplitName> = {
   fromFlag: parseWorld,
 };
 
-const sender = integer("RANK", "the rank that sends, or for recv any; get fails if that rank is lost");
+const sender = integer("RANK", "the rank that sends (for recv, also any); for get, the rank whose loss ends the wait");
 
 const from: Parameter<number | "any"> = {
   ...sender,
@@ -189,7 +189,7 @@ export const PARAMETERS = {
   id: json("the id of a request on this connection", (v) => v.unknown(), {}, "a request's id"),
   items: json("a list of values", (v) => v.array(v.unknown()), { type: "array" }, "an array"),
   layout,
-  name: text("NAME", "a name that all ranks must agree on"),
+  name: text("NAME", "a name for this call; ranks that give different names fail"),
   message: text("MESSAGE", "what to tell the other ranks"),
   op: choice("OP", "sum (default), min, max, product, mean, all, any, band, bor or bxor", OPERATORS, {
     prod: "product",
@@ -212,7 +212,7 @@ export const PARAMETERS = {
     jsonSchema: { type: ["integer", "string"] },
     expected: "for split an integer, and for shared state a string",
     placeholder: "N",
-    help: "orders the new world's ranks, before their old order does (default 0)",
+    help: "for split, this rank's place in the new order (default 0); otherwise the shared key",
     fromFlag: (setting) => parseInteger(setting, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER),
   } satisfies Parameter<number | string>,
   if_absent: toggle("set it only if it is not set, and print true or false"),
@@ -221,7 +221,7 @@ export const PARAMETERS = {
     placeholder: "OLD",
   },
   default: {
-    ...json("give this if the key is not set, and do not wait", (v) => v.unknown(), {}, "any JSON"),
+    ...json("the result if the key is not set, instead of waiting", (v) => v.unknown(), {}, "any JSON"),
     placeholder: "VALUE",
   },
   slots: integer("N", "how many may hold it at a time (default 1)", Number.MAX_SAFE_INTEGER, 1),
@@ -230,13 +230,13 @@ export const PARAMETERS = {
   retries: integer("N", "run a failed task up to N times more, on another host if there is one"),
   log: path("record each attempt in this file, and skip the items that it shows done"),
   keep_order: toggle("have the root print all output, in the items' order"),
-  halt: toggle("hand out no more once a task has failed for good"),
+  halt: toggle("start no more tasks once an item has failed and has no retry left"),
   more: toggle("another call will give more items"),
   tag: integer("N", "matches a send with its recv (default 0)", 2 ** 32 - 1),
-  file: path("this rank's file, in place of values"),
-  out: path("the file for the result"),
+  file: path("use this file instead of values"),
+  out: path("write the result to this file"),
   into: { ...path("copy each rank's file or directory to DIR/RANK on the root"), placeholder: "DIR" },
-  archive: toggle("keep times, hard links and holes, and take a file of the same size and time as unchanged"),
+  archive: toggle("keep times, hard links and holes, and skip files whose size and time are unchanged"),
   exclude: {
     schema: (v) =>
       v.union([

@@ -2,7 +2,9 @@ import { afterAll, expect, test } from "bun:test";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { version } from "../../package.json";
+import { flagsOf } from "../../src/cli/command.ts";
 import { COMMANDS } from "../../src/cli/commands.ts";
+import { commandHelp, overview } from "../../src/cli/help.ts";
 import { command, expectRefusal } from "../collectives/support.ts";
 import { startAgents } from "../support/job.ts";
 import { muster, ROOT, start } from "../support/muster.ts";
@@ -78,12 +80,25 @@ test("a reader that stops early ends a command in silence, and the agent lives o
 });
 
 test("the help lists every command, and each has its own with an example", async () => {
-  const overview = (await muster(["--help"])).stdout;
+  const listing = (await muster(["--help"])).stdout;
   for (const name of Object.keys(COMMANDS)) {
-    expect(overview).toContain(`\n  ${name} `);
+    expect(listing).toContain(`\n  ${name} `);
     const { stdout, status } = await muster(name.length % 2 ? ["help", name] : [name, "-h"]);
     expect(stdout).toMatch(new RegExp(`^Usage: muster ${name} .*Example:\n.*muster .*--timeout`, "s"));
     expect(status).toBe(0);
+  }
+});
+
+test("torchrun's and Paddle's flags are in help topics of their own, and every flag is in some help", async () => {
+  const [torchrun, paddle] = await Promise.all(["torchrun", "Paddle"].map((topic) => muster(["help", topic])));
+  const [common, run] = [await overview(), commandHelp("run", await COMMANDS.run())];
+  expect(common + run).not.toMatch(/--(rdzv-endpoint|nproc-per-node|server-num|current-id)/);
+  for (const text of [common, run]) expect(text).toMatch(/muster help torchrun.*muster help paddle/s);
+  expect(torchrun.stdout).toContain("--rdzv-endpoint");
+  expect(paddle.stdout).toContain("--server-num");
+  for (const [name, load] of Object.entries(COMMANDS)) {
+    const help = commandHelp(name, await load()) + common + torchrun.stdout + paddle.stdout;
+    for (const flag of flagsOf(await load())) expect(help, name).toMatch(new RegExp(`^  (-., )?--${flag.name} `, "m"));
   }
 });
 

@@ -153,15 +153,16 @@ describe.each(RELEASES.map((commit) => [commit.slice(0, 7), commit]))("the relea
 
   test("every command and flag is still accepted", async () => {
     const overview = await printed([released, "--help"]);
-    const commands = /^Commands:\n(.*?)\n\n/ms.exec(overview)[1].match(/(?<=^ {2})\S+/gm);
+    const commands = overview.match(/(?<=^ {2})[a-z][a-z-]*(?= {2})/gm);
     expect(commands).toContain("allreduce");
     const reference = readFileSync(join(tree, "docs/reference.md"), "utf8");
     expect(aliasesIn(reference, "run")).toContainEqual({ word: "--np", takesValue: true });
+    const topics = (await printed([MUSTER, "help", "torchrun"])) + (await printed([MUSTER, "help", "paddle"]));
     const lost = [];
     for (const command of commands) {
       const own = flagsIn(await printed([released, command, "--help"]));
       expect(own.map(({ word }) => word)).toContain("-h");
-      const today = flagsIn(await printed([MUSTER, command, "--help"]));
+      const today = flagsIn((await printed([MUSTER, command, "--help"])) + (command === "run" ? topics : ""));
       const all = [...flagsIn(overview), ...own, ...aliasesIn(reference, command)];
       const flags = new Map(all.map((flag) => [flag.word, flag]));
       const tries = [...flags.values()].map(async ({ word, takesValue, isRefused }) => {
