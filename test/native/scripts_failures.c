@@ -215,33 +215,33 @@ static void interrupt_send(caller *caller, uint32_t kind) {
   participant *self = caller->self;
   bool is_receiver = self->rank == rank_after(self, chosen_rank(self));
   if (is_chosen(self)) send_one(caller, rank_after(self, self->rank), 1, 8, 0);
-  task *task = is_chosen(self) ? new_send(caller, rank_after(self, self->rank), 0, 4 * MIB, 0)
-                               : new_recv(caller, chosen_rank(self), 0, 4 * MIB, GIVEN_ROOM);
-  start_by_hand(task);
+  task *first = is_chosen(self) ? new_send(caller, rank_after(self, self->rank), 0, 4 * MIB, 0)
+                                : new_recv(caller, chosen_rank(self), 0, 4 * MIB, GIVEN_ROOM);
+  start_by_hand(first);
   for (uint32_t turn = 0; turn < 2 * (kind / 2 * 3); turn++) {
-    if (is_chosen(self) == turn % 2) nudge(task);
+    if (is_chosen(self) == turn % 2) nudge(first);
     line_up(self);
   }
   bool is_whole = false;
   if (is_chosen(self)) {
     /* Between hosts the first may be through before it is interrupted, but nobody receives this one. */
-    struct task *unwanted = start_by_hand(new_send(caller, rank_after(self, self->rank), 2, 4 * MIB, 0));
+    task *unwanted = start_by_hand(new_send(caller, rank_after(self, self->rank), 2, 4 * MIB, 0));
     if (kind % 2) {
       hang_up(caller);
     } else {
-      int32_t found = cancel(task);
+      int32_t found = cancel(first);
       CHECK(found == MUSTER_FAULT_CANCELLED || found == MUSTER_FAULT_NONE, "fault %d", found);
       int32_t next = cancel(unwanted);
       CHECK(next == (found == MUSTER_FAULT_NONE ? MUSTER_FAULT_CANCELLED : MUSTER_FAULT_FAILED), "fault %d", next);
     }
     free_task(unwanted);
   } else {
-    int32_t found = finish(task);
+    int32_t found = finish(first);
     is_whole = found == MUSTER_FAULT_NONE && is_receiver;
     CHECK(is_whole || found == MUSTER_FAULT_PEER_LOST, "fault %d", found);
   }
-  if (is_whole) check_received(task, chosen_rank(self), 4 * MIB, 0);
-  if (!is_whole) free_task(task);
+  if (is_whole) check_received(first, chosen_rank(self), 4 * MIB, 0);
+  if (!is_whole) free_task(first);
   if (is_receiver) recv_one(caller, chosen_rank(self), 1, 8, 0);
   if (!is_chosen(self)) exchange_among_rest(caller);
 }
