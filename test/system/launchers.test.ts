@@ -95,27 +95,30 @@ async function askMuster(host, cases) {
   return outcomes;
 }
 
-test.each(["torchrun", "paddle"])("muster differs from %s only as docs/run.md says", async (launcher) => {
-  await using network = await createNetwork(["alpha"]);
-  const [alpha] = network.hosts;
-  const cases = generateCases(launcher, await askOracle(alpha, launcher, "table", null));
-  const [real, own] = await Promise.all([askOracle(alpha, launcher, "outcomes", cases), askMuster(alpha, cases)]);
-  const bothStart = cases.filter((_, index) => real[index].children && own[index].children);
-  expect(bothStart.length).toBeGreaterThan(cases.length / 2);
+test.each(["torchrun", "paddle"])(
+  "muster differs from %s only as docs/torchrun-and-paddle.md says",
+  async (launcher) => {
+    await using network = await createNetwork(["alpha"]);
+    const [alpha] = network.hosts;
+    const cases = generateCases(launcher, await askOracle(alpha, launcher, "table", null));
+    const [real, own] = await Promise.all([askOracle(alpha, launcher, "outcomes", cases), askMuster(alpha, cases)]);
+    const bothStart = cases.filter((_, index) => real[index].children && own[index].children);
+    expect(bothStart.length).toBeGreaterThan(cases.length / 2);
 
-  const unseen = new Set(DIFFERENCES[launcher]);
-  const unlisted = cases.flatMap((each, index) =>
-    compare(real[index], own[index]).flatMap((difference) => {
-      const line = [`${each.flag}:`, ...Object.entries(each.env).map((pair) => pair.join("=")), ...each.words].join(
-        " ",
-      );
-      const listed = DIFFERENCES[launcher].find(([, what, where = /^/]) => what.test(difference) && where.test(line));
-      unseen.delete(listed);
-      return listed ? [] : `${line}: ${difference} ${real[index].refusal ?? own[index].refusal ?? ""}`;
-    }),
-  );
-  expect(unlisted).toEqual([]);
-  expect([...unseen], "differences that no longer exist").toEqual([]);
-  const manual = readFileSync(join(ROOT, "docs/run.md"), "utf8").replace(/\s+/g, " ");
-  for (const [words] of DIFFERENCES[launcher]) expect(manual.includes(words), `the manual says ${words}`).toBe(true);
-});
+    const unseen = new Set(DIFFERENCES[launcher]);
+    const unlisted = cases.flatMap((each, index) =>
+      compare(real[index], own[index]).flatMap((difference) => {
+        const line = [`${each.flag}:`, ...Object.entries(each.env).map((pair) => pair.join("=")), ...each.words].join(
+          " ",
+        );
+        const listed = DIFFERENCES[launcher].find(([, what, where = /^/]) => what.test(difference) && where.test(line));
+        unseen.delete(listed);
+        return listed ? [] : `${line}: ${difference} ${real[index].refusal ?? own[index].refusal ?? ""}`;
+      }),
+    );
+    expect(unlisted).toEqual([]);
+    expect([...unseen], "differences that no longer exist").toEqual([]);
+    const manual = readFileSync(join(ROOT, "docs/torchrun-and-paddle.md"), "utf8").replace(/\s+/g, " ");
+    for (const [words] of DIFFERENCES[launcher]) expect(manual.includes(words), `the manual says ${words}`).toBe(true);
+  },
+);
