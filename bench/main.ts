@@ -9,6 +9,7 @@ import type { Host } from "./host.ts";
 import { acrossHosts } from "./link.ts";
 import { handingOut } from "./map.ts";
 import { plot } from "./plot.ts";
+import { recovery } from "./recovery.ts";
 import { besideRelease } from "./release.ts";
 import { scale } from "./scale.ts";
 import { archiveRerun } from "./staging.ts";
@@ -27,6 +28,7 @@ const PARTS: Record<string, (host: Host, rounds: number) => Promise<string>> = {
   shell: shellCall,
   memory,
   map: handingOut,
+  recovery,
   release: besideRelease,
   archive: archiveRerun,
   scale,
