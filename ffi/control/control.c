@@ -165,13 +165,9 @@ int32_t muster_control_start(muster_control *control, int32_t member, const char
 }
 
 static void end_link(muster_control *control, link_t *link) {
-  if (link->state == LINK_OPEN && link->purpose == FOR_CONTROL) {
-    /* An excluded member must not see an end without the news of that. To close with unread news would show none. */
-    if (control->peers[link->member].is_excluded && link->out.start < link->out.end) {
-      link_reset(link);
-    } else {
-      shutdown(link->socket, SHUT_WR);
-    }
+  /* To close with unread news would reset the link, and so show no end. */
+  if (link->state == LINK_OPEN && link->purpose == FOR_CONTROL && !link->ends_with_reset) {
+    shutdown(link->socket, SHUT_WR);
   }
   link_close(control, link);
 }

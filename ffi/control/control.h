@@ -61,7 +61,9 @@ typedef struct link {
   uint64_t comm;
   int32_t id; /* of its question, once one has been asked, or of its client */
   bool inbound;
+  bool has_spoken; /* a frame has come */
   bool closes_when_sent;
+  bool ends_with_reset;
   bool wants_to_write;
   int write_error;
   dial *dial;
@@ -203,6 +205,8 @@ void link_close(muster_control *control, link_t *link);
 int link_detach(muster_control *control, link_t *link);
 /* For a stream with a hole in it, as when memory runs out. Its reader must not take that for an orderly end. */
 void link_reset(link_t *link);
+/* Also if this process is killed. */
+void link_end_with_reset(link_t *link);
 void link_write(muster_control *control, link_t *link, const void *data, size_t bytes);
 void link_send(muster_control *control, link_t *link, frame_type type, uint64_t number, const void *payload,
                size_t bytes);

@@ -80,6 +80,12 @@ void muster_control_exclude(muster_control *control, int32_t member) {
     if (peer->shares_stack && !peer->link) dial_peer(control, member, FOR_CONTROL, MUSTER_ROOT_COMM);
   }
   peer->is_excluded = true;
+  /* It must not see this member's end without that news, which may be waiting behind mail that the kernel has not
+   * taken. */
+  link_t *link;
+  TAILQ_FOREACH(link, &control->links, chain) {
+    if (is_control(link) && link->member == member && link->out.start < link->out.end) link_end_with_reset(link);
+  }
   pthread_mutex_unlock(&control->lock);
 }
 

@@ -101,6 +101,12 @@ void link_reset(link_t *link) {
   if (connect(link->socket, &nowhere, sizeof nowhere) < 0) shutdown(link->socket, SHUT_RDWR);
 }
 
+void link_end_with_reset(link_t *link) {
+  const struct linger none = {.l_onoff = 1, .l_linger = 0};
+  setsockopt(link->socket, SOL_SOCKET, SO_LINGER, &none, sizeof none);
+  link->ends_with_reset = true;
+}
+
 void link_write(muster_control *control, link_t *link, const void *data, size_t bytes) {
   if (link->state == LINK_CLOSED) return;
   char *room = make_room(&link->out, bytes);

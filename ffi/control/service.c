@@ -44,7 +44,9 @@ static void link_ended(muster_control *control, link_t *link, int error) {
   } else if (was_open && link->purpose == FOR_QUESTION && !link->inbound) {
     post_event(control, MUSTER_EVENT_ANSWER, link->id, error == EPIPE ? ECONNRESET : error, NULL, 0);
   } else if (was_open && link->purpose == FOR_CONTROL) {
-    control_link_ended(control, link->member, error);
+    /* A dialer that lives closes a link whose welcome it has waited for in vain. One that has had it says something. */
+    bool may_be_given_up = error == EPIPE && link->inbound && !link->has_spoken;
+    control_link_ended(control, link->member, may_be_given_up ? ECONNRESET : error);
   }
 }
 
@@ -70,6 +72,7 @@ void link_opened(muster_control *control, link_t *link) {
     tell_flooded_notices(control, link);
     send_watches(control, link);
     send_waiting_mail(control, link);
+    if (!link->inbound) link_send(control, link, FRAME_BEAT, 0, NULL, 0);
   } else if (link->purpose == FOR_SEGMENT) {
     take_segment(control, link);
   } else if (link->purpose != FOR_QUESTION) {
@@ -123,6 +126,7 @@ int link_dispatch(muster_control *control, link_t *link) {
     memcpy(&frame, in->data + in->start, sizeof frame);
     if (!frame_is_valid(&frame, link->purpose)) return EBADMSG;
     if (in->end - in->start < sizeof frame + frame.bytes) break;
+    link->has_spoken = true;
     if (!take_frame(control, link, &frame, in->data + in->start + sizeof frame)) return EBADMSG;
     in->start += sizeof frame + frame.bytes;
   }

@@ -17,7 +17,7 @@ import { chooseLocation } from "../store/choose-location.ts";
 import type { KnownCause } from "../util/dismissal.ts";
 import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
-import { ENDS_VARIABLE, joinedPath, START_VARIABLE } from "../util/rank-ends.ts";
+import { ENDS_VARIABLE, joinedPath, noteExclusion, START_VARIABLE } from "../util/rank-ends.ts";
 import { STARTING_LIMITS } from "../util/starting-context.ts";
 import { watchNeighbours } from "./ended-ranks.ts";
 import { bench } from "./handlers/bench.ts";
@@ -146,7 +146,8 @@ export class Agent implements AgentState {
     const endsPath = env[ENDS_VARIABLE];
     if (!endsPath || !role.launched) return undefined;
     const onJoined = (): void => writeFileSync(joinedPath(socketPath), "");
-    return { endsPath, role: role.role, worldsPath: `${socketPath}.worlds`, onJoined };
+    const onExcluded = (key: string): void => noteExclusion(socketPath, key);
+    return { endsPath, role: role.role, worldsPath: `${socketPath}.worlds`, onJoined, onExcluded };
   }
 
   #neighbours(): Neighbours | undefined {

@@ -2,6 +2,7 @@
 import { ownWorld } from "../identity/worlds.ts";
 import { onExit } from "../native/lifetime.ts";
 import { leaveCause, PRIVATE_SIGNAL } from "../util/dismissal.ts";
+import { givePulse } from "../util/liveness.ts";
 import { within } from "../util/pacing.ts";
 import { isRunning, type ProcessName } from "../util/processes.ts";
 import { Agent, type AgentOptions } from "./agent.ts";
@@ -57,6 +58,7 @@ export function serve(
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, isProvided || isDetached ? () => {} : end);
   if (isProvided || isDetached) process.on("SIGQUIT", () => {});
   if (isProvided) {
+    givePulse(options.socketPath, options.env);
     process.on(PRIVATE_SIGNAL, () => {
       leaveCause(options.socketPath, agent.firstCause());
       void end();

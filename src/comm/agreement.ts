@@ -3,6 +3,7 @@ import type { View } from "../membership/view.ts";
 import { MusterError } from "../util/errors.ts";
 import { nameRanks } from "../util/wording.ts";
 import { lossError } from "./faults.ts";
+import { startKeyOf } from "./lineage.ts";
 import type { World } from "./world.ts";
 
 export const RESEND_MILLISECONDS = 1000;
@@ -19,7 +20,11 @@ export function* newLosses(world: World, view: View): Generator<{ type: "lost"; 
 
 export function exclude(world: World, rank: number): void {
   // One that has only freed this world still has others.
-  if (world.lossOf(rank)?.kind !== "freed") world.plane.endpoint.native.exclude(world.members[rank] as number);
+  if (world.lossOf(rank)?.kind === "freed") return;
+  const { endpoint, lineage, table } = world.plane;
+  const member = world.members[rank] as number;
+  endpoint.native.exclude(member);
+  lineage.supervision?.onExcluded(startKeyOf(table, member));
 }
 
 export function watch(world: World, ranks: Iterable<number>): void {

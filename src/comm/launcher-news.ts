@@ -1,7 +1,7 @@
 /** A launcher that goes on without a rank says that it has ended, which a reset or a refusal between hosts does not. */
 import type { Loss } from "../membership/state.ts";
-import { readRankEnds } from "../util/rank-ends.ts";
-import { originOf } from "./lineage.ts";
+import { readRankEnds, startKey } from "../util/rank-ends.ts";
+import { startKeyOf } from "./lineage.ts";
 import type { Plane } from "./world.ts";
 
 /** A rank that ends any later than this may have been cut off, and have gone on without this one until then. */
@@ -18,9 +18,11 @@ export async function askLauncher(plane: Plane, member: number): Promise<void> {
   while (supervision && plane.hasTable) {
     const doubtful = plane.membership.losses.filter(({ hasEnded }) => !hasEnded);
     if (!doubtful.every(isFresh) || !doubtful.some((loss) => loss.member === member)) return;
-    const [origin, own] = [originOf(plane.table, member), plane.table.peers[member]?.start ?? 0];
+    const key = startKeyOf(plane.table, member);
     const ends = readRankEnds(supervision.endsPath)?.ends ?? [];
-    const end = ends.find(({ role, rank, start }) => role === supervision.role && rank === origin && start === own);
+    const end = ends.find(({ role, rank, start }) => role === supervision.role && startKey(rank, start) === key);
+    // The launchers may be in touch where the ranks are not.
+    if (end?.excluded?.includes(startKeyOf(plane.table, plane.membership.member))) return;
     if (end?.hasEnded) return plane.endpoint.native.noteEnd(member);
     await Bun.sleep(LOOK_MILLISECONDS);
   }

@@ -1,6 +1,7 @@
 /** A root world that a rendezvous has formed, and those that `regroup` has made of it, each with its own control plane. */
 import type { Snapshot } from "../coordination/state.ts";
 import type { PeerInfo, Table, WaitReason } from "../membership/protocol.ts";
+import { startKey } from "../util/rank-ends.ts";
 import type { PeerEndpoint, Site } from "./endpoint.ts";
 
 /** A rank's place in a world that the members of another have agreed on. */
@@ -33,6 +34,8 @@ export interface Supervision {
   worldsPath: string;
   /** Called when this rank has become a member of a world. */
   onJoined(): void;
+  /** Called before this rank goes on without one that is not known to have ended. */
+  onExcluded(key: string): void;
 }
 
 export class Lineage<Plane> {
@@ -66,6 +69,11 @@ export class Lineage<Plane> {
 /** A member's rank in the world that the rendezvous formed. */
 export function originOf({ peers }: Table, member: number): number {
   return peers[member]?.origin ?? member;
+}
+
+/** How the launcher knows a member. */
+export function startKeyOf(table: Table, member: number): string {
+  return startKey(originOf(table, member), table.peers[member]?.start ?? 0);
 }
 
 export function successorSecret(endpoint: PeerEndpoint, world: number, secret = endpoint.secret): string {

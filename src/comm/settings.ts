@@ -5,12 +5,9 @@ import { type DeviceChoice, deviceAddresses } from "../native/device.ts";
 import { type PortRange, readPortRange } from "../store/ports.ts";
 import { readToken } from "../store/token.ts";
 import { badValue } from "../util/errors.ts";
-import { type Environment, type Flags, parseChoice, parseDuration, readSetting, readVariable } from "../util/parse.ts";
+import { readLiveness } from "../util/liveness.ts";
+import { type Environment, type Flags, parseChoice, readSetting, readVariable } from "../util/parse.ts";
 import { ALGORITHMS, type Algorithm } from "./tuning.ts";
-
-const DEFAULT_LIVENESS_SECONDS = 30;
-/** What `none` stands for: about the longest that C's 32-bit milliseconds hold. */
-const LONGEST_LIVENESS_SECONDS = 2_000_000;
 
 export interface Settings {
   token: string | undefined;
@@ -29,13 +26,6 @@ export function readDevice(env: Environment, flags: Flags): DeviceChoice | undef
   if (hostname) throw badValue(hostname.name, hostname.text, "either it or --interface, not both");
   const named = readSetting(flags, "interface", env, "MUSTER_INTERFACE", "GLOO_SOCKET_IFNAME");
   return named && { ...named, kind: "interface" };
-}
-
-function readLiveness(env: Environment): number {
-  const setting = readVariable(env, "MUSTER_LIVENESS");
-  const seconds = setting ? parseDuration(setting) : DEFAULT_LIVENESS_SECONDS;
-  if (setting && seconds < 0.1) throw badValue(setting.name, setting.text, "at least 0.1 seconds");
-  return Math.min(seconds, LONGEST_LIVENESS_SECONDS);
 }
 
 export function readSettings(env: Environment, flags: Flags): Settings {

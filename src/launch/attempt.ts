@@ -14,9 +14,10 @@ import { formatSeconds, listOf } from "../util/wording.ts";
 import { AgentStarter } from "./agents.ts";
 import { type Fault, firstCause, signalName, signalStatus } from "./blame.ts";
 import type { Child } from "./child.ts";
+import { watchPulse } from "./frozen-ranks.ts";
 import type { Logs } from "./logs.ts";
 import { type PromptRule, showPrompts } from "./prompts.ts";
-import { endProcesses, type Reaper, sendSignal } from "./reaper.ts";
+import { endProcesses, type Reaper, sendSignal, UNKILLABLE_MILLISECONDS } from "./reaper.ts";
 import { terminalVariable } from "./relayed-terminal.ts";
 import type { Request } from "./request.ts";
 
@@ -52,6 +53,8 @@ export interface LocalRank {
   relay?: number;
   fault?: Fault;
   hasExited?: boolean;
+  /** Set while it is taken for frozen. */
+  frozenAt?: number;
   /** What becomes of its processes is no longer news. */
   isRetired?: boolean;
   onAgentEnd?: () => void;
@@ -62,6 +65,9 @@ export interface Policy {
   /** The child has ended, or could not start. Its `fault` says if that is a failure. */
   onEnd(rank: LocalRank): void;
   onAgentEnd?(): void;
+  /** Without this, the account is only printed. */
+  onFrozen?(rank: LocalRank, account: string): void;
+  onWoken?(rank: LocalRank): void;
 }
 
 export class Attempt {
@@ -129,9 +135,31 @@ export class Attempt {
       if (!rank.hasExited) sendSignal(rank.agent, PRIVATE_SIGNAL);
       await within(AGENT_WORD_MILLISECONDS, gone);
       if (rank.agent !== undefined) sendSignal(rank.agent, "SIGKILL");
-      await gone;
+      await within(UNKILLABLE_MILLISECONDS, gone);
     }
     if (rank.fault && rank.relay !== undefined) rank.fault.tail = await console.tailOf(rank.relay);
+  }
+
+  /** It is not woken first, since it might then save its old state over the others' work. Its failure dates from then. */
+  killIfFrozen(rank: LocalRank): void {
+    if (rank.frozenAt === undefined) return;
+    for (const { pid } of this.#processesOf(rank)) sendSignal(pid, "SIGKILL");
+    if (rank.agent !== undefined) sendSignal(rank.agent, "SIGKILL");
+    const account = `${rank.child.name} on ${this.#around.host} was killed: it was frozen, and the other ranks have ended`;
+    rank.fault = { account, status: signalStatus("SIGKILL"), at: rank.frozenAt, killed: true, final: true };
+    this.#policy?.onEnd(rank);
+  }
+
+  #watchForFreezing(rank: LocalRank): void {
+    const { host, warn } = this.#around;
+    const isWatched = (): boolean => !this.#stopping && !rank.isRetired && !rank.hasExited;
+    watchPulse(rank, isWatched, (freeze) => {
+      rank.frozenAt = freeze?.at;
+      if (!freeze) return this.#policy?.onWoken?.(rank);
+      const account = `${rank.child.name} on ${host} is frozen: its agent has not run for ${formatSeconds(freeze.seconds)} (MUSTER_LIVENESS)`;
+      if (this.#policy?.onFrozen) this.#policy.onFrozen(rank, account);
+      else warn(account);
+    });
   }
 
   /** A process that has left the child's group is known by the socket in its environment. */
@@ -203,6 +231,7 @@ export class Attempt {
       closeSync(error);
     }
     rank.group = rank.pid;
+    if (rank.agent !== undefined) this.#watchForFreezing(rank);
     if (prompts) {
       clearInterval(this.#promptTimer);
       this.#promptTimer = showPrompts(console, index, rank.pid, prompts);

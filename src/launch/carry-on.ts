@@ -1,6 +1,6 @@
 /** `--on-failure continue` and `replace`: reports this node's ranks to the job's ledger, and does what that decides. */
 import { existsSync } from "node:fs";
-import { appendRankEnds, createRankEnds, joinedPath } from "../util/rank-ends.ts";
+import { appendRankEnds, createRankEnds, joinedPath, readExclusions } from "../util/rank-ends.ts";
 import type { Attempt, LocalRank, Policy } from "./attempt.ts";
 import { describeFault, type Fault, signalStatus } from "./blame.ts";
 import type { EventLog, EventReader } from "./event-log.ts";
@@ -49,9 +49,17 @@ export class CarryOn implements Policy, EventReader {
     return this.#setting.plan.childrenOf(launcher);
   }
 
+  onFrozen({ child, start }: LocalRank, account: string): void {
+    void this.#tell({ type: "frozen", seat: child.seat, start, account, at: performance.now() });
+  }
+
+  onWoken({ child, start }: LocalRank): void {
+    void this.#tell({ type: "woken", seat: child.seat, start, at: performance.now() });
+  }
+
   onEnd(rank: LocalRank): void {
-    const { child, start } = rank;
-    const at = performance.now();
+    const { child, env, start } = rank;
+    const at = rank.fault?.at ?? performance.now();
     const isDismissed = this.#dismissed.has(rank);
     this.#running.delete(seatKey(child.seat));
     void this.#attempt.retire(rank, isDismissed || rank.fault !== undefined).then(async () => {
@@ -61,7 +69,8 @@ export class CarryOn implements Policy, EventReader {
       // A replacement would only find the reader gone too.
       if (rank.fault && this.#attempt.isDueToReader(rank.fault)) rank.fault.final = true;
       const outcome = isDismissed ? "dismissed" : (rank.fault ?? "succeeded");
-      return this.#tell({ type: "ended", seat: child.seat, start, outcome, at });
+      const excluded = readExclusions(env.MUSTER_SOCKET ?? "");
+      return this.#tell({ type: "ended", seat: child.seat, start, outcome, excluded, at });
     });
   }
 
@@ -101,6 +110,11 @@ export class CarryOn implements Policy, EventReader {
     const { request, plan, report } = this.#setting;
     if (action.type === "name") {
       if (!this.#attempt.isDueToReader(action.cause)) report(describeFault(action.cause));
+    } else if (action.type === "warn") {
+      report(action.account);
+    } else if (action.type === "kill") {
+      const rank = this.#running.get(seatKey(action.seat));
+      if (rank) this.#attempt.killIfFrozen(rank);
     } else if (action.type === "replace") {
       report(`starting ${plan.nameOf(action.seat)} again (${action.count} of ${request.maxReplacements})`);
       const key = seatKey(action.seat);

@@ -19,8 +19,10 @@ export interface JobRank {
 export type Cause = Omit<Fault, "at">;
 
 export type JobEvent = { at: number } & (
-  | { type: "ended"; seat: Seat; start: number; outcome: "succeeded" | "dismissed" | Cause }
+  | { type: "ended"; seat: Seat; start: number; outcome: "succeeded" | "dismissed" | Cause; excluded?: string[] }
   | { type: "joined"; seat: Seat; start: number }
+  | { type: "frozen"; seat: Seat; start: number; account: string }
+  | { type: "woken"; seat: Seat; start: number }
   /** It is stopping its ranks, and will then be lost. */
   | { type: "signalled"; launcher: number; cause: Cause }
   /** With `isCutOff`, this launcher can no longer agree with that one, which may be going on with the others. */
@@ -30,6 +32,9 @@ export type JobEvent = { at: number } & (
 export type JobAction =
   | { type: "publish"; end: RankEnd }
   | { type: "name"; cause: Cause }
+  | { type: "warn"; account: string }
+  /** It is frozen, and nothing else is left to wait for. This is repeated until it has ended or woken. */
+  | { type: "kill"; seat: Seat }
   | { type: "replace"; seat: Seat; start: number; count: number }
   /** `isReplacement` if it is one that has nobody left to join. */
   | { type: "dismiss"; seat: Seat; isReplacement: boolean };
@@ -40,6 +45,7 @@ interface RankState extends JobRank {
   /** A replacement that is no member of a world yet. */
   isJoining: boolean;
   isDismissed: boolean;
+  isFrozen: boolean;
 }
 
 export function seatKey({ role, rank }: Seat): string {
@@ -55,7 +61,7 @@ export class Ledger {
   #lastSuccess = Number.NEGATIVE_INFINITY;
 
   constructor(ranks: readonly JobRank[], replacements: number) {
-    const fresh = { start: 0, isRunning: true, isJoining: false, isDismissed: false };
+    const fresh = { start: 0, isRunning: true, isJoining: false, isDismissed: false, isFrozen: false };
     this.#ranks = new Map(ranks.map((rank) => [seatKey(rank.seat), { ...rank, ...fresh }]));
     this.#limit = replacements;
   }
@@ -71,10 +77,10 @@ export class Ledger {
 
   /** Takes the events of one exchange among the launchers. */
   apply(events: readonly JobEvent[]): JobAction[] {
-    // These two bear on whether a failure among the same events is replaced.
+    // The others bear on whether a failure among the same events is replaced.
     const isEarly = ({ type }: JobEvent): number => Number(type !== "ended");
     const inOrder = events.toSorted((a, b) => isEarly(b) - isEarly(a) || a.at - b.at);
-    return [...inOrder.flatMap((event) => this.#take(event)), ...this.#dismissals()];
+    return [...inOrder.flatMap((event) => this.#take(event)), ...this.#dismissals(), ...this.#kills()];
   }
 
   #take(event: JobEvent): JobAction[] {
@@ -85,12 +91,16 @@ export class Ledger {
       rank.isJoining = rank.isDismissed = false;
       return [];
     }
-    const { outcome, at } = event;
+    const wasFrozen = rank.isFrozen;
+    rank.isFrozen = event.type === "frozen";
+    if (event.type === "frozen") return wasFrozen ? [] : [{ type: "warn", account: event.account }];
+    if (event.type === "woken") return [];
+    const { outcome, at, excluded } = event;
     if (outcome === "succeeded") this.#lastSuccess = Math.max(this.#lastSuccess, at);
-    if (typeof outcome === "string") return [this.#end(rank, true)];
+    if (typeof outcome === "string") return [this.#end(rank, true, excluded)];
     const named = this.#fail(outcome, at);
-    if (outcome.final || !this.#mayReplace(rank)) return [named, this.#end(rank, true)];
-    const end: RankEnd = { ...rank.seat, start: rank.start++, hasEnded: true, isReplaced: true };
+    if (outcome.final || !this.#mayReplace(rank)) return [named, this.#end(rank, true, excluded)];
+    const end: RankEnd = { ...rank.seat, start: rank.start++, hasEnded: true, isReplaced: true, excluded };
     rank.isJoining = true;
     return [
       named,
@@ -114,9 +124,9 @@ export class Ledger {
     return { type: "name", cause };
   }
 
-  #end(rank: RankState, hasEnded: boolean): JobAction {
+  #end(rank: RankState, hasEnded: boolean, excluded?: string[]): JobAction {
     rank.isRunning = false;
-    return { type: "publish", end: { ...rank.seat, start: rank.start, hasEnded, isReplaced: false } };
+    return { type: "publish", end: { ...rank.seat, start: rank.start, hasEnded, isReplaced: false, excluded } };
   }
 
   #mayReplace(rank: RankState): boolean {
@@ -129,6 +139,18 @@ export class Ledger {
     const others = (): IteratorObject<RankState> =>
       this.#ranks.values().filter((other) => other !== rank && other.seat.role === rank.seat.role);
     return others().every((other) => !other.isRunning || other.isJoining) && others().some((other) => !other.isRunning);
+  }
+
+  /** While any other rank of its role gets on, or none has ended, a frozen one may yet wake and be of use. */
+  #kills(): JobAction[] {
+    const ranks = [...this.#ranks.values()];
+    const rolesWhere = (test: (rank: RankState) => boolean): Set<string> =>
+      new Set(ranks.filter(test).map(({ seat }) => seat.role));
+    const ending = rolesWhere(({ isRunning }) => !isRunning);
+    const busy = rolesWhere(({ isRunning, isJoining, isFrozen }) => isRunning && !isJoining && !isFrozen);
+    return ranks
+      .filter(({ seat, isRunning, isFrozen }) => isRunning && isFrozen && ending.has(seat.role) && !busy.has(seat.role))
+      .map(({ seat }) => ({ type: "kill", seat }));
   }
 
   #dismissals(): JobAction[] {

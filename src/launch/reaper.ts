@@ -3,7 +3,7 @@ import { LONGEST_TIMER_MILLISECONDS, within } from "../util/pacing.ts";
 import { descendants, isRunning, type ProcessInfo } from "../util/processes.ts";
 
 /** A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
-const UNKILLABLE_MILLISECONDS = 5000;
+export const UNKILLABLE_MILLISECONDS = 5000;
 const KILL_ROUND_MILLISECONDS = 50;
 const LOOK_MILLISECONDS = 5;
 

@@ -2,7 +2,7 @@
  * What `muster run` tells its ranks' agents when a job outlives its ranks. Each node has one file of JSON Lines: a header,
  * then a line for each end of a rank anywhere in the job.
  */
-import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { systemError } from "./errors.ts";
 
 /** Holds the file's path. */
@@ -19,6 +19,8 @@ export interface RankEnd {
   /** Whether its processes and its agent are known to be gone. Otherwise its node has only fallen silent. */
   hasEnded: boolean;
   isReplaced: boolean;
+  /** The `startKey` of each rank that it had taken for lost, and so may have gone on without. */
+  excluded?: string[];
 }
 
 export interface RankEnds {
@@ -56,4 +58,22 @@ export function readRankEnds(path: string): RankEnds | undefined {
 /** A replacement's agent makes this file once it is a member of a world. */
 export function joinedPath(socketPath: string): string {
   return `${socketPath}.joined`;
+}
+
+export function startKey(rank: number, start: number): string {
+  return `${rank}.${start}`;
+}
+
+function exclusionsPath(socketPath: string): string {
+  return `${socketPath}.excluded`;
+}
+
+/** An agent calls this before it agrees to anything without that rank, so the launcher knows even if it is then killed. */
+export function noteExclusion(socketPath: string, key: string): void {
+  appendFileSync(exclusionsPath(socketPath), `${key}\n`);
+}
+
+export function readExclusions(socketPath: string): string[] | undefined {
+  const path = exclusionsPath(socketPath);
+  return existsSync(path) ? [...new Set(readFileSync(path, "utf8").split("\n").slice(0, -1))] : undefined;
 }

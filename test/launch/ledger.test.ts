@@ -19,6 +19,8 @@ function decide(replacements: number, ...exchanges: string[]): string {
       succeeds: { ...common, type: "ended", outcome: "succeeded" },
       goes: { ...common, type: "ended", outcome: "dismissed" },
       joins: { ...common, type: "joined" },
+      freezes: { ...common, type: "frozen", account: text },
+      wakes: { ...common, type: "woken" },
       signalled: { ...common, type: "signalled", cause: { account: text, status: 143 } },
       lost: { ...common, type: "lost", cause: { account: text, status: 4 }, hasEnded: true },
       "cut-off": { ...common, type: "lost", cause: { account: text, status: 4 }, hasEnded: false, isCutOff: true },
@@ -48,6 +50,13 @@ test.each([
   [1, ["1 fails", "0 succeeds, 2 succeeds, 1.1 joins"], "replace 1, running"],
   [2, ["1 fails, 2 fails", "0 succeeds"], "replace 1, replace 2, dismiss 1, dismiss 2, running"],
   [2, ["1 fails, 2 fails", "0 succeeds, 2.1 joins"], "replace 1, replace 2, running"],
+  [0, ["1 freezes", "0 succeeds"], "running"],
+  [0, ["1 freezes", "0 succeeds", "2 fails"], "kill 1, running"],
+  [0, ["0 succeeds", "1 freezes, 2 freezes"], "kill 1, kill 2, running"],
+  [0, ["0 freezes, 1 freezes, 2 freezes"], "running"],
+  [0, ["1 freezes", "0 succeeds", "1 wakes", "2 succeeds"], "running"],
+  [1, ["1 freezes", "1 fails", "0 succeeds, 2 succeeds, 1.1 joins"], "replace 1, running"],
+  [1, ["1 freezes", "2 fails", "0 succeeds"], "replace 2, kill 1, running"],
 ])("with %d replacements, after %j: %s", (replacements, exchanges, expected) => {
   expect(decide(replacements, ...exchanges)).toBe(expected);
 });

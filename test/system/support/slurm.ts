@@ -7,9 +7,9 @@ import { untilServing } from "./programs.ts";
 
 /**
  * Starts the controller on `login` and a node daemon on each of `nodes`. Returns the variables that clients need.
- * With `prefix`, Slurm's name for each node starts with it, and so does not resolve.
+ * With `prefix`, Slurm's name for each node starts with it, and so does not resolve. `settings` are lines of slurm.conf.
  */
-export async function startSlurm(login, nodes, { prefix = "" } = {}) {
+export async function startSlurm(login, nodes, { prefix = "", settings = [] } = {}) {
   if (!Bun.which("slurmd")) throw new Error("Slurm is not on the PATH: run scripts/install-programs slurm");
   const directory = scratch();
   // Other users read the configuration, and reach MUNGE.
@@ -35,6 +35,7 @@ export async function startSlurm(login, nodes, { prefix = "" } = {}) {
     SelectTypeParameters=CR_CPU
     SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
     SlurmdParameters=config_overrides
+    ${settings.join("\n")}
     NodeName=${names} NodeHostname=${hostNames} CPUs=32
     PartitionName=all Nodes=ALL Default=YES\n`,
   );
