@@ -298,7 +298,7 @@ MUSTER_API void muster_relay_destroy(muster_relay *relay, char *tail, int32_t ca
 /* What a slot of `muster map` answers with. An end holds a status, the errno of a task that did not start, and flags.
  */
 enum { MUSTER_TASK_OUTPUT, MUSTER_TASK_ERRORS, MUSTER_TASK_END };
-enum { MUSTER_TASK_OVERDUE = 1, MUSTER_TASK_INTERRUPTED = 2 };
+enum { MUSTER_TASK_OVERDUE = 1, MUSTER_TASK_INTERRUPTED = 2, MUSTER_TASK_LEFT_PROCESSES = 4 };
 /* The whole of such a slot's process, which ffi/prelude.c calls. Returns its exit status. */
 MUSTER_API int32_t muster_task_slot(void);
 

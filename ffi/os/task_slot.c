@@ -20,7 +20,7 @@
 
 /* From SIGTERM to SIGKILL. */
 #define GRACE (2 * SECOND)
-/* For a process that still holds the output of a task that has ended, such as the tee of `> >(tee …)`. */
+/* For a process that a task has left running, such as the tee of `> >(tee …)`. */
 #define LINGER SECOND
 /* A process that outlasts SIGKILL this long is stuck in the kernel or another user's, and is left behind. */
 #define UNKILLABLE (5 * SECOND)
@@ -40,7 +40,7 @@ typedef struct {
   pid_t group;
   bool is_running;
   int pipes[2];
-  /* Until the next step: SIGTERM, SIGKILL, or giving up on the output. */
+  /* Until the next step: SIGTERM, SIGKILL, or giving up on what it left running. */
   int64_t time_left;
   bool is_stopping;
   ending end;
@@ -143,9 +143,12 @@ static bool relay(slot *self, task *current, int index) {
 
 static void watch(slot *self, task *current) {
   while (!self->is_abandoned) {
-    bool has_children = reap(current), has_output = current->pipes[0] >= 0 || current->pipes[1] >= 0;
-    if (!current->is_running && !(has_children && (has_output || current->is_stopping))) return;
-    if (current->time_left <= 0 && (current->is_stopping || !current->is_running)) return;
+    if (!reap(current)) return;
+    if (current->time_left <= 0 && current->is_stopping) return;
+    if (current->time_left <= 0 && !current->is_running) {
+      current->end.flags |= MUSTER_TASK_LEFT_PROCESSES;
+      return;
+    }
     if (current->time_left <= 0) stop(current, MUSTER_TASK_OVERDUE);
     struct pollfd waits[] = {{current->pipes[0], POLLIN, 0},
                              {current->pipes[1], POLLIN, 0},

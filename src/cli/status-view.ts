@@ -40,6 +40,14 @@ function rankTable(world: WorldStatus, paint: Paint): string[] {
   return [paint("dim", headings.join("  ")), ...lines.map((cells) => cells.join("  "))];
 }
 
+function queueLines({ queue }: WorldStatus): string[] {
+  if (!queue) return [];
+  const { longest } = queue;
+  const lines = [`items: ${describeQueue(queue)}`];
+  if (longest) lines.push(`longest: ${longest.item}, on rank ${longest.rank} for ${formatSeconds(longest.seconds)}`);
+  return lines.map((line) => printable(line));
+}
+
 /** Ranks that were lost in the same second share a line. */
 function lossLines({ lost = [] }: WorldStatus): string[] {
   const bySecond = Map.groupBy(lost, ({ at }) => Math.floor(Date.parse(at) / 1000));
@@ -64,8 +72,7 @@ function worldLines(status: WorldStatus, paint: Paint): string[] {
       ? "no rank on this host has used it yet"
       : (cause ?? (waitingFor && `waiting for ${waitingFor}`));
   const rest = status.successor ? [`regrouped as the world ${status.successor}`] : rankTable(status, paint);
-  const progress = status.queue ? [printable(`items: ${describeQueue(status.queue)}`)] : [];
-  const body = [...(remark ? [printable(remark)] : []), ...lossLines(status), ...progress, ...rest];
+  const body = [...(remark ? [printable(remark)] : []), ...lossLines(status), ...queueLines(status), ...rest];
   return [
     "",
     `${paint("bold", `world ${world}`)}: ${paint(COLOURS[state], state)}${extent}`,

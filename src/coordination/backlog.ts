@@ -1,16 +1,10 @@
 /** The end of a sequence, whose start has been dealt with. Positions count from the start of the whole. */
 export class Backlog<Entry> {
   readonly entries: Entry[] = [];
-  /** What last moved `start`. */
-  lastDropped: Entry[] = [];
   start = 0;
 
   get end(): number {
     return this.start + this.entries.length;
-  }
-
-  at(position: number): Entry | undefined {
-    return this.entries[position - this.start];
   }
 
   from(position: number): Entry[] {
@@ -18,8 +12,6 @@ export class Backlog<Entry> {
   }
 
   dropUpTo(position: number): void {
-    if (position <= this.start) return;
-    this.lastDropped = this.entries.splice(0, position - this.start);
-    this.start += this.lastDropped.length;
+    this.start += this.entries.splice(0, position - this.start).length;
   }
 }

@@ -4,11 +4,15 @@
  *
  * One rank is the *reporter*, which writes the log, prints ordered output and closes the queue. The machine keeps the
  * attempts that it has yet to mark as written, so that its successor can make up for them.
+ *
+ * With ordered output, an item that has succeeded is in flight until its output is printed: only then does it get its
+ * line in the log, and it runs again if the ranks that had the output are lost first.
  */
 import type { Failure } from "../util/errors.ts";
 import { Backlog } from "./backlog.ts";
 import { type Item, ItemList } from "./item-list.ts";
 import { type Retry, RetryList } from "./retry-list.ts";
+import { type KeptOutput, Unprinted } from "./unprinted.ts";
 
 /** An item that was running on so many ranks when they were lost is taken to be the cause. */
 const FATAL_LOSSES = 2;
@@ -39,8 +43,8 @@ export interface TaskResult {
   start: number;
   seconds: number;
   cause?: "timeout" | "lost";
-  /** It has output for the reporter to print. */
-  hasOutput?: boolean;
+  /** For the reporter to print. */
+  output?: KeptOutput;
 }
 
 export interface Attempt extends TaskResult {
@@ -48,6 +52,11 @@ export interface Attempt extends TaskResult {
   rank: number;
   /** Counted from 1, for each item. */
   number: number;
+}
+
+/** With the item's record so far, in case it has to run again. */
+interface UnprintedAttempt extends Attempt {
+  open: OpenItem;
 }
 
 export interface Task {
@@ -64,11 +73,11 @@ export type QueueStep =
   | { step: "start"; at: number; rules: Rules }
   /** Asks for one more task, and may finish one. */
   | { step: "next"; at: number; result?: TaskResult }
-  | { step: "mark"; recorded: number; printed: number }
-  /** Lets go of the output that waits for earlier items. */
-  | { step: "flush" }
+  /** A position in `unrecorded`, and the indexes of items. */
+  | { step: "mark"; recorded: number; printed: number[] }
   | { step: "fail"; failure: Failure }
-  | { step: "close" }
+  /** It has no effect if the queue has failed since the reporter looked, for that has yet to be shown. */
+  | { step: "close"; hasFailure: boolean }
   | { step: "leave" };
 
 /** A rank's queues are numbered from 0, in the order in which it joins them. */
@@ -87,15 +96,9 @@ type Emit = (effect: QueueEffect) => void;
 /** An item that has been handed out, and is neither done nor failed for good. */
 interface OpenItem extends Retry {
   item: Item;
+  attempts: number;
   failures: number;
   losses: number;
-}
-
-/** Where the output of an attempt comes from. */
-export interface OutputSource {
-  ticket: number;
-  rank: number;
-  index: number;
 }
 
 export class Queue {
@@ -106,8 +109,7 @@ export class Queue {
   /** The living ranks that have yet to join. */
   readonly awaited: Set<number>;
   readonly unrecorded = new Backlog<Attempt>();
-  /** In the items' order. */
-  readonly unprinted = new Backlog<OutputSource>();
+  readonly unprinted = new Unprinted<UnprintedAttempt>();
   /** The last attempts of the first items that failed for good. */
   readonly failedAttempts: Attempt[] = [];
   terms: Terms | undefined;
@@ -131,8 +133,6 @@ export class Queue {
   readonly #wanted = new Map<number, number>();
   /** How many of the present ranks are on each host. */
   readonly #ranksOnHost = new Map<string, number>();
-  /** By index, from the first item that is still open. Their output has to wait for that one's. */
-  readonly #heldBack = new Map<number, { isOpen: boolean; sources: OutputSource[] }>();
   #tickets = 0;
 
   constructor(
@@ -144,6 +144,12 @@ export class Queue {
 
   get running(): number {
     return this.#running.size;
+  }
+
+  /** The task that has been running for longest. */
+  get oldest(): { item: Item; rank: number; start: number } | undefined {
+    const [first] = this.#running.values();
+    return first && { item: first.open.item, rank: first.rank, start: first.start };
   }
 
   get #isStopped(): boolean {
@@ -171,11 +177,9 @@ export class Queue {
       this.#wanted.set(rank, (this.#wanted.get(rank) ?? 0) + 1);
     } else if (operation.step === "mark") {
       this.unrecorded.dropUpTo(operation.recorded);
-      this.unprinted.dropUpTo(operation.printed);
+      for (const attempt of this.unprinted.drop(operation.printed)) if (attempt.status === 0) this.#record(attempt);
     } else if (operation.step === "fail") this.failure ??= operation.failure;
-    else if (operation.step === "flush")
-      for (const { sources } of this.#heldBack.values()) this.unprinted.entries.push(...sources.splice(0));
-    else if (operation.step === "close") this.isOver = true;
+    else if (operation.step === "close") this.isOver = operation.hasFailure === (this.failure !== undefined);
     else this.#remove(rank);
     this.#advance(emit);
   }
@@ -211,25 +215,35 @@ export class Queue {
       if (owner !== rank) continue;
       this.#finish(rank, { ticket, status: LOST_STATUS, start, seconds: this.now - start, cause: "lost" });
     }
+    for (const { open, output, ...attempt } of this.unprinted.takeLost(this.present)) {
+      if (attempt.status !== 0) continue;
+      this.done--;
+      this.#record({ ...attempt, status: LOST_STATUS, cause: "lost" });
+      this.unprinted.open(open.item.index);
+      this.#retries.add(open, undefined, this.#ranksOnHost);
+    }
+  }
+
+  #record(attempt: Attempt): void {
+    if (this.rules?.log !== undefined) this.unrecorded.entries.push(attempt);
   }
 
   #finish(rank: number, result: TaskResult): void {
-    const { ticket, status, cause, hasOutput } = result;
+    const { ticket, status, start, seconds, cause, output } = result;
     const running = this.#running.get(ticket);
     if (running?.rank !== rank) return;
     this.#running.delete(ticket);
     const { open } = running;
     const { item } = open;
-    const attempt: Attempt = { ...result, item, rank, number: open.failures + open.losses + 1 };
-    if (this.rules?.log !== undefined) this.unrecorded.entries.push(attempt);
-    const held = this.#heldBack.get(item.index);
-    if (hasOutput) held?.sources.push({ ticket, rank, index: item.index });
+    const attempt = { ticket, status, start, seconds, cause, output, item, rank, number: ++open.attempts, open };
+    let runsAgain = false;
     if (status === 0) this.done++;
     else if (cause === "lost" ? ++open.losses < FATAL_LOSSES : ++open.failures <= (this.rules?.retries ?? 0)) {
+      runsAgain = true;
       this.#retries.add(open, cause === "lost" ? undefined : this.hosts.get(rank), this.#ranksOnHost);
-      return;
     } else if (++this.failed <= NAMED_FAILURES) this.failedAttempts.push(attempt);
-    if (held) held.isOpen = false;
+    const isUnprinted = this.unprinted.add(item.index, attempt, runsAgain);
+    if (status !== 0 || !isUnprinted) this.#record(attempt);
   }
 
   #advance(emit: Emit): void {
@@ -245,11 +259,6 @@ export class Queue {
     }
     if (this.present.size + this.awaited.size === 0) this.isOver = true;
     if (this.rules && !this.#isStopped) this.#handOut(this.rules, emit);
-    for (const [index, { isOpen, sources }] of this.#heldBack) {
-      if (isOpen && !this.isDrained) break;
-      this.unprinted.entries.push(...sources);
-      this.#heldBack.delete(index);
-    }
     emit({ type: "queue", queue: this });
   }
 
@@ -269,9 +278,9 @@ export class Queue {
   }
 
   #takeFresh(): OpenItem | undefined {
-    const item = this.#list.take();
-    if (item && this.terms?.keepsOrder) this.#heldBack.set(item.index, { isOpen: true, sources: [] });
-    return item && { item, failures: 0, losses: 0, failedOn: [] };
+    const item = this.unprinted.isFull ? undefined : this.#list.take();
+    if (item && this.terms?.keepsOrder) this.unprinted.open(item.index);
+    return item && { item, attempts: 0, failures: 0, losses: 0, failedOn: [] };
   }
 }
 

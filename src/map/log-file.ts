@@ -43,13 +43,17 @@ export class DoneItems {
     return this.#done.has(`${occurrence} ${json}`);
   }
 
-  /** Returns whether the line is an attempt. */
+  /** Returns whether the line belongs in a log. */
   read(line: string): boolean {
     const entry = parseObject(line);
+    // Logs may be joined end to end.
+    if (entry?.muster === "map-log" && entry.version === VERSION) return true;
     if (!entry || !("item" in entry) || !("status" in entry)) return false;
     if (entry.status !== 0) return true;
+    let json = JSON.stringify(entry.item);
     // Only the slower parser keeps a number as it was written.
-    const json = JSON.stringify(typeof entry.item === "string" ? entry.item : (parseJson(line) as typeof entry).item);
+    if (typeof entry.item !== "string" && !line.startsWith(`{"item":${json},`))
+      json = JSON.stringify((parseJson(line) as typeof entry).item);
     this.#done.add(`${entry.occurrence ?? this.#unnumbered.add(json)} ${json}`);
     return true;
   }

@@ -166,12 +166,21 @@ export class QueueMember {
 
   /** Finishes a task, if there is one, and asks for another. Resolves to nothing when the queue is over. */
   async next(result?: TaskResult, output?: Output): Promise<Task | undefined> {
-    if (result && output) await this.#output?.send(result.ticket, output).catch(this.fail);
+    if (result && output) result = await this.#withOutput(result, output);
     if (this.#isOver) return this.ended.then(() => undefined);
     const asking = Promise.withResolvers<Task | undefined>();
     this.#asking.push(asking);
-    void this.#submit({ step: "next", at: now(), result: result && output ? { ...result, hasOutput: true } : result });
+    void this.#submit({ step: "next", at: now(), result });
     return asking.promise;
+  }
+
+  async #withOutput(result: TaskResult, output: Output): Promise<TaskResult> {
+    try {
+      return { ...result, output: await this.#output?.send(result.ticket, output) };
+    } catch (cause) {
+      await this.fail(cause);
+      return { ...result, status: result.status || 1 };
+    }
   }
 
   readonly #onEffect = (effect: Effect): void => {
@@ -197,17 +206,30 @@ export class QueueMember {
   #becomeReporter(queue: Queue): void {
     const { display, log, files, connection } = this.options;
     const submit = (step: QueueStep): Promise<void> => this.#submit(step);
-    this.#reporter = new Reporter({ queue, display, connection, output: this.#output, submit, fail: this.fail });
+    const status = (): QueueStatus => this.status as QueueStatus;
+    this.#reporter = new Reporter({
+      queue,
+      display,
+      connection,
+      output: this.#output,
+      submit,
+      fail: this.fail,
+      status,
+    });
     if (queue.rules?.log !== undefined) this.#reporter.takeOverLog(log ?? queue.rules.log, files);
   }
 
-  /** Undefined unless the queue stands still for ranks that have yet to come to it. */
+  /** Undefined unless the queue stands still for ranks that have yet to come to it, or for the reporter. */
   #waitReason(): WaitReason | undefined {
     const { world, options } = this;
-    const { awaited, rules, failure, running } = this.#queue as Queue;
+    const { awaited, rules, failure, running, unprinted, reporter = options.root } = this.#queue as Queue;
     if (!rules && !failure)
       return this.isRoot ? undefined : { ranks: [options.root], text: `the items of ${world.nameOf(options.root)}` };
-    if (running > 0 || awaited.size === 0) return undefined;
+    if (running > 0) return undefined;
+    if (awaited.size === 0) {
+      const text = `${world.nameOf(reporter)} to print the output`;
+      return unprinted.turns.size > 0 ? { ranks: [reporter], text } : undefined;
+    }
     const names = listOf(Array.from(awaited, (rank) => world.nameOf(rank)));
     return { ranks: [...awaited], text: `${names} to call ${options.title}` };
   }
@@ -242,7 +264,7 @@ export class QueueMember {
   leave(error = new MusterError("usage", `this rank has left the ${this.options.title}`)): Promise<void> {
     if (this.#isOver) return this.#leaving ?? Promise.resolve();
     this.#leaving ??= Promise.resolve().then(async () => {
-      if (this.#reporter) await within(FLUSHING_MILLISECONDS, this.#reporter.flush(!this.#replica.failure));
+      if (this.#reporter) await within(FLUSHING_MILLISECONDS, this.#reporter.flush());
       this.#stop();
       if (this.#queue) this.#history.left = [...this.#history.left.filter(({ isOver }) => !isOver), this.#queue];
       await within(LEAVING_MILLISECONDS, this.#submit({ step: "leave" }));

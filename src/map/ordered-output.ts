@@ -1,9 +1,11 @@
 /**
  * Brings tasks' output to the reporter, for --keep-order. A task is finished only once the reporter has its output, and
- * its own rank keeps a copy until that is marked as printed. So the output outlives the loss of either one.
+ * its own rank keeps a copy until that is marked as printed. So the output outlives the loss of either one. The
+ * root's own has only one copy, and src/coordination/queue.ts runs an item again if no copy is left.
  */
 import type { World } from "../comm/world.ts";
-import type { Queue } from "../coordination/queue.ts";
+import type { Attempt, Queue } from "../coordination/queue.ts";
+import type { KeptOutput } from "../coordination/unprinted.ts";
 import { within } from "../util/pacing.ts";
 import { emptyOutput, type Output, piecesOf, releaseOutput, type Stream } from "./spool.ts";
 
@@ -32,7 +34,7 @@ interface Kept {
 export class OrderedOutput {
   readonly #kept = new Map<number, Kept>();
   #reporter: number | undefined;
-  #printed = 0;
+  #released: Attempt[] = [];
 
   constructor(
     readonly world: World,
@@ -43,29 +45,22 @@ export class OrderedOutput {
   }
 
   /** Takes over the output, and resolves when the reporter has it. */
-  send(ticket: number, output: Output): Promise<void> {
+  async send(ticket: number, output: Output): Promise<KeptOutput> {
     const kept = { output, isOwn: true, isWhole: true, pieces: 0 };
     this.#kept.set(ticket, kept);
-    return this.#deliver(ticket, kept);
+    return { bytes: output[0].length + output[1].length, keeper: await this.#deliver(ticket, kept) };
   }
 
-  /** For the reporter, which takes it over. Undefined if it has not arrived. */
-  take(ticket: number): Output | undefined {
+  /** Undefined if it has not arrived. It lasts until it is marked as printed, or until `close`. */
+  get(ticket: number): Output | undefined {
     const kept = this.#kept.get(ticket);
-    if (!kept?.isWhole) return undefined;
-    this.#kept.set(ticket, { ...kept, output: emptyOutput() });
-    return kept.output;
-  }
-
-  /** In the order in which the tasks were handed out. */
-  *takeAll(): Generator<Output> {
-    for (const ticket of [...this.#kept.keys()].sort((a, b) => a - b)) yield this.take(ticket) ?? emptyOutput();
+    return kept?.isWhole ? kept.output : undefined;
   }
 
   onChanged(): void {
     const { unprinted, reporter } = this.queue;
-    if (unprinted.start > this.#printed) for (const { ticket } of unprinted.lastDropped) this.#release(ticket);
-    this.#printed = unprinted.start;
+    if (unprinted.lastDropped !== this.#released) for (const { ticket } of unprinted.lastDropped) this.#release(ticket);
+    this.#released = unprinted.lastDropped;
     if (reporter === this.#reporter) return;
     this.#reporter = reporter;
     const own = [...this.#kept].filter(([, { isOwn, awaited }]) => isOwn && !awaited);
@@ -87,12 +82,18 @@ export class OrderedOutput {
     kept?.awaited?.onAnswer();
   }
 
-  async #deliver(ticket: number, kept: Kept): Promise<void> {
+  /** Returns the reporter that has it now, or else this rank. */
+  async #deliver(ticket: number, kept: Kept): Promise<number> {
     const { queue, world } = this;
-    for (let rank = queue.reporter; rank !== undefined && rank !== world.rank; rank = queue.reporter) {
-      if (this.#kept.get(ticket) !== kept || (await this.#deliverTo(rank, ticket, kept))) break;
+    try {
+      for (let rank = queue.reporter; rank !== undefined && rank !== world.rank; rank = queue.reporter) {
+        if (this.#kept.get(ticket) !== kept) break;
+        if (await this.#deliverTo(rank, ticket, kept)) return rank;
+      }
+      return world.rank;
+    } finally {
+      kept.awaited = undefined;
     }
-    kept.awaited = undefined;
   }
 
   /** Returns false if another rank has become the reporter meanwhile, or the output is no longer needed. */
@@ -134,11 +135,12 @@ export class OrderedOutput {
     this.#kept.set(ticket, kept);
     this.#mail(from, { queue, ticket, piece });
     if (piece !== kept.pieces) return;
-    kept.pieces++;
     kept.isWhole = data === "";
     try {
       if (kept.isWhole) this.events.onArrival();
       else kept.output[stream].append(Buffer.from(data, "base64"));
+      // Output that lacks a piece is never whole.
+      kept.pieces++;
     } catch (cause) {
       this.events.onError(cause);
     }

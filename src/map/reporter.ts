@@ -5,13 +5,13 @@ import { toMusterError } from "../util/errors.ts";
 import type { FileContext } from "../util/file-context.ts";
 import { LogFile, logLine } from "./log-file.ts";
 import type { OrderedOutput } from "./ordered-output.ts";
-import { type Output, piecesOf, releaseOutput, type Stream } from "./spool.ts";
-import { errorOf, progressOf } from "./summary.ts";
+import { type Output, piecesOf, type Stream } from "./spool.ts";
+import { errorOf } from "./summary.ts";
 
-/** What was written within this long is what a successor has to look for in the log, and may print again. */
-const MARK_MILLISECONDS = 200;
-/** So many marks go by for each time that the log is flushed to its disk. */
-const MARKS_PER_SYNC = 5;
+/** Between two looks at the progress. */
+const TICK_MILLISECONDS = 200;
+/** What was written since the log was last flushed to its disk is what a successor has to look for in it. */
+const TICKS_PER_SYNC = 5;
 
 /** How a rank's caller shows things. Each that returns a promise resolves once it has. */
 export interface Display {
@@ -31,6 +31,7 @@ export interface ReporterContext {
   /** Resolves when every living rank has it, or this one cannot go on. */
   submit(step: QueueStep): Promise<void>;
   fail(cause: unknown): Promise<void>;
+  status(): QueueStatus;
 }
 
 export class Reporter {
@@ -39,20 +40,23 @@ export class Reporter {
   #log: LogFile | undefined;
   #takingOver: Promise<void> | undefined;
   #printing: Promise<void> | undefined;
-  /** Positions in the queue's backlogs. */
+  /** Positions in the queue's `unrecorded`. */
   #written: number;
   #synced: number;
-  #printed: number;
+  /** The indexes of the items whose output it has printed, and which the queue has yet to mark. */
+  readonly #printed = new Set<number>();
+  #cannotPrint = false;
+  #isMarking = false;
   #ticks = 0;
   #isSyncing = false;
   #isClosing = false;
+  #isLeaving = false;
   #hasStopped = false;
 
   constructor(context: ReporterContext) {
     this.#context = context;
     this.#written = this.#synced = context.queue.unrecorded.start;
-    this.#printed = context.queue.unprinted.start;
-    this.#timer = setInterval(() => this.#tick(), MARK_MILLISECONDS);
+    this.#timer = setInterval(() => this.#tick(), TICK_MILLISECONDS);
   }
 
   useLog(log: LogFile): void {
@@ -78,9 +82,14 @@ export class Reporter {
   onChanged(): void {
     const { queue } = this.#context;
     if (this.#hasStopped || this.#takingOver) return;
-    if (this.#written < queue.unrecorded.end) this.#write();
-    if (this.#printed < queue.unprinted.end) this.#printing ??= this.#print();
-    if (this.#isClosing || !queue.isDrained || queue.awaited.size > 0 || this.#printed < queue.unprinted.end) return;
+    if (this.#written < queue.unrecorded.end) {
+      this.#write(queue.unrecorded.from(this.#written));
+      this.#written = queue.unrecorded.end;
+    }
+    const hasOutput = queue.unprinted.turns.size > 0;
+    if (hasOutput && !this.#cannotPrint) this.#printing ??= this.#print(false);
+    const isThrough = !hasOutput || (this.#cannotPrint && queue.failure !== undefined && this.#printed.size === 0);
+    if (this.#isClosing || !queue.isDrained || queue.awaited.size > 0 || !isThrough) return;
     this.#isClosing = true;
     void this.#close();
   }
@@ -89,10 +98,7 @@ export class Reporter {
     return attempts.map((attempt) => logLine(attempt, this.#context.queue.hosts.get(attempt.rank) as string));
   }
 
-  #write(): void {
-    const { unrecorded } = this.#context.queue;
-    const attempts = unrecorded.from(this.#written);
-    this.#written = unrecorded.end;
+  #write(attempts: Attempt[]): void {
     try {
       this.#log?.append(this.#linesOf(attempts));
     } catch (cause) {
@@ -110,32 +116,46 @@ export class Reporter {
     this.#log = undefined;
   }
 
-  /** Returns false if the display has gone, so that the output is left for a successor. */
-  async #show(output: Output): Promise<boolean> {
-    const { display, connection, fail } = this.#context;
+  /** Returns whether all of it was printed. If not, its item stays out of the log, so that a rerun does it again. */
+  async #show(outputs: Output[]): Promise<boolean> {
+    const { display, fail } = this.#context;
     try {
-      for (const [stream, bytes] of piecesOf(output)) await display.print?.(stream, bytes);
+      for (const [stream, bytes] of outputs.values().flatMap(piecesOf)) {
+        await display.print?.(stream, bytes);
+        // The output has been released.
+        if (this.#hasStopped) return false;
+      }
       return true;
     } catch (cause) {
       await fail(cause);
-      return !connection.aborted;
-    } finally {
-      releaseOutput(output);
+      return false;
     }
   }
 
-  /** Goes on until it meets output that has yet to arrive. */
-  async #print(): Promise<void> {
-    const { queue, display, output, connection } = this.#context;
+  /** Goes on until it meets an item that is still open, or whose output has yet to arrive, unless it `skips` those. */
+  async #print(skips: boolean): Promise<void> {
+    const { queue, output, connection } = this.#context;
     await Promise.resolve();
-    for (let next = queue.unprinted.at(this.#printed); next; next = queue.unprinted.at(++this.#printed)) {
-      if (this.#hasStopped || connection.aborted) break;
-      const taken = output?.take(next.ticket);
-      if (taken ? !(await this.#show(taken)) : queue.present.has(next.rank)) break;
-      if (!taken) display.note?.(`the output of the item with index ${next.index} may have been lost with the root`);
+    for (const [index, { isOpen, attempts }] of queue.unprinted.turns) {
+      if (this.#hasStopped || this.#cannotPrint || connection.aborted) break;
+      if (this.#printed.has(index)) continue;
+      const isDue = !isOpen || queue.isDrained;
+      const outputs = isDue
+        ? attempts.map(({ ticket }) => output?.get(ticket)).filter((each) => each !== undefined)
+        : [];
+      if (!isDue || outputs.length < attempts.length) {
+        if (skips) continue;
+        // The failure may be that this output could not be sent, or kept.
+        this.#cannotPrint = isDue && queue.failure !== undefined;
+        break;
+      }
+      this.#cannotPrint = !(await this.#show(outputs));
+      if (this.#cannotPrint) break;
+      this.#printed.add(index);
+      void this.#markSoon();
     }
     this.#printing = undefined;
-    if (this.#printed === queue.unprinted.end) this.onChanged();
+    if (this.#cannotPrint) this.onChanged();
   }
 
   async #sync(): Promise<void> {
@@ -146,21 +166,30 @@ export class Reporter {
     this.#isSyncing = false;
   }
 
-  get #markStep(): QueueStep {
-    return { step: "mark", recorded: this.#synced, printed: this.#printed };
+  get #hasNews(): boolean {
+    return this.#synced > this.#context.queue.unrecorded.start || this.#printed.size > 0;
   }
 
-  #mark(): void {
+  async #mark(): Promise<void> {
     const { queue, submit } = this.#context;
-    if (this.#synced > queue.unrecorded.start || this.#printed > queue.unprinted.start) void submit(this.#markStep);
+    await submit({ step: "mark", recorded: this.#synced, printed: [...this.#printed] });
+    for (const index of this.#printed) if (!queue.unprinted.turns.has(index)) this.#printed.delete(index);
+    this.onChanged();
+  }
+
+  /** One at a time, so that they come in batches when there is much to print. */
+  async #markSoon(): Promise<void> {
+    if (this.#isMarking) return;
+    this.#isMarking = true;
+    while (this.#hasNews && !this.#isLeaving) await this.#mark();
+    this.#isMarking = false;
   }
 
   #tick(): void {
-    const { queue, display } = this.#context;
-    const isDue = ++this.#ticks % MARKS_PER_SYNC === 0 && !this.#isSyncing && !this.#takingOver;
-    if (isDue && this.#synced < this.#written) void this.#sync();
-    this.#mark();
-    if (queue.rules && !this.#isClosing) display.progress?.(progressOf(queue));
+    const { queue, display, status } = this.#context;
+    const isDue = ++this.#ticks % TICKS_PER_SYNC === 0 && !this.#isSyncing && !this.#takingOver;
+    if (isDue && this.#synced < this.#written) void this.#sync().then(() => this.#markSoon());
+    if (queue.rules && !this.#isClosing) display.progress?.(status());
   }
 
   /** A launcher may stop all ranks as soon as one has returned, so all is written and said before any does. */
@@ -168,26 +197,35 @@ export class Reporter {
     const { queue, display, submit } = this.#context;
     await this.#sync();
     this.#closeLog();
-    const error = errorOf(queue);
-    if (error && !this.#hasStopped) await display.report?.(error.message).catch(() => {});
-    if (!this.#hasStopped) await submit({ step: "close" });
+    while (!this.#isLeaving) {
+      const [error, hasFailure] = [errorOf(queue), queue.failure !== undefined];
+      if (error) await display.report?.(error.message).catch(() => {});
+      if (!this.#hasStopped) await submit({ step: "close", hasFailure });
+      if (hasFailure === (queue.failure !== undefined)) return;
+    }
   }
 
-  /** Before this rank leaves. A rerun skips what the log shows done, so the output of that must not stay held back. */
-  async flush(canGoOn: boolean): Promise<void> {
-    const { submit, output, connection } = this.#context;
-    // Either step also brings in the attempts that are on their way.
-    await submit(connection.aborted ? this.#markStep : { step: "flush" });
+  /** Before this rank leaves. It prints what waits for earlier items, so that a rerun need not do that work again. */
+  async flush(): Promise<void> {
+    this.#isLeaving = true;
     await this.#takingOver;
+    // This also brings in the attempts that are on their way.
+    await this.#mark();
+    while (this.#printing) await this.#printing;
+    this.#printing = this.#print(true);
     await this.#printing;
-    if (!canGoOn) for (const held of output?.takeAll() ?? []) await this.#show(held);
+    await this.#mark();
+    await this.#sync();
   }
 
   stop(): void {
     if (this.#hasStopped) return;
-    this.#hasStopped = true;
+    this.#hasStopped = this.#isLeaving = true;
     clearInterval(this.#timer);
+    // After an abort, or without a majority, nothing can be marked.
+    const { turns } = this.#context.queue.unprinted;
+    const unmarked = [...this.#printed].flatMap((index) => turns.get(index)?.attempts ?? []);
+    this.#write(unmarked.filter(({ status }) => status === 0));
     this.#closeLog();
-    this.#mark();
   }
 }

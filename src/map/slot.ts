@@ -18,6 +18,8 @@ export interface TaskEnd {
   isOverdue: boolean;
   /** It was told to stop, or a scheduler's signal has reached it. */
   isInterrupted: boolean;
+  /** It ended by itself, and what it left running had to be killed. */
+  hasLeftProcesses: boolean;
 }
 
 /** Arguments and variables are Latin-1 text, a character a byte. */
@@ -72,6 +74,7 @@ export class Slot {
         errno: payload.readInt32LE(4),
         isOverdue: (flags & C.TASK_OVERDUE) !== 0,
         isInterrupted: (flags & C.TASK_INTERRUPTED) !== 0,
+        hasLeftProcesses: (flags & C.TASK_LEFT_PROCESSES) !== 0,
       });
     });
     for await (const chunk of this.#child.stdout) read(Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length));

@@ -4,10 +4,15 @@ import type { QueueStatus } from "../status/report.ts";
 import { MusterError, quote } from "../util/errors.ts";
 import { countOf } from "../util/wording.ts";
 
-export function progressOf({ total, done, failed, running, rules, now, startedAt }: Queue): QueueStatus {
+export function progressOf({ total, done, failed, running, rules, now, startedAt, oldest }: Queue): QueueStatus {
   const [settled, skipped] = [done + failed, rules?.skipped ?? 0];
   const secondsLeft = settled > 0 ? Math.ceil(((now - startedAt) * (total - settled)) / settled) : undefined;
-  return { items: total + skipped, skipped, done, failed, running, secondsLeft };
+  const longest = oldest && {
+    item: nameItem(oldest.item.json),
+    rank: oldest.rank,
+    seconds: Math.max(Math.round(Date.now() / 1000 - oldest.start), 0),
+  };
+  return { items: total + skipped, skipped, done, failed, running, secondsLeft, longest };
 }
 
 export function nameItem(json: string): string {

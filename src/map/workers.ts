@@ -1,11 +1,12 @@
 /** The tasks of one rank's `muster map`: each slot asks for an item, runs its command, and passes on its output. */
 import type { Task, TaskResult } from "../coordination/queue.ts";
 import { ERRNO, startError } from "../native/errno.ts";
-import { MusterError, toMusterError } from "../util/errors.ts";
+import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { systemPath } from "../util/path-bytes.ts";
 import type { AgentCalls, Channel, CommandCalls } from "./channel.ts";
 import { Slot, type TaskCommand, type TaskEnd } from "./slot.ts";
 import { emptyOutput, type Output, piecesOf, releaseOutput, type Stream } from "./spool.ts";
+import { nameItem } from "./summary.ts";
 
 const PLACEHOLDER = "{}";
 /** As timeout(1) and shells report these. */
@@ -35,6 +36,8 @@ export function fixedProgram([program = "/bin/sh"]: string[]): string | undefine
 function commandFor({ item }: Task, slot: number, { command, taskSeconds }: Work): TaskCommand {
   // A client's queue may have items that are no text.
   const text: string = item.json.startsWith('"') ? JSON.parse(item.json) : item.json;
+  if (text.includes("\0"))
+    throw usageError(`the item ${nameItem(item.json)} holds a zero byte, which no command can take`);
   const bytes = Buffer.from(systemPath(text)).toString("latin1");
   const words = command.length > 0 ? command : ["/bin/sh", "-c", "--"];
   const argv = words.some((word) => word.includes(PLACEHOLDER))
@@ -97,6 +100,10 @@ export class Workers {
         const isFixed = fixedProgram(this.work.command) !== undefined && end.errno !== ERRNO.E2BIG;
         if (isFixed || SHORTAGES.includes(end.errno)) problem = error;
         else keep(1, Buffer.from(`muster: ${error.message}\n`));
+      }
+      if (end.hasLeftProcesses) {
+        const advice = "a task must wait for what it starts";
+        keep(1, Buffer.from(`muster: killed what the task for ${nameItem(task.item.json)} left running; ${advice}\n`));
       }
       const status = statusOf(end);
       const willRunAgain = end.isInterrupted || (status !== 0 && !task.isLast);

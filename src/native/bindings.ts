@@ -232,6 +232,7 @@ export const TASK_ERRORS = 1;
 export const TASK_END = 2;
 export const TASK_OVERDUE = 1;
 export const TASK_INTERRUPTED = 2;
+export const TASK_LEFT_PROCESSES = 4;
 
 export const muster_number = { sizeof: 32, exact: 0, approximate: 16, flags: 24 } as const;
 export const muster_tuning = { sizeof: 80, algorithm: 0, host_whole: 8, host_chunk: 16, doubling_pair: 24, doubling: 32, ring_share: 40, segment: 48, merge: 56, broadcast_tree: 64, direct_ranks: 72 } as const;

@@ -21,7 +21,9 @@ export interface QueueStatus {
   running: number;
   /** At the rate so far. */
   secondsLeft?: number;
-  /** While it stands still for ranks that have yet to come to it. */
+  /** The task that has been running for longest, with its item as messages name it. */
+  longest?: { item: string; rank: number; seconds: number };
+  /** While it stands still for ranks that have yet to come to it, or for ordered output to be printed. */
   waitingFor?: string;
 }
 

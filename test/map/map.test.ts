@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { copyFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, copyFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { attempt, expectErrors, formed, HOST } from "../failures/support.ts";
 import { connect, shellJob } from "../support/job.ts";
@@ -40,6 +40,7 @@ test("a log of version 1 resumes, by text and occurrence, and loses a last line 
   });
   expect(readFileSync(join(cwd, "log"), "utf8")).toStartWith(fixture);
   expect(attemptsIn(cwd, "log").length).toBe(11);
+  appendFileSync(join(cwd, "log"), fixture.replaceAll("\n", "\r\n"));
   expect((await muster(args, { cwd, stdin })).stdout).toBe('{"items":8,"skipped":8,"done":0,"failed":0}\n');
 });
 
@@ -77,7 +78,7 @@ test("a task that overruns is ended with all that it started, and --halt hands o
 
 test.concurrent.each(["SIGINT", "SIGKILL"])("%s ends the tasks, and leaves a log that resumes", async (signal) => {
   const cwd = scratch();
-  const stdin = asLines([`[ -e again ] || { trap 'exit 0' TERM; ${FAMILY}; }`, "echo held"]);
+  const stdin = asLines([`[ -e again ] || { trap 'exit 0' TERM; ${FAMILY}; }`, "echo held", ":"]);
   const args = ["map", "-j2", "--keep-order", "--log", "log"];
   const map = start([MUSTER, ...args], { cwd, stdin });
   const family = await families(cwd, 1);
@@ -85,11 +86,27 @@ test.concurrent.each(["SIGINT", "SIGKILL"])("%s ends the tasks, and leaves a log
   map.child.kill(signal);
   const { stdout } = await map.done;
   await Promise.all(family.map(({ ended }) => ended()));
-  expect([map.child.signalCode, doneIn(cwd, "log")]).toEqual([signal, ["echo held"]]);
-  if (signal === "SIGINT") expect(stdout).toBe("held\n");
+  // Output that waits for an earlier item is printed at an interrupt, and otherwise its item is not done.
+  const [first, again] = signal === "SIGINT" ? ["held\n", ""] : ["", "held\n"];
+  expect([map.child.signalCode, stdout]).toEqual([signal, first]);
   writeFileSync(join(cwd, "again"), "");
-  expect(await muster(args, { cwd, stdin })).toMatchObject({ status: 0, stdout: "" });
-  expect(doneIn(cwd, "log").length).toBe(2);
+  expect(await muster(args, { cwd, stdin })).toMatchObject({ status: 0, stdout: again });
+  expect(doneIn(cwd, "log").length).toBe(3);
+});
+
+test.concurrent.each(["", "--keep-order"])("an item whose output cannot be written is not done %s", async (flag) => {
+  const cwd = scratch();
+  const script = `echo a | muster map --log log ${flag} echo >/dev/full`;
+  const { status, stderr } = await start(["sh", "-c", script], { cwd }).done;
+  expect([status, stderr.match(/no space left/g)?.length, doneIn(cwd, "log")], stderr).toEqual([1, 1, []]);
+});
+
+test.concurrent("what a task leaves running may finish within a second, and is otherwise named and killed", async () => {
+  const cwd = scratch();
+  const stdin = asLines(["(sleep 0.05; touch late) >&- 2>&- &", "sleep 600 &"]);
+  const { status, stderr } = await muster(["map", "-j2"], { cwd, stdin });
+  expect([status, existsSync(join(cwd, "late"))]).toEqual([0, true]);
+  expect(stderr).toContain('muster: killed what the task for "sleep 600 &" left running');
 });
 
 test.concurrent("bad input is said once, runs nothing and changes nothing", async () => {
@@ -140,6 +157,7 @@ test("a queue outlives its root, fails an item that two ranks were lost on, and 
   expect(await loops[0].call("next")).toEqual({ index: 0, item: { n: 1 } });
   expect(await loops[0].call("next")).toEqual({ index: 1, item: "fatal" });
   await agents[1].call("add", { key: "confirmed" });
+  expect((await agents[0].call("status")).queue.longest).toMatchObject({ item: '"fatal"', rank: 0 });
   await agents[0].stop();
   await expectErrors([attempt(agents[1], "barrier")], "peer_lost", [0]);
   await loops[1].call("queue");

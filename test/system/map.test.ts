@@ -22,38 +22,66 @@ function untilRan(directory, count) {
   return until(() => linesOf(directory, "ran").length >= count);
 }
 
-test.each(["shm", "tcp"])(
-  "with ranks killed at random over %s, only what was in flight is repeated",
-  async (transport) => {
-    const [directory, count, slots] = [scratch(), 400, 2];
-    await using agents = await formed(6, transport);
-    const maps = farm(agents, directory, count, `-j${slots}`, "--keep-order");
-    const others = [1, 2, 3, 4, 5].sort(() => Math.random() - 0.5).slice(0, 3);
-    const victims = others.toSpliced(Math.floor(4 * Math.random()), 0, 0);
-    for (const rank of victims) {
-      // Far enough apart that no item is likely to be on two of them.
-      await untilRan(directory, linesOf(directory, "ran").length + 40 + 30 * Math.random());
-      const parts = [[maps[rank]], [agents[rank]], [maps[rank], agents[rank]]][Math.floor(3 * Math.random())];
-      for (const { child } of parts) child.kill("SIGKILL");
-    }
-    const ends = await Promise.all(maps.map(({ done }) => done));
-    const told = JSON.stringify([victims, ends.map(({ status, stderr }) => [status, stderr])]);
-    expect(
-      ends.filter((_, rank) => !victims.includes(rank)),
-      told,
-    ).toMatchObject([{ status: 0 }, { status: 0 }]);
-    expect(doneIn(directory, "log").sort()).toEqual(numbers(count).sort());
-    const lost = attemptsIn(directory, "log").flatMap(({ item, cause }) => (cause === "lost" ? item : []));
-    const repeated = linesOf(directory, "ran").filter((item, at, all) => all.indexOf(item) < at);
-    expect(lost.length).toBeLessThanOrEqual(slots * victims.length);
-    expect(lost).toEqual(expect.arrayContaining(repeated));
-    const printed = ends.map(({ stdout }) => stdout.split("\n").slice(0, -1).map(Number));
-    for (const items of printed) expect(items).toEqual(items.toSorted((a, b) => a - b));
-    // Output is missing only where its own rank and the reporter were both lost before it was printed.
-    const missing = count - new Set(printed.flat()).size;
-    expect(missing, told).toBeLessThanOrEqual(told.split("may have been lost").length - 1);
-  },
-);
+test.each([
+  ["shm", []],
+  ["tcp", ["--keep-order"]],
+])("with ranks killed at random over %s %j, only what was in flight is repeated", async (transport, flags) => {
+  const [directory, count, slots] = [scratch(), 400, 2];
+  await using agents = await formed(6, transport);
+  const maps = farm(agents, directory, count, `-j${slots}`, ...flags);
+  const others = [1, 2, 3, 4, 5].sort(() => Math.random() - 0.5).slice(0, 3);
+  const victims = others.toSpliced(Math.floor(4 * Math.random()), 0, 0);
+  for (const rank of victims) {
+    // Far enough apart that no item is likely to be on two of them.
+    await untilRan(directory, linesOf(directory, "ran").length + 40 + 30 * Math.random());
+    const parts = [[maps[rank]], [agents[rank]], [maps[rank], agents[rank]]][Math.floor(3 * Math.random())];
+    for (const { child } of parts) child.kill("SIGKILL");
+  }
+  const ends = await Promise.all(maps.map(({ done }) => done));
+  const told = JSON.stringify([victims, ends.map(({ status, stderr }) => [status, stderr])]);
+  expect(
+    ends.filter((_, rank) => !victims.includes(rank)),
+    told,
+  ).toMatchObject([{ status: 0 }, { status: 0 }]);
+  expect(new Set(doneIn(directory, "log"))).toEqual(new Set(numbers(count)));
+  const lost = attemptsIn(directory, "log").flatMap(({ item, cause }) => (cause === "lost" ? item : []));
+  const repeated = linesOf(directory, "ran").filter((item, at, all) => all.indexOf(item) < at);
+  // With --keep-order, so is a finished task whose output waits, of which there is no fixed number.
+  if (flags.length === 0) expect(lost.length).toBeLessThanOrEqual(slots * victims.length);
+  expect(lost).toEqual(expect.arrayContaining(repeated));
+  const printed = ends.map(({ stdout }) => stdout.split("\n").slice(0, -1).map(Number));
+  if (flags.length > 0) for (const items of printed) expect(items).toEqual(items.toSorted((a, b) => a - b));
+  expect(new Set(printed.flat()).size, told).toBe(count);
+});
+
+test("ordered output that only a lost root had is made again", async () => {
+  const directory = scratch();
+  await using agents = await formed(2, "shm");
+  const script = `cd ${directory}; exec muster map --items items --keep-order --log log -j2`;
+  writeFileSync(join(directory, "items"), asLines(["muster get go", "echo a", "echo b", ":"]));
+  const root = start(["sh", "-c", script], { env: agents[0].env });
+  await until(() => doneIn(directory, "log").length === 1);
+  const other = start(["sh", "-c", script], { env: agents[1].env });
+  for (const { child } of [agents[0], root]) child.kill("SIGKILL");
+  await agents[1].call("set", { key: "go", value: "first" });
+  expect(await other.done).toMatchObject({ status: 0, stdout: "first\na\nb\n", stderr: "" });
+  expect(doneIn(directory, "log").sort()).toEqual([":", "echo a", "echo b", "muster get go"]);
+});
+
+test("tasks wait for a reader of ordered output that has stalled, and status says so", async () => {
+  const directory = scratch();
+  await using agents = await formed(2, "shm");
+  writeFileSync(join(directory, "items"), asLines(Array(20).fill("20000000")));
+  const reader = "{ until [ -e go ]; do sleep 0.05; done; wc -c; }";
+  const script = `muster map --items items --keep-order --log log head -c {} /dev/zero | ${reader}`;
+  const maps = agents.map(({ env }) => start(["sh", "-c", script], { env, cwd: directory }));
+  const queue = async () => (await agents[1].call("status")).queue;
+  await until(async () => /^rank 0 .* to print the output$/.test((await queue())?.waitingFor));
+  expect([(await queue()).done < 20, doneIn(directory, "log")]).toEqual([true, []]);
+  writeFileSync(join(directory, "go"), "");
+  expect(await Promise.all(maps.map(({ done }) => done))).toMatchObject([{ stdout: "400000000\n" }, { stdout: "0\n" }]);
+  expect(doneIn(directory, "log").length).toBe(20);
+});
 
 test("a job that is killed whole resumes from its log", async () => {
   const [directory, count] = [scratch(), 150];
