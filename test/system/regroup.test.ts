@@ -243,7 +243,7 @@ test("under a Slurm that ends steps early, the manual's flags let tasks, or laun
   await using network = await createNetwork(["login", "node-1", "node-2"]);
   const [login, ...nodes] = network.hosts;
   const env = await startSlurm(login, nodes, { settings: ["KillOnBadExit=1", "WaitTime=1"] });
-  const manual = readFileSync(join(ROOT, "docs/carrying-on.md"), "utf8");
+  const manual = readFileSync(join(ROOT, "docs/fault-tolerance.md"), "utf8");
   const flags = /^srun (--no-kill.*) \S+$/m.exec(manual)[1].split(" ");
   const script = (victim, pause) => `muster barrier; [ $(muster role rank) = 0 ] && kill -9 ${victim}
     until total=$(muster allreduce 1 2>&-); do MUSTER_WORLD=$(muster regroup) || exit; export MUSTER_WORLD; done
