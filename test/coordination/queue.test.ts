@@ -3,8 +3,8 @@ import { itemLine } from "../../src/coordination/item-list.ts";
 import { Queue } from "../../src/coordination/queue.ts";
 import { simulateQueues } from "./queue-simulator.ts";
 
-test("in 150 histories every item is done or has failed, and none runs again without a loss", () => {
-  const { ended, lostTasks, lostOutputs } = simulateQueues(150);
+test("in 300 histories every item is done or has failed, and none runs again without a loss", () => {
+  const { ended, lostTasks, lostOutputs } = simulateQueues(300);
   expect(ended).toBeGreaterThan(50);
   expect(lostTasks).toBeGreaterThan(5);
   expect(lostOutputs).toBeGreaterThan(0);

@@ -247,7 +247,7 @@ test("under a Slurm that ends steps early, the manual's flags let tasks, or laun
   const flags = /^srun (--no-kill.*) \S+$/m.exec(manual)[1].split(" ");
   const script = (victim, pause) => `muster barrier; [ $(muster role rank) = 0 ] && kill -9 ${victim}
     until total=$(muster allreduce 1 2>&-); do MUSTER_WORLD=$(muster regroup) || exit; export MUSTER_WORLD; done
-    sleep ${pause}; echo $total`;
+    sleep ${pause} && echo $total`;
   const srun = (...words) => login.start(["srun", "-N2", ...words], { env }).done;
   const tasks = (pause) => ["-n4", "bash", "-c", script("$$", pause)];
   const launchers = ["--ntasks-per-node=1", "muster", "run", "-n2", "--on-failure=continue", "bash", "-c"];
