@@ -74,10 +74,12 @@ async function startOnHosts({ hosts }, binary = MUSTER) {
       started[rank].child.kill("SIGKILL");
       killed.add(rank);
     },
-    cutOff(side, verdict) {
+    /** The side stops hearing all others at once. If it lost them one by one, it could win a vote against each. */
+    async cutOff(side, verdict) {
       const across = (rank) => hosts.filter((_, other) => side.includes(other) !== side.includes(rank));
       const rules = (rank) => across(rank).map(({ ipv4 }) => `ip saddr ${ipv4} tcp flags != rst ${verdict}`);
-      return Promise.all(hosts.map((host, rank) => firewall(host, ...rules(rank))));
+      for (const ranks of [side, [...hosts.keys()].filter((rank) => !side.includes(rank))])
+        await Promise.all(ranks.map((rank) => firewall(hosts[rank], ...rules(rank))));
     },
     heal: () => Promise.all(hosts.map((host) => host.shell("nft flush ruleset"))),
     async finish() {
