@@ -135,6 +135,18 @@ static void watch_if_doubtful(comm *comm, int32_t rank, int64_t stalled) {
   if (is_doubtful || (!is_local(comm, rank) && stalled >= SECOND / 2)) comm_ask(comm, WANT_WATCH, rank);
 }
 
+static void forget_stranding(collective_state *state) {
+  state->stranded_since = 0;
+  state->looked_last = false;
+}
+
+/* The close of a control link comes after the rank's reason for going, and none of its data is still on its way. */
+static bool has_said_all(const comm *comm, int32_t rank) {
+  const engine *engine = &comm->engine;
+  return atomic_load(&comm->page->peers[rank].lost) == MUSTER_LOSS_CLOSED &&
+         (engine->progress.closed || is_local(comm, rank));
+}
+
 /* Returns whether the engine call that waits has failed. */
 static bool is_stranded(request *request, look *look) {
   comm *comm = request->comm;
@@ -145,15 +157,16 @@ static bool is_stranded(request *request, look *look) {
   watch_if_doubtful(comm, comm->engine.blockage.awaited, look->stalled);
   watch_if_doubtful(comm, comm->engine.blockage.flooded, look->stalled);
   if (culprit == NOBODY) {
-    state->stranded_since = 0;
-    state->looked_last = false;
+    forget_stranding(state);
     return false;
   }
   if (!state->stranded_since) state->stranded_since = look->now;
   look->wait.has_deadline = true;
   if (!state->looked_last) {
-    /* One more look at the step follows, in case this process itself was held up for the whole grace. */
-    state->looked_last = look->now - state->stranded_since >= GRACE_NS;
+    /* One more look at the step follows, since the rank may have done its part and gone after the last. */
+    bool is_certain = has_said_all(comm, culprit);
+    state->looked_last = is_certain || look->now - state->stranded_since >= GRACE_NS;
+    look->wait.moved |= is_certain;
     return false;
   }
   bool is_lost = atomic_load(&comm->page->peers[culprit].lost) != MUSTER_LOSS_NONE;
@@ -223,7 +236,7 @@ static uint32_t run(request *request, look *look) {
   look->wait.on_bell = blockage->on_segment;
   wait_on_socket(look, blockage->read_socket, POLLIN);
   wait_on_socket(look, blockage->write_socket, POLLOUT);
-  if (comm->engine.moved) request->collective.stranded_since = 0;
+  if (comm->engine.moved) forget_stranding(&request->collective);
   if (!look->now) return MUSTER_PENDING;
   if (!comm->engine.moved && is_stranded(request, look)) return MUSTER_FAULTED;
   int32_t awaited = blockage->awaited != NOBODY ? blockage->awaited : blockage->flooded;
