@@ -9,6 +9,8 @@ import { figure, median, table } from "./report.ts";
 
 const RANKS = 4;
 const GOAL_MILLISECONDS = 100;
+const HANG_SECONDS = 30;
+const TIMEOUT_STATUSES = [124, 137];
 /** Rank 0 has duties that must pass to another. */
 const VICTIMS = [0, RANKS - 1];
 
@@ -54,15 +56,20 @@ function listWays(): Way[] {
   ];
 }
 
-/** The notes decide whether it has worked, since launchers differ in the status of a job that has lost a rank. */
-async function milliseconds(host: Host, { name, ranks, command }: Way, victim: number): Promise<number> {
+/**
+ * Undefined if it hangs. The notes decide whether it has worked, since launchers differ in the status of a job that has
+ * lost a rank.
+ */
+async function milliseconds(host: Host, { name, ranks, command }: Way, victim: number): Promise<number | undefined> {
   const path = join(scratch(), "notes");
   await Bun.write(path, "");
-  const { stderr } = await host.start([...command, `${victim}`], { env: { NOTES: path } }).done;
+  const argv = ["timeout", "-k5", `${HANG_SECONDS}`, ...command, `${victim}`];
+  const { status, stderr } = await host.start(argv, { env: { NOTES: path } }).done;
   const notes = readFileSync(path, "utf8");
   const timesOf = (what: string): number[] =>
     notes.split("\n").flatMap((line) => (line.startsWith(`${what} `) ? 1000 * Number(line.slice(what.length)) : []));
   const [killed, summed] = [timesOf(`killed ${RANKS}`), timesOf(`summed ${ranks}`)];
+  if (summed.length < ranks && TIMEOUT_STATUSES.includes(status)) return undefined;
   if (killed.length !== 1 || summed.length !== ranks) throw new Error(`${name} did not recover\n${notes}${stderr}`);
   const taken = Math.max(...summed) - Math.max(...killed);
   console.error(`${name}, without rank ${victim}: ${figure(taken)}`);
@@ -73,13 +80,19 @@ export async function recovery(host: Host, rounds: number): Promise<string> {
   const ways = listWays().map((way) => ({ ...way, samples: VICTIMS.map((): number[] => []) }));
   for (let round = 0; round < rounds; round++) {
     for (const way of ways) {
-      for (const [index, victim] of VICTIMS.entries()) way.samples[index]?.push(await milliseconds(host, way, victim));
+      for (const [index, victim] of VICTIMS.entries()) {
+        const taken = await milliseconds(host, way, victim);
+        if (taken !== undefined) way.samples[index]?.push(taken);
+      }
     }
   }
   const rows = ways.map(({ name, ranks, goal = Number.POSITIVE_INFINITY, samples }) => {
     const shown = (time: number): string => (time < goal ? figure(time) : `**${figure(time)}** (goal ${goal})`);
-    return [name, `${ranks}`, ...samples.map(median).map(shown), shown(Math.max(...samples.flat()))];
+    const [all, runs] = [samples.flat(), rounds * VICTIMS.length];
+    const times = [...samples.map(median), Math.max(...all)].map(shown);
+    return [name, `${ranks}`, ...times, `${runs - all.length} of ${runs}`];
   });
-  const head = ["", "ranks afterwards", ...VICTIMS.map((victim) => `rank ${victim} is killed`), "the slowest run"];
+  const kills = VICTIMS.map((victim) => `rank ${victim} is killed`);
+  const head = ["", "ranks afterwards", ...kills, "the slowest run", `runs that hung for ${HANG_SECONDS} s`];
   return table(`From the kill of one of ${RANKS} ranks to the next finished all-reduce: milliseconds`, head, rows);
 }
