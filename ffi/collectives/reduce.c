@@ -157,6 +157,8 @@ fold_kernel *find_fold(const kernel_set *set, int32_t type, int32_t op) {
 void copy_past_cache(char *target, const char *source, size_t bytes) {
   size_t done = 0;
 #ifdef __x86_64__
+  done = least(-(uintptr_t)target % CACHE_LINE, bytes);
+  memcpy(target, source, done);
   for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
     for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i)) {
       _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const __m128i *)(source + at)));

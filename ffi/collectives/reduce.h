@@ -35,9 +35,11 @@ fold_kernel *find_fold(const kernel_set *set, int32_t type, int32_t op);
 
 /*
  * A copy for another core to read. Writing past the cache spares taking each line back from that core first, which
- * between cores that share no cache costs three times what the trip through memory does. The target is 16-byte aligned.
+ * between cores that share no cache costs three times what the trip through memory does.
  */
 void copy_past_cache(char *target, const char *source, size_t bytes);
+/* A result of this size leaves the cache before it is whole, so it too is written past it, which spares reading it. */
+#define UNCACHED_BYTES (16 * MIB)
 
 size_t type_bytes(int32_t type);
 

@@ -72,6 +72,14 @@ static uint64_t digest_sizes(const engine *engine, uint64_t digest) {
   return digest;
 }
 
+/* A reduction has just read what it overwrites, and a rank that passes data on to another host reads it again. */
+static bool has_uncached_output(const engine *engine) {
+  const plan_call *call = &engine->call;
+  int32_t size = engine->layout.world.size;
+  if (is_reduction(call->collective) || engine->layout.host.size < size) return false;
+  return (call->collective == MUSTER_OP_ALLTOALL ? call->offsets[2 * size + 1] : call->bytes) >= UNCACHED_BYTES;
+}
+
 void engine_begin(engine *engine, const muster_call *descriptor) {
   comm_page *page = engine->comm->page;
   uint64_t number = atomic_load_explicit(&page->entered, memory_order_relaxed) + 1;
@@ -81,6 +89,7 @@ void engine_begin(engine *engine, const muster_call *descriptor) {
   engine->header.digest = digest_sizes(engine, call_digest(descriptor)) + number;
   engine->host_barriers = page->host_barriers;
   engine->call.earlier_pieces = page->gathered_pieces;
+  engine->has_uncached_output = has_uncached_output(engine);
   engine->list.count = 0;
   engine->step_index = 0;
   engine->piece = 0;

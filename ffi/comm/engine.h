@@ -65,6 +65,7 @@ typedef struct engine {
   step_progress progress;
   blockage blockage;
   bool moved; /* something has happened since the last look */
+  bool has_uncached_output;
 
   muster_fault fault;
 } engine;
@@ -85,6 +86,7 @@ step_result engine_mismatch(engine *engine, int32_t rank, const muster_call *cal
 
 /* Runs any step but an exchange or a host barrier. */
 void run_local_step(engine *engine, const step *step);
+void engine_copy(const engine *engine, area target_area, char *target, const char *source, uint64_t bytes);
 
 /* The transports. Each moves what it can of the step's one direction, and says whether that is complete. */
 step_result tcp_send(engine *engine, const step *step);

@@ -148,7 +148,11 @@ static bool take_data(comm *comm, int32_t source, ring *ring, const record_head 
   if (atomic_load(&granted->claim) != comm->name || !is_receiver) return false;
   request *receiver = granted->receiver;
   char *target = (char *)receiver->arguments.output + granted->arrived;
-  receiver->receive.has_bad_page |= !comm_copy(comm, target, payload, head->length);
+  if (granted->bytes >= UNCACHED_BYTES && !comm->kind->copy) {
+    copy_past_cache(target, payload, head->length);
+  } else {
+    receiver->receive.has_bad_page |= !comm_copy(comm, target, payload, head->length);
+  }
   granted->arrived += head->length;
   if (granted->arrived == granted->bytes || receiver->receive.has_bad_page) {
     atomic_fetch_add(&comm->page->mailbox.version, 1);

@@ -77,11 +77,19 @@ static void fold_slots(const engine *engine, const step *step, char *target) {
   }
 }
 
+void engine_copy(const engine *engine, area target_area, char *target, const char *source, uint64_t bytes) {
+  if (engine->has_uncached_output && target_area == OUTPUT) {
+    copy_past_cache(target, source, bytes);
+  } else {
+    memcpy(target, source, bytes);
+  }
+}
+
 void run_local_step(engine *engine, const step *step) {
   char *target = locate(engine, step->target);
   const char *source = locate(engine, step->source);
   switch (step->kind) {
-  case STEP_COPY: memcpy(target, source, step->bytes); break;
+  case STEP_COPY: engine_copy(engine, step->target.area, target, source, step->bytes); break;
   case STEP_STREAM: copy_past_cache(target, source, step->bytes); break;
   case STEP_ZERO: memset(target, 0, step->bytes); break;
   case STEP_FINISH: finish(engine, target, source, step->bytes); break;

@@ -209,14 +209,6 @@ bool is_beyond_hope(const comm *comm, int32_t rank, int socket, int64_t stalled)
   return socket < 0 || loss >= MUSTER_LOSS_SILENT || stalled > comm->page->liveness;
 }
 
-static inline void relax(void) {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#else
-  __asm__ volatile("yield");
-#endif
-}
-
 /* A null request stands for all that are detached. */
 static bool is_awaited(const lane *lane, const request *request) {
   return request ? is_pending(request_status(request)) : atomic_load(&lane->detached) > 0;

@@ -18,6 +18,15 @@
 #define CACHE_LINE 64
 #define NOBODY (-1)
 
+/* For each turn of a loop that spins. */
+static inline void relax(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  __asm__ volatile("yield");
+#endif
+}
+
 static inline uint64_t least(uint64_t a, uint64_t b) {
   return a < b ? a : b;
 }

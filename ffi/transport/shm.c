@@ -1,8 +1,11 @@
 /* The shared-memory transport: host barriers and chunks in the segment. */
+#include "comm/comm.h"
 #include "comm/descriptor.h"
-#include "comm/engine.h"
 
 #include <string.h>
+
+/* A peer that is in step posts within this many turns, and a loop that does nothing else sees that soonest. */
+#define POST_SPINS 32
 
 static void post(engine *engine, const step *step) {
   slot *own = slot_of(engine, engine->layout.host.index, ++engine->host_barriers);
@@ -27,11 +30,13 @@ static step_result compare_calls(engine *engine) {
 step_result shm_host_barrier(engine *engine, const step *step) {
   const team *host = &engine->layout.host;
   step_progress *progress = &engine->progress;
+  int spins = progress->posted || engine->comm->page->crowded ? 0 : POST_SPINS;
   if (!progress->posted) post(engine, step);
   progress->posted = true;
   for (; progress->present < host->size; progress->present++) {
-    if (atomic_load(&slot_of(engine, progress->present, engine->host_barriers)->host_barrier) !=
-        engine->host_barriers) {
+    const slot *other = slot_of(engine, progress->present, engine->host_barriers);
+    for (; spins > 0 && atomic_load(&other->host_barrier) != engine->host_barriers; spins--) relax();
+    if (atomic_load(&other->host_barrier) != engine->host_barriers) {
       engine->blockage.awaited = host->ranks[progress->present];
       engine->blockage.on_segment = true;
       return STEP_BLOCKED;
@@ -97,7 +102,7 @@ step_result shm_receive(engine *engine, const step *step) {
     char *target = locate(engine, step->target) + *received;
     uint64_t bytes = least(chunk->bytes, step->bytes - *received);
     if (step->combiner == COPYING) {
-      memcpy(target, chunk->data, bytes);
+      engine_copy(engine, step->target.area, target, chunk->data, bytes);
     } else {
       kernel_for(engine, step->combiner)(target, locate(engine, step->operand) + *received, chunk->data, bytes);
     }
