@@ -38,7 +38,7 @@ export function buildPeers(): void {
   writeFileSync(join(BUILT, "muster.py"), execute([MUSTER, "client", "python"]));
 }
 
-function launch(ranks: number, variables: string[], ...argv: string[]): string[] {
+export function launch(ranks: number, variables: string[], ...argv: string[]): string[] {
   return ["env", ...variables, MUSTER, "run", "-n", `${ranks}`, ...argv];
 }
 

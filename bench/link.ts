@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { createNetwork } from "../test/system/support/hosts.ts";
 import { installed } from "../test/system/support/programs.ts";
-import { launchPython, PEERS } from "./contenders.ts";
+import { BUILT, launch, PEERS } from "./contenders.ts";
 import { type Host, output } from "./host.ts";
 import { against, figure, table } from "./report.ts";
 
@@ -16,9 +16,10 @@ export async function acrossHosts(): Promise<string> {
   for (const host of network.hosts)
     await host.shell("tc qdisc add dev eth0 root tbf rate 1gbit burst 128kb latency 20ms");
   const program = [installed("mpi4py", "bin/python"), join(PEERS, "across_hosts.py"), `${BYTES}`];
+  const variables = [`PYTHONPATH=${BUILT}`, "OMP_NUM_THREADS=1"];
   const [printed = ""] = await Promise.all(
     network.hosts.map((host: Host, index: number) =>
-      output(host, launchPython(2, "--nnodes=2", `--node-rank=${index}`, "--master=alpha:29500", ...program)),
+      output(host, launch(2, variables, "--nnodes=2", `--node-rank=${index}`, "--master=alpha:29500", ...program)),
     ),
   );
   const { seconds, sent } = JSON.parse(printed) as { seconds: number; sent: number[] };
