@@ -39,7 +39,7 @@ export async function shellCall(host: Host, rounds: number): Promise<string> {
     process.execPath,
     "build",
     "--compile",
-    "--bytecode",
+    process.arch === "x64" ? "--aot" : "--bytecode",
     "--format=esm",
     "--no-compile-autoload-dotenv",
     "--no-compile-autoload-bunfig",

@@ -47,9 +47,16 @@ compile_prelude() {
 # compile_binary OUTPUT [FLAG...] embeds the two libraries and the prelude in build/ of the current directory.
 # Without the two autoload flags, a .env or bunfig.toml in a job's directory could change a rank. Trimming drops the
 # parts of Bun and the locales that muster never uses, which is nearly half of the file.
+# Machine code starts a third sooner than bytecode. But Bun cannot make it for another machine, and its compiler is young,
+# so only x86-64 gets it, where every test runs.
 compile_binary() {
-  bun build src/cli/main.ts --compile --bytecode --format=esm --splitting --minify --trim-locales=en \
-    --no-compile-autoload-dotenv --no-compile-autoload-bunfig --outfile "$@" >/dev/null
+  local form=--bytecode remarks
+  if [[ $(uname -m) == x86_64 && " $* " != *" --target=bun-linux-arm64 "* ]]; then form=--aot; fi
+  if ! remarks=$(bun build src/cli/main.ts --compile $form --format=esm --splitting --minify --trim-locales=en \
+    --no-compile-autoload-dotenv --no-compile-autoload-bunfig --outfile "$@" 2>&1); then
+    echo "$remarks" >&2
+    return 1
+  fi
   bun "$checkout/scripts/add-prelude.ts" "$1" build/prelude.so
 }
 
