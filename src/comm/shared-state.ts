@@ -13,6 +13,7 @@ import {
   STUCK_MILLISECONDS,
   watch,
 } from "./agreement.ts";
+import { lossError } from "./faults.ts";
 import type { World } from "./world.ts";
 
 /**
@@ -21,12 +22,14 @@ import type { World } from "./world.ts";
  */
 const LARGEST_MESH = 64;
 const WATCHED_COORDINATORS = 4;
+/** Of the time between resends, which so grows to about a minute. */
+const MOST_DOUBLINGS = 7;
 /**
- * In units of the liveness limit. A holder notices silence within 3/4, and lets go unless it is confirmed within this much
+ * In units of the liveness limit. A holder notices silence within 1, and lets go unless it is confirmed within this much
  * more. The others wait for longer than both before its lock passes on.
  */
 const PATIENCE_OF_HOLDER = 1 / 4;
-const DELAY_OF_RELEASE = 9 / 8;
+const DELAY_OF_RELEASE = 11 / 8;
 
 /** What a member knows of the log when it calls `regroup`. */
 export interface LogPosition {
@@ -61,11 +64,15 @@ export class Replica {
   #serial = 0;
   #confirmedSerial = 0;
   #ticking: Timer | undefined;
+  /** How many ticks in a row have found the log at this index. */
+  #stall = { index: -1, ticks: 0 };
   #stuck: Timer | undefined;
   /** From this rank's call of `regroup` on, so that nothing is committed that the successor lacks. */
   #isStopped = false;
   /** The holders that a predecessor has lost, and that are known to have ended. */
   readonly #ended = new Set<string>();
+  /** The rank of each lost holder, by its token, until its lock is released. */
+  readonly #abandoned = new Map<string, number>();
 
   constructor(
     readonly world: World,
@@ -108,8 +115,10 @@ export class Replica {
   get failure(): MusterError | undefined {
     const { world } = this;
     if (this.#log.isLeftOut) return leftOutError(world);
-    const failure = world.hasLeft ? undefined : world.plane.membership.messageFailureOf(world.id);
-    return failure ? MusterError.from(failure) : world.hasLeft ? world.failure : undefined;
+    if (world.hasLeft) return world.failure;
+    // A world of one keeps the record of a failure from which it has recovered.
+    const failure = (world.failure || world.isRevoked) && world.plane.membership.messageFailureOf(world.id);
+    return failure ? MusterError.from(failure) : undefined;
   }
 
   #watch(): void {
@@ -123,7 +132,10 @@ export class Replica {
     const losses = world.hasLeft ? [] : [...newLosses(world, this.#log)];
     for (const loss of losses) this.#apply(loss);
     if (losses.length > 0) this.#watch();
-    if (losses.some(({ hasEnded }) => !hasEnded)) this.#doubtHolds();
+    const silent = losses.find(({ hasEnded }) => !hasEnded);
+    if (silent) this.#doubtHolds(silent.rank);
+    // A log that `regroup` has stopped takes in no losses, not even this rank's own.
+    if (!world.hasLeft && !this.successor && world.lossOf(world.rank)) this.#loseHolds(leftOutError(world));
     const { failure } = this;
     if (failure) this.#fail(failure, this.#log.isLeftOut || world.hasLeft);
     if (world.hasLeft) this.stop();
@@ -138,19 +150,21 @@ export class Replica {
     for (const token of tokens) this.holds.get(token)?.onLost(error);
   }
 
-  #doubtHolds(): void {
+  #doubtHolds(silent: number): void {
     const [tokens, before] = [[...this.holds.keys()], this.#serial];
     if (tokens.length === 0) return;
     void this.#append({ type: "confirm" });
     setTimeout(() => {
       const latest = this.latest;
-      if (latest.#confirmedSerial <= (latest === this ? before : 0))
-        this.#loseHolds(noMajorityError(this.world, "the lock's holder", this.#log), tokens);
+      if (latest.#confirmedSerial > (latest === this ? before : 0)) return;
+      const { message, ranks } = lossError(this.world, silent);
+      this.#loseHolds(new MusterError("peer_lost", `no majority has confirmed it since ${message}`, ranks), tokens);
     }, PATIENCE_OF_HOLDER * this.#livenessMilliseconds);
   }
 
   #releaseLater(name: string, token: string, hasEnded: boolean): void {
-    const release = (): void => void this.#append({ type: "release", name, token });
+    const release = (): void =>
+      void this.#append({ type: "release", name, token }).then(() => this.#abandoned.delete(token));
     setTimeout(release, hasEnded ? 0 : Math.min(DELAY_OF_RELEASE * this.#livenessMilliseconds, 2 ** 31 - 1));
   }
 
@@ -184,6 +198,17 @@ export class Replica {
     return promise.finally(() => this.onFailure.delete(reject));
   }
 
+  /** Resolves to whether the other ranks still count this one, which a world that has failed cannot show. */
+  async confirm(): Promise<boolean> {
+    try {
+      if (!this.world.isFormed) await this.world.plane.form();
+      await this.submit({ type: "confirm" });
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
   /** A listener may submit, so an event waits for the actions of the one before it. */
   #apply(event: LogEvent<Operation>): void {
     this.#events.push(event);
@@ -205,8 +230,24 @@ export class Replica {
       else for (const effect of this.#unconfirmed.splice(0)) this.#onConfirmed(effect);
     }
     if (log.isLeftOut) this.#fail(leftOutError(world), true);
-    else if (log.isWaiting) this.#ticking ??= setTimeout(this.#tick, RESEND_MILLISECONDS / 2);
+    else this.#scheduleTick(event);
     if (log.isWaiting && !log.hasQuorum) this.#stuck ??= setTimeout(this.#giveUpStuck, STUCK_MILLISECONDS);
+  }
+
+  /** A resend starts a batch's trip afresh, so each must allow more time than the last, or a slow link never finishes. */
+  #scheduleTick({ type }: LogEvent<Operation>): void {
+    const { index, isWaiting } = this.#log;
+    if (index !== this.#stall.index || type === "lost") {
+      if (this.#stall.ticks > 1) {
+        clearTimeout(this.#ticking);
+        this.#ticking = undefined;
+      }
+      this.#stall = { index, ticks: 0 };
+    } else if (type === "tick") {
+      this.#stall.ticks++;
+    }
+    const doublings = Math.min(Math.max(this.#stall.ticks - 1, 0), MOST_DOUBLINGS);
+    if (isWaiting) this.#ticking ??= setTimeout(this.#tick, (RESEND_MILLISECONDS / 2) * 2 ** doublings);
   }
 
   readonly #tick = (): void => {
@@ -221,6 +262,7 @@ export class Replica {
 
   #onApplied(effect: Effect): void {
     if (effect.type === "result" && effect.rank !== this.#log.rank) return;
+    if (effect.type === "abandoned") this.#abandoned.set(effect.token, effect.rank);
     this.#unconfirmed.push(effect);
     for (const listener of this.earlyListeners) listener(effect);
   }
@@ -272,8 +314,9 @@ export class Replica {
     view: ReadonlyMap<number, boolean>,
   ): void {
     const ended: string[] = [];
-    const noteEnded = (holder: { token: string; rank: number }): void =>
-      void (view.get(holder.rank) && ended.push(holder.token));
+    const noteEnded = ({ token, rank: holder }: { token: string; rank: number }): void => {
+      if (this.#ended.has(token) || view.get(this.#abandoned.get(token) ?? holder)) ended.push(token);
+    };
     if (furthest.last && furthest.index > this.#log.index) {
       this.state.apply(furthest.last, (effect) => effect.type === "abandoned" && noteEnded(effect));
     }

@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { track } from "../failures/processes.ts";
 import { attempt, begun, command, expectErrors, formed, HOST, untilDoing } from "../failures/support.ts";
@@ -55,6 +55,7 @@ test("bad input is refused and changes nothing", async () => {
   await refused("unlock", { token: "x" }, "holds no lock");
   await refused("split", { color: 0, key: "x" }, "an integer");
   const endless = await start(["sh", "-c", `yes | ${MUSTER} set word -`], { env: agent.env }).done;
+  expect((await start(["sh", "-c", `yes | ${MUSTER} add n -`], { env: agent.env }).done).status).toBe(2);
   expect(endless).toMatchObject({ status: 2, stderr: expect.stringContaining("1048576 bytes") });
   const value = "v".repeat(2 ** 20);
   await Promise.all(Array.from({ length: 15 }, (_, key) => agent.call("set", { key, value })));
@@ -143,4 +144,73 @@ test("regroup ends what waits, and hands on the keys and the locks that survivor
   await expectErrors([attempt(agents[2], "lock", { world, name: "kept", timeout: 0.05 })], "timeout", [0]);
   await agents[1].call("unlock", { token: kept });
   await agents[2].call("lock", { world, name: "kept" });
+});
+
+test.each([true, false])(
+  "a holder that is frozen across a regroup is told on leaving (it has called: %p)",
+  async (calls) => {
+    await using agents = await formed(3, "shm", { MUSTER_LIVENESS: "2" });
+    const token = await agents[2].call("lock", { name: "l" });
+    const revoked = attempt(agents[2], "get", { key: "never" });
+    await untilDoing(agents[2], "never");
+    const first = agents[0].call("regroup");
+    await expectErrors([revoked], "peer_lost", [0]);
+    const own = calls && attempt(agents[2], "regroup");
+    await begun(agents);
+    const frozen = track(agents[2].pid);
+    await frozen.freeze();
+    await until(async () => (await agents[1].call("status", { timeout: 0.5 })).lost?.length > 0);
+    const [{ world }] = await Promise.all([first, agents[1].call("regroup")]);
+    await agents[0].call("lock", { world, name: "l" });
+    const unlocking = attempt(agents[2], "unlock", { token });
+    frozen.signal("SIGCONT");
+    expect(await unlocking).toMatchObject({ data: { kind: "peer_lost" }, message: expect.stringContaining("is lost") });
+    await own;
+  },
+);
+
+test("an unlock at any moment of a regroup ends, and frees the lock", async () => {
+  await using agents = await formed(3, "shm");
+  const names = Array.from({ length: 300 }, (_, index) => `${index}`);
+  const tokens = await Promise.all(names.map((name) => agents[0].call("lock", { name })));
+  const regrouping = agents.all("regroup");
+  for (const token of tokens) await agents[0].call("unlock", { token });
+  const [{ world }] = await regrouping;
+  const taken = await Promise.all(names.map((name) => agents[1].call("lock", { world, name })));
+  expect(new Set(taken).size).toBe(names.length);
+});
+
+test("a dead holder's lock passes on at once, however soon the others regroup, and however often", async () => {
+  await using agents = await formed(3, "shm", { MUSTER_LIVENESS: "none" });
+  await agents[2].call("lock", { name: "l" });
+  const survive = async (agent) => {
+    await expectErrors([attempt(agent, "barrier")], "peer_lost", [2]);
+    const { world } = await agent.call("regroup");
+    return (await agent.call("regroup", { world })).world;
+  };
+  const surviving = Promise.all([survive(agents[0]), survive(agents[1])]);
+  await begun(agents);
+  track(agents[2].pid).signal();
+  const [world] = await surviving;
+  expect(await agents[0].call("lock", { world, name: "l" })).toBeString();
+});
+
+test.each([
+  ["once", "--", "touch"],
+  ["lock", "l", "--", "sh", "-c", 'touch "$0"; until [ -e "$0.frozen" ]; do sleep 0.02; done'],
+])("a signal ends %s once its program has ended", async (...words) => {
+  await using agents = await formed(2, "shm", { MUSTER_LIVENESS: "none" });
+  const [ran, other] = [join(scratch(), "ran"), track(agents[1].pid)];
+  const { child, done } = command(agents[0], ...words, ran);
+  await until(() => existsSync(ran));
+  await other.freeze();
+  writeFileSync(`${ran}.frozen`, "");
+  await untilDoing(agents[0], words[0] === "lock" ? "unlock" : "once");
+  await until(() => {
+    child.kill("SIGTERM");
+    return child.signalCode !== null;
+  });
+  other.signal("SIGCONT");
+  await done;
+  expect(child.signalCode).toBe("SIGTERM");
 });

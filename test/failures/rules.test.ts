@@ -186,6 +186,7 @@ test("a repeated failure says so, and a world of one does not stay failed", asyn
   await alone[0].call("send", { to: 0, value: "the next" });
   expect(await alone[0].call("recv", { from: 0 })).toBe("the next");
   expect(await alone[0].call("allreduce", { value: 2 })).toBe(2);
+  expect(await alone[0].call("add", { key: "n" })).toBe(1);
 });
 
 test("a call sent before a leave never runs after it, and no recv holds a leave up", async () => {

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { clientDirectory, linesOfJob } from "../clients/support.ts";
 import { track } from "../failures/processes.ts";
 import { cleanEnv, MUSTER, ROOT, scratch, start, until } from "../support/muster.ts";
-import { firewall } from "./faults/support.ts";
+import { firewall, startRanks } from "./faults/support.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { jobFile, succeed } from "./support/job.ts";
 import { installed, untilServing } from "./support/programs.ts";
@@ -181,4 +181,13 @@ test("a replacement receives the most state that a world can hold, and hands it 
     echo $RANK has all`;
   const flags = ["-n", "2", "--on-failure", "replace", "--max-restarts", "2"];
   expect(await linesOfJob(flags, ["bash", "-c", script], { cwd: scratch() })).toEqual(["0 has all", "1 has all"]);
+});
+
+test("a value is confirmed over a link on which its trip takes several seconds", async () => {
+  await using network = await createNetwork(HOSTS.slice(0, 2));
+  await network.hosts[0].shell("tc qdisc add dev eth0 root tbf rate 4mbit burst 32kb latency 50ms");
+  const script = `[ $MUSTER_RANK = 1 ] || head -c 1048576 /dev/zero | tr '\\0' x | muster set big -
+    muster get big | tr -d '\\n' | wc -c; muster barrier`;
+  const ranks = startRanks(network.hosts, script, { MUSTER_RENDEZVOUS: scratch() });
+  expect(await succeed(...ranks)).toEqual(["1048576\n", "1048576\n"]);
 });

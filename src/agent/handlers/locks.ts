@@ -52,6 +52,18 @@ async function acquire(
   }
 }
 
+/** Tells whether this process has stood still, since this call, for so long that its peers may have taken it for lost. */
+function watchForSuspension(livenessSeconds: number): { hasSeenOne(): boolean; stop(): void } {
+  let [lookedAt, wasSuspended] = [performance.now(), false];
+  const hasSeenOne = (): boolean => {
+    wasSuspended ||= performance.now() - lookedAt > (1000 * livenessSeconds) / 2;
+    lookedAt = performance.now();
+    return wasSuspended;
+  };
+  const timer = setInterval(hasSeenOne, (1000 * livenessSeconds) / 8);
+  return { hasSeenOne, stop: () => clearInterval(timer) };
+}
+
 /** A command runs its program as its input. Any other caller gets a token, and holds the lock while it stays connected. */
 export function lock(request: Request): Promise<Outcome> {
   const { params, client, inputs } = request;
@@ -65,7 +77,9 @@ export function lock(request: Request): Promise<Outcome> {
       loss.reject(lost);
     });
     const connection = client.connection ?? (client.signal as AbortSignal);
+    const suspensions = watchForSuspension(replica.world.plane.table.terms.liveness);
     const release = (): void => {
+      suspensions.stop();
       unlockers.delete(token);
       connection.removeEventListener("abort", release);
       replica.release(name, token);
@@ -74,14 +88,17 @@ export function lock(request: Request): Promise<Outcome> {
     const confirmAndRelease = async (asking: Request): Promise<void> => {
       const { latest } = replica;
       const reason = (isUrgent: boolean): Promise<WaitReason> => latest.waitReason(isUrgent);
-      await betweenAgents(
+      const isConfirmed = await betweenAgents(
         latest.world,
         `unlock ${quote(name)}`,
         { ...asking.caller, timeout: undefined },
         reason,
-        (deadline) => deadline.wait(latest.submit({ type: "confirm" }).catch(() => {})),
+        (deadline) => deadline.wait(latest.confirm()),
       ).finally(release);
       if (lost) throw lost;
+      if (isConfirmed || !suspensions.hasSeenOne()) return;
+      const why = "this rank was suspended, and its world has failed, so it may have passed on";
+      throw new MusterError("peer_lost", `the lock ${quote(name)} is lost: ${why}`, [latest.world.rank]);
     };
     // A command that is told of the loss kills its program before it hangs up.
     connection.addEventListener("abort", release);
