@@ -76,19 +76,28 @@ static void send_frame(slot *self, int type, uint32_t length) {
   if (write_all(STDOUT_FILENO, self->frame, HEAD_BYTES + length)) self->is_abandoned = true;
 }
 
-/* Signals the children of this process that are outside the task's group. */
+/* Returns 0 for a process that has gone. */
+static long parent_of(long pid, long *group) {
+  char path[64], stat[256] = {0}, *end;
+  int file = snprintf(path, sizeof path, "/proc/%ld/stat", pid) < 0 ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+  char *name_end = file >= 0 && read(file, stat, sizeof stat - 1) > 0 ? strrchr(stat, ')') : NULL;
+  close_quietly(file);
+  if (!name_end) return 0;
+  /* After the name come the state, the parent and the group. */
+  long parent = strtol(name_end + 3, &end, 10);
+  *group = strtol(end, NULL, 10);
+  return parent;
+}
+
+/* Signals the descendants of this process that are outside the task's group. */
 static void signal_strays(pid_t group, int number) {
   DIR *all = opendir("/proc");
   for (struct dirent *entry; all && (entry = readdir(all));) {
-    char path[64], stat[256] = {0}, *end;
-    long pid = strtol(entry->d_name, &end, 10);
-    if (*end || snprintf(path, sizeof path, "/proc/%ld/stat", pid) < 0) continue;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    char *name_end = file >= 0 && read(file, stat, sizeof stat - 1) > 0 ? strrchr(stat, ')') : NULL;
-    close_quietly(file);
-    /* After the name come the state, the parent and the group. */
-    if (name_end && strtol(name_end + 3, &end, 10) == getpid() && strtol(end, NULL, 10) != group)
-      kill((pid_t)pid, number);
+    char *end;
+    long pid = strtol(entry->d_name, &end, 10), own_group = group;
+    long ancestor = *end ? 0 : parent_of(pid, &own_group);
+    while (own_group != group && ancestor > 1 && ancestor != getpid()) ancestor = parent_of(ancestor, &(long){0});
+    if (own_group != group && ancestor == getpid()) kill((pid_t)pid, number);
   }
   if (all) closedir(all);
 }
@@ -108,7 +117,7 @@ static bool reap(task *current) {
 
 /* In rounds, since each process that dies hands its children to this one. */
 static void kill_descendants(task *current) {
-  if (current->is_running) kill(-current->group, SIGKILL);
+  if (current->group > 0 && reap(current)) kill(-current->group, SIGKILL);
   for (int64_t deadline = now_ns() + UNKILLABLE; reap(current) && now_ns() < deadline; poll(NULL, 0, 2))
     signal_strays(NOBODY, SIGKILL);
 }
@@ -180,6 +189,7 @@ static void run(slot *self, const request *order, char *strings) {
   task current = {.group = pid, .is_running = pid > 0, .pipes = {out[0], err[0]}, .end.error = pid < 0 ? -pid : 0};
   current.time_left = order->seconds * SECOND + order->milliseconds * MILLISECOND;
   watch(self, &current);
+  if (self->is_abandoned) current.end.flags |= MUSTER_TASK_INTERRUPTED;
   kill_descendants(&current);
   if (current.is_running) current.end.status = 128 + SIGKILL;
   for (int index = 0; index < 2; index++) {

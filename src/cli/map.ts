@@ -7,6 +7,7 @@ import { fixedProgram, Workers } from "../map/workers.ts";
 import { describeQueue, type QueueStatus } from "../status/report.ts";
 import { badValue, ERROR_KINDS, MusterError, toMusterError } from "../util/errors.ts";
 import { parseDuration, parseInteger } from "../util/parse.ts";
+import { wasIgnored } from "../util/starting-context.ts";
 import { countOf } from "../util/wording.ts";
 import { operandBytes } from "./arguments.ts";
 import type { Command, Invocation } from "./command.ts";
@@ -92,7 +93,8 @@ class MapRun implements CommandCalls {
     };
     this.#workers = new Workers(work, agent);
     // Not before now, since reading the items may block.
-    for (const signal of endingSignals()) process.on(signal, () => void this.#interrupt(signal));
+    for (const signal of endingSignals())
+      if (!wasIgnored(constants.signals[signal])) process.on(signal, () => void this.#interrupt(signal));
     await this.#workers.run();
   }
 

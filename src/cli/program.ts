@@ -1,8 +1,9 @@
 /** Runs the user's program as the shell would have: with the same arguments, descriptors, limits and signals. */
 import { readdirSync, readlinkSync } from "node:fs";
+import { constants } from "node:os";
 import { systemReason } from "../util/errors.ts";
 import { withUmask } from "../util/file-context.ts";
-import { RESTORER } from "../util/starting-context.ts";
+import { RESTORER, wasIgnored } from "../util/starting-context.ts";
 import { shellQuote } from "../util/wording.ts";
 import { operandBytes } from "./arguments.ts";
 import { warn } from "./output.ts";
@@ -48,8 +49,13 @@ export async function runProgram(
   try {
     const child = spawn(argv, descriptors, endsWithThis ? `${RESTORER}:${process.pid}` : RESTORER);
     onStart?.(child.pid);
-    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, () => child.kill(signal));
-    return await child.exited;
+    const signals = (["SIGTERM", "SIGINT", "SIGHUP"] as const).filter((name) => !wasIgnored(constants.signals[name]));
+    const passOn = (signal: NodeJS.Signals): void => child.kill(signal);
+    for (const signal of signals) process.on(signal, passOn);
+    const status = await child.exited;
+    // The command may go on to wait for other ranks, and a signal must end that.
+    for (const signal of signals) process.off(signal, passOn);
+    return status;
   } catch (cause) {
     warn(`cannot run ${argv[0]}: ${systemReason(cause)}`);
     return 126;

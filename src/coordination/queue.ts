@@ -184,9 +184,12 @@ export class Queue {
     this.#advance(emit);
   }
 
-  lose(rank: number, emit: Emit): void {
-    this.awaited.delete(rank);
-    this.#remove(rank);
+  /** All at once, so that none of them is handed the task of another. */
+  lose(ranks: readonly number[], emit: Emit): void {
+    for (const rank of ranks) {
+      this.awaited.delete(rank);
+      this.#remove(rank);
+    }
     this.#advance(emit);
   }
 
@@ -240,7 +243,10 @@ export class Queue {
     if (status === 0) this.done++;
     else if (cause === "lost" ? ++open.losses < FATAL_LOSSES : ++open.failures <= (this.rules?.retries ?? 0)) {
       runsAgain = true;
-      this.#retries.add(open, cause === "lost" ? undefined : this.hosts.get(rank), this.#ranksOnHost);
+      const host = this.hosts.get(rank) as string;
+      // A lost rank's neighbours may have died with it, so its item goes to another host if there is one now.
+      const avoids = cause !== "lost" || this.#ranksOnHost.size > Number(this.#ranksOnHost.has(host));
+      this.#retries.add(open, avoids ? host : undefined, this.#ranksOnHost);
     } else if (++this.failed <= NAMED_FAILURES) this.failedAttempts.push(attempt);
     const isUnprinted = this.unprinted.add(item.index, attempt, runsAgain);
     if (status !== 0 || !isUnprinted) this.#record(attempt);
@@ -302,10 +308,10 @@ export class Queues {
     if (queue?.isOver) this.#open.delete(queue.number);
   }
 
-  lose(rank: number, emit: Emit): void {
-    this.#lost.add(rank);
+  lose(ranks: readonly number[], emit: Emit): void {
+    for (const rank of ranks) this.#lost.add(rank);
     for (const queue of this.#open.values()) {
-      queue.lose(rank, emit);
+      queue.lose(ranks, emit);
       if (queue.isOver) this.#open.delete(queue.number);
     }
   }

@@ -54,10 +54,10 @@ export class SharedState {
     for (const [rank, serial, operation] of entries) {
       emit({ type: "result", rank, serial, result: this.#perform(rank, operation, emit) });
     }
+    if (lost.length > 0) this.queues.lose(lost, emit);
     for (const rank of lost) {
       this.lost.add(rank);
       this.locks.lose(rank, emit);
-      this.queues.lose(rank, emit);
       emit({ type: "lost", rank });
     }
   }

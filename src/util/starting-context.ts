@@ -11,7 +11,7 @@ export const RESTORER = "muster-exec";
 /** As that name, this makes it a slot of `muster map`, in that same context. */
 export const SLOT = "muster-slot";
 
-const [, descriptors, mostDescriptors, fileBytes] = process.env[CONTEXT]?.split(" ") ?? [];
+const [ignoredSignals, descriptors, mostDescriptors, fileBytes] = process.env[CONTEXT]?.split(" ") ?? [];
 
 function toLimit(text: string | undefined): number | undefined {
   return Number.isSafeInteger(Number(text)) ? Number(text) : undefined;
@@ -23,6 +23,11 @@ export const STARTING_LIMITS = {
   mostDescriptors: toLimit(mostDescriptors),
   fileBytes: toLimit(fileBytes),
 };
+
+/** Such a signal must stay ignored, which a handler for it would undo. */
+export function wasIgnored(signalNumber: number): boolean {
+  return ((BigInt(ignoredSignals ?? 0) >> BigInt(signalNumber - 1)) & 1n) === 1n;
+}
 
 export const STARTING_UMASK = process.umask();
 

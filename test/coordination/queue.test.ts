@@ -50,3 +50,18 @@ test("a queue does not close on a failure that its reporter has yet to show", ()
   apply({ step: "close", hasFailure: true });
   expect(queue.isOver).toBe(true);
 });
+
+test.each([
+  ["at once, on one host", ["a", "a", "a"], [[0, 1]]],
+  ["one after the other, with their host", ["a", "a", "b"], [[0], [1]]],
+])("an item that ran once does not fail when two ranks are lost %s", (_, hosts, batches) => {
+  const [queue, takers] = [new Queue(0, [0, 1, 2]), []];
+  const emit = ({ task, rank }) => task && takers.push(rank);
+  for (const [rank, host] of hosts.entries())
+    queue.apply(rank, { step: "join", host, root: 2, keepsOrder: false }, emit);
+  queue.apply(2, { step: "list", text: itemLine({ index: 0, occurrence: 1, json: "0" }), count: 1 }, emit);
+  queue.apply(2, { step: "start", at: 0, rules: { skipped: 0, retries: 0, halts: false } }, emit);
+  for (const rank of hosts.keys()) queue.apply(rank, { step: "next", at: 0 }, emit);
+  for (const lost of batches) queue.lose(lost, emit);
+  expect({ takers, failed: queue.failed }).toEqual({ takers: [0, 2], failed: 0 });
+});

@@ -1,7 +1,9 @@
 import { expect, test } from "bun:test";
 import { appendFileSync, copyFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { track } from "../failures/processes.ts";
 import { attempt, expectErrors, formed, HOST } from "../failures/support.ts";
+import { request } from "../rpc/support.ts";
 import { connect, shellJob } from "../support/job.ts";
 import { MUSTER, muster, scratch, start, until } from "../support/muster.ts";
 import { asLines, attemptsIn, doneIn, FAMILY, families, HEADER, linesOf, numbers } from "./support.ts";
@@ -174,4 +176,39 @@ test("a queue outlives its root, fails an item that two ranks were lost on, and 
 
   await loops[2].call("queue", { root: 1, timeout: 0.05 });
   await expectErrors([attempt(loops[2], "next")], "timeout", [1], "the items of rank 1");
+});
+
+test("a timeout's SIGTERM reaches a process in another session, below one that lives on", async () => {
+  const cwd = scratch();
+  writeFileSync(join(cwd, "saves"), "trap 'touch saved; exit' TERM; touch ready; sleep 600 & wait");
+  const stdin = "trap wait TERM; setsid sh saves & wait";
+  expect((await muster(["map", "--task-timeout", "2"], { cwd, stdin })).status).toBe(6);
+  expect(["ready", "saved"].map((name) => existsSync(join(cwd, name)))).toEqual([true, true]);
+});
+
+test("a task that is killed with its rank prints nothing to standard output", async () => {
+  await using agents = await formed(1, "shm");
+  const cwd = scratch();
+  const { done } = start([MUSTER, "map"], { cwd, env: agents[0].env, stdin: "echo half; touch began; sleep 600" });
+  await until(() => existsSync(join(cwd, "began")));
+  track(agents[0].pid).signal();
+  expect(await done).toMatchObject({ status: 4, stdout: "" });
+});
+
+test("a signal that map was told to ignore stays ignored", async () => {
+  const cwd = scratch();
+  const stdin = "touch began; until [ -e signalled ]; do sleep 0.02; done; sleep 0.2; echo done";
+  const { child, done } = start(["sh", "-c", "trap '' INT; exec muster map"], { cwd, stdin });
+  await until(() => existsSync(join(cwd, "began")));
+  child.kill("SIGINT");
+  writeFileSync(join(cwd, "signalled"), "");
+  expect(await done).toMatchObject({ status: 0, stdout: "done\n" });
+});
+
+test("a cancel that comes with its next ends it", async () => {
+  await using agents = await formed(2, "shm");
+  const loop = await connect(agents[1].path);
+  await loop.call("queue");
+  const reply = await loop.raw([request(70, "next"), request(71, "cancel", '{"id":70}')].join("\n"), 70);
+  expect(JSON.parse(reply).error).toBeDefined();
 });

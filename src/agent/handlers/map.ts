@@ -112,6 +112,7 @@ export async function next({ client }: Request): Promise<Outcome> {
   try {
     const member = await loop.member;
     signal.onabort = () => void member.leave();
+    if (signal.aborted) await member.leave();
     const seconds = current ? Date.now() / 1000 - current.start : 0;
     const task = await member.next(
       current && { ticket: current.task.ticket, status: 0, start: current.start, seconds },
