@@ -186,7 +186,7 @@ int api_split(muster_world *world, int color, int key, muster_world **part) {
   muster_question question = {.topic = MUSTER_ASK_SPLIT, .key = key};
   session_name_call(whole, &question.fault.call);
   status = ask(whole, question, color_text, &answer);
-  if (status == STATUS_TIMEOUT) abandon_split(whole);
+  if (status == STATUS_TIMEOUT || (status && !atomic_load(&whole->handle))) abandon_split(whole);
   if (!status && color >= 0) status = open_made(whole, answer.text, part);
   return session_leave(whole, status);
 }
@@ -247,7 +247,10 @@ void api_close(muster_world *world) {
   const muster_world *expected = world;
   if (!atomic_compare_exchange_strong(&session->handle, &expected, NULL)) return;
   /* Threads that wait in this world see that it is closed, and cancel their calls. */
-  while (atomic_load(&session->users)) nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+  while (atomic_load(&session->users)) {
+    if (!session->is_inherited) client_begin_closing(session->client);
+    nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+  }
   if (!session->is_inherited) session_end_requests(session);
   if (session->frees_world) {
     /* An agent that is slower than this still finds the question on the channel. */

@@ -278,6 +278,13 @@ client *client_connect(const char *path, const char *world, int64_t patience, an
   return NULL;
 }
 
+void client_begin_closing(client *client) {
+  pthread_mutex_lock(&listener.lock);
+  client->is_closing = true;
+  pthread_cond_broadcast(&listener.answered);
+  pthread_mutex_unlock(&listener.lock);
+}
+
 void client_close(client *client) {
   if (client->comm) {
     comm_files files = client->comm->files;
@@ -294,9 +301,10 @@ void client_close(client *client) {
   free(client);
 }
 
-/* With the lock. */
-static void await_answer(const client *client, const question *question, int64_t patience) {
+/* With the lock. Returns false if the client is being closed, and the answer would have to wait for other ranks. */
+static bool await_answer(const client *client, const question *question, int32_t topic, int64_t patience) {
   for (int64_t waited = 0; !question->is_answered && !client->has_ended && (patience < 0 || waited < patience);) {
+    if (client->is_closing && (topic == MUSTER_ASK_SPLIT || topic == MUSTER_ASK_REGROUP)) return false;
     int64_t began = now_ns();
     int64_t until = began + (int64_t)least((uint64_t)(patience - waited), NAP_NS);
     if (patience < 0) {
@@ -306,6 +314,7 @@ static void await_answer(const client *client, const question *question, int64_t
       waited += (int64_t)least((uint64_t)(now_ns() - began), 2 * NAP_NS);
     }
   }
+  return true;
 }
 
 /* For a fault that the agent does not word. */
@@ -334,11 +343,12 @@ int32_t client_ask(client *client, const muster_question *asked, const char *tex
   int error = send_with_files(client->channel, &packet, (size_t)(end - (char *)&packet), NULL, 0) < 0 ? errno : 0;
   bool has_ended = error == EPIPE || error == ECONNRESET;
   LIST_INSERT_HEAD(&client->questions, &question, chain);
-  if (!error) await_answer(client, &question, patience);
+  bool is_closed = !error && !await_answer(client, &question, asked->topic, patience);
   LIST_REMOVE(&question, chain);
   has_ended |= client->has_ended;
   pthread_mutex_unlock(&listener.lock);
   if (question.is_answered) return answer->status;
+  if (is_closed) return refuse(answer, STATUS_USAGE, "the world has been closed");
   if (has_ended) {
     return refuse(answer, STATUS_PEER_LOST, "this rank has left the world %s, or its agent, at %s, has ended",
                   client->world, client->path);

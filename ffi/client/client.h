@@ -34,6 +34,7 @@ typedef struct client {
   int64_t timeout; /* the agent's default, in nanoseconds, or negative for none */
   int channel;
   bool has_ended; /* the channel */
+  bool is_closing;
   _Atomic bool has_reported_failure;
   int32_t questions_asked;
   LIST_HEAD(, question) questions;
@@ -44,6 +45,8 @@ typedef struct client {
  * if it cannot be had, with the reason in `refusal`.
  */
 client *client_connect(const char *path, const char *world, int64_t patience, answer *refusal);
+/* Ends every wait for a split or a regroup, now and later, with STATUS_USAGE. */
+void client_begin_closing(client *client);
 /* No request may be under way, and no thread in a call with this client. The rank stays in the world. */
 void client_close(client *client);
 

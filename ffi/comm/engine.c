@@ -77,7 +77,10 @@ static bool has_uncached_output(const engine *engine) {
   const plan_call *call = &engine->call;
   int32_t size = engine->layout.world.size;
   if (is_reduction(call->collective) || engine->layout.host.size < size) return false;
-  return (call->collective == MUSTER_OP_ALLTOALL ? call->offsets[2 * size + 1] : call->bytes) >= UNCACHED_BYTES;
+  if (call->collective == MUSTER_OP_ALLTOALL) return call->offsets[2 * size + 1] >= UNCACHED_BYTES;
+  if (call->collective != MUSTER_OP_SCATTER) return call->bytes >= UNCACHED_BYTES;
+  int32_t rank = engine->layout.world.index;
+  return call->offsets[rank + 1] - call->offsets[rank] >= UNCACHED_BYTES;
 }
 
 void engine_begin(engine *engine, const muster_call *descriptor) {

@@ -80,6 +80,11 @@ void intake_confirm(comm *comm, uint32_t number) {
   mailbox_remove(comm, ring, number);
 }
 
+void intake_offer_room(comm *comm) {
+  _Atomic uint32_t *wants_room = &comm->page->mailbox.wants_room;
+  if (atomic_load(wants_room) && atomic_exchange(wants_room, 0)) comm_ring_agent(comm, comm->rank);
+}
+
 static void drop_if_withdrawn(comm *comm, ring *ring, uint32_t number) {
   const message *held = message_at(comm, number);
   if (!is_withdrawn(comm, held) || is_claimed(comm, held)) return;
@@ -87,6 +92,7 @@ static void drop_if_withdrawn(comm *comm, ring *ring, uint32_t number) {
   if (ring->stream == number) set_grant(comm, ring, 0);
   mailbox_remove(comm, ring, number);
   journal_commit(comm);
+  intake_offer_room(comm);
 }
 
 /* They would stand in the way of whole messages with the same tag. */

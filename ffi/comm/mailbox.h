@@ -115,6 +115,8 @@ void intake_grant_room(comm *comm, int32_t source);
 bool intake_grant_to(comm *comm, uint32_t number, request *receiver);
 /* Lets the sender of a streamed message finish, and removes that message. */
 void intake_confirm(comm *comm, uint32_t number);
+/* For when a message has left the mailbox: has the agent grant its room to a sender that waits. */
+void intake_offer_room(comm *comm);
 /* Takes back the grant of a message whose recv has gone. */
 void intake_revoke_if_orphaned(comm *comm, int32_t source);
 /* That its ring has changed. One on another host hears by way of this rank's agent. */

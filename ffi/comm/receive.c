@@ -110,8 +110,7 @@ static void consume(comm *comm, request *request) {
   state->message = 0;
   state->phase = REPORTING;
   state->serial = was_offered ? atomic_load(&ring->status.confirmed) : atomic_load(&ring->reported);
-  _Atomic uint32_t *wants_room = &comm->page->mailbox.wants_room;
-  if (atomic_load(wants_room) && atomic_exchange(wants_room, 0)) comm_ring_agent(comm, comm->rank);
+  intake_offer_room(comm);
 }
 
 /* This rank may be killed the moment that its recv returns, so a sender on another host must have been told by then. */
@@ -228,7 +227,8 @@ static bool has_failed(comm *comm, request *request, bool has_memory) {
   bool world_has_failed = messages_have_failed(request);
   int32_t hope = last_hope(comm, request);
   if (hope != NOBODY && hope != comm->rank) comm_ask(comm, WANT_WATCH, hope);
-  if (!has_memory) return request_fault(request, MUSTER_FAULT_SYSTEM, NOBODY, ENOMEM);
+  if (!has_memory && request->receive.phase < HAS_DATA)
+    return request_fault(request, MUSTER_FAULT_SYSTEM, NOBODY, ENOMEM);
   if (hope != NOBODY && !world_has_failed) return false;
   bool is_on_its_way = request->receive.message && !world_has_failed;
   if (is_on_its_way || request->receive.phase >= HAS_DATA) return false;

@@ -48,14 +48,21 @@ static notice *keep_notice(muster_control *control, const char *payload, uint32_
   return kept;
 }
 
+/* Its unfinished message may hold room in the mailbox, which the inbox's thread frees when it next looks. */
+static void lose_sender(muster_comm *comm, int32_t rank, int32_t kind) {
+  comm_page *page = comm->comm->page;
+  int32_t unlost = MUSTER_LOSS_NONE;
+  atomic_compare_exchange_strong(&page->peers[rank].lost, &unlost, kind);
+  if (atomic_load(&page->sources) > 0) comm_ring_agent(comm->comm, page->rank);
+}
+
 static void apply(muster_comm *comm, const muster_notice *head) {
   comm_page *page = comm->comm->page;
   int32_t rank = head->scope == MUSTER_FAILS_MEMBER ? comm->rank_of[head->member] : NOBODY;
-  int32_t unlost = MUSTER_LOSS_NONE;
   if (head->scope == MUSTER_FAILS_ALL || rank == page->rank) {
     atomic_store(&page->messages_failed, 1);
   } else if (rank != NOBODY) {
-    atomic_compare_exchange_strong(&page->peers[rank].lost, &unlost, MUSTER_LOSS_INTERRUPTED);
+    lose_sender(comm, rank, MUSTER_LOSS_INTERRUPTED);
   }
   lower_to(head->scope == MUSTER_DOOMS ? &page->doomed_from : &page->failed_from, head->from);
   comm_wake(comm->comm);
@@ -98,8 +105,7 @@ void lose_rank(muster_comm *comm, muster_loss loss) {
   comm->ranks[rank].is_lost = true;
   loss.is_end = loss.is_end && can_vouch_for_ends(comm->control);
   if (loss.kind == MUSTER_LOSS_FREED) post_event(comm->control, MUSTER_EVENT_LOSS, 0, 0, &loss, sizeof loss);
-  int32_t unlost = MUSTER_LOSS_NONE;
-  atomic_compare_exchange_strong(&page->peers[rank].lost, &unlost, loss.kind);
+  lose_sender(comm, rank, loss.kind);
   if (page->first_lost == NOBODY) atomic_store(&page->first_lost, rank);
   doom doom = {{comm->id, UINT64_MAX, MUSTER_DOOMS, 0}, loss};
   note(comm->control, doom.head, (const char *)&doom, sizeof doom);

@@ -58,6 +58,12 @@ static void *wait_until_closed(void *world) {
   return NULL;
 }
 
+static void *split_until_closed(void *world) {
+  muster_world *part;
+  FAILS(muster_split(world, 0, 0, &part), MUSTER_USAGE, "closed");
+  return NULL;
+}
+
 static void closed(void) {
   muster_world *first, *second;
   muster_request request;
@@ -78,6 +84,15 @@ static void closed(void) {
   CHECK(muster_rank(first) == -1 && !muster_world_name(first));
   muster_close(first);
   check_usable(second);
+
+  /* Only rank 0 calls this split. */
+  if (rank == 0 && size > 1) {
+    CHECK(pthread_create(&thread, NULL, split_until_closed, second) == 0);
+    usleep(20000);
+    muster_close(second);
+    CHECK(pthread_join(thread, NULL) == 0);
+  }
+  OK(muster_barrier(job));
   muster_close(second);
 }
 
