@@ -59,6 +59,7 @@ export class Supervisor {
   /** Whether the parent was killed, so that this process is about to exit. */
   #isOrphaned = false;
   #restarts = 0;
+  #reported: Promise<unknown> = Promise.resolve();
   #attempt: Attempt | undefined;
   #console: Console | undefined;
   #logs: Logs | undefined;
@@ -158,6 +159,11 @@ export class Supervisor {
     this.#duty.warn(message);
   }
 
+  /** The ranks' reader may have stalled, and the launcher must go on answering signals and the other launchers. */
+  readonly #reportSoon = (message: string): void => {
+    this.#reported = this.#reported.then(() => new Promise((resolve) => write(2, `muster: ${message}\n`, resolve)));
+  };
+
   #signalFault(): Fault | undefined {
     if (!this.#signal) return undefined;
     const { name, at } = this.#signal;
@@ -218,7 +224,7 @@ export class Supervisor {
       reaper: this.#reaper,
       console: this.#console,
       logs: this.#logs,
-      warn,
+      warn: this.#reportSoon,
     };
     return new Attempt(plan.children, inherited, around);
   }
@@ -233,26 +239,24 @@ export class Supervisor {
         isOutOfTime = true;
       });
     await attempt.drain(() => isOutOfTime);
+    await Promise.race([this.#reported, this.#outOfTime]);
     if (killed) this.#report(killed);
   }
 
   /** Each failure is named as it comes. A signal ends only this node's part. */
   async #carryOn(attempt: Attempt, plan: Plan, launcher: number): Promise<Fault | undefined> {
     const { request, launchers } = this.#duty;
-    // The ranks' reader may have stalled, and the launcher must go on answering signals and the other launchers.
-    let reported: Promise<unknown> = Promise.resolve();
-    const report = (message: string): void => {
-      reported = reported.then(() => new Promise((resolve) => write(2, `muster: ${message}\n`, resolve)));
-    };
-    const policy = new CarryOn(attempt, { request, plan, launchers, launcher, report });
+    const policy = new CarryOn(attempt, { request, plan, launchers, launcher, report: this.#reportSoon });
     await Promise.race([attempt.run(policy), this.#signalled.promise]);
     attempt.freeze();
     const signal = this.#signalFault();
     const told = signal && policy.leave(signal);
     await this.#stop(attempt);
-    await Promise.race([Promise.all([told, reported]), this.#outOfTime]);
+    await Promise.race([Promise.all([told, this.#reported]), this.#outOfTime]);
     const { verdict } = policy;
-    if (signal || !verdict) return signal ?? attempt.lostOutput;
+    // A signal that came only while the output drained has cut that short.
+    const own = signal ?? (this.#console?.stalled ? this.#signalFault() : undefined) ?? attempt.lostOutput;
+    if (own || !verdict) return own;
     const account = `no rank ended well after the last failure; the first: ${verdict.account}`;
     return { account, status: verdict.status, at: verdict.at, final: true };
   }

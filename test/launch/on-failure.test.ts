@@ -2,7 +2,7 @@ import { describe, expect, test } from "bun:test";
 import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
-import { scratch } from "../support/muster.ts";
+import { scratch, start, until } from "../support/muster.ts";
 import { awaitFiles, freePort, isAlive, launch, lines, run, untilExists } from "./support.ts";
 
 const HOST = hostname();
@@ -82,5 +82,27 @@ describe.concurrent("replace", () => {
       ['{"replaces":true}', end(0, 0, true), end(0, 1, false), end(1, 0, false)].sort(),
     );
     expect([first.status, second.status, first.stderr]).toEqual([0, 0, second.stderr]);
+  });
+});
+
+describe.each(["stop", "continue"])("with --on-failure %s, output that cannot be written", (mode) => {
+  const flags = `-n 2 --on-failure ${mode}`;
+
+  test("is named, and not the SIGPIPE that follows", async () => {
+    const { status, stderr } = await start(["sh", "-c", `muster run ${flags} yes >/dev/full`]).done;
+    expect([status, stderr]).toEqual([1, expect.stringMatching(/no space left/i)]);
+  });
+
+  test("is no success when a signal cuts it short", async () => {
+    const cwd = scratch();
+    const ranks = "head -c 50000 /dev/zero; echo $$ >pid.$RANK.new; mv pid.$RANK.new pid.$RANK";
+    const script = `mkfifo out; exec 9<>out; exec muster run ${flags} sh -c '${ranks}' >out`;
+    const { child, done } = start(["sh", "-c", script], { cwd });
+    await untilExists(cwd, "pid.0", "pid.1");
+    await until(() => !["pid.0", "pid.1"].some((name) => isAlive(Number(readFileSync(join(cwd, name), "utf8")))));
+    // Any moment gives this status. The pause makes it likely that the launcher is only draining by then.
+    await Bun.sleep(500);
+    child.kill("SIGTERM");
+    expect((await done).status).toBe(143);
   });
 });
