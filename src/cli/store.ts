@@ -7,7 +7,7 @@ import { hostName } from "../util/machine.ts";
 import { parseInteger, readSetting, type Setting } from "../util/parse.ts";
 import { randomHex } from "../util/random.ts";
 import type { Command, Invocation } from "./command.ts";
-import { print } from "./output.ts";
+import { print, warn } from "./output.ts";
 
 const ADDRESS = /^(?:(?:http:\/\/)?(\[[^\]]+\]|[^\s:/]*):)?(\d+)\/?$/i;
 
@@ -54,7 +54,10 @@ export const storeCommand: Command = {
       process.once("SIGINT", resolve);
     });
     const { serveStore } = await import("../store/http/server.ts");
-    const address = literalAddresses(invocation.flags.host?.trim() ?? "")?.[0] ?? listeningAddress(host);
+    const wanted = invocation.flags.host?.trim() ?? "";
+    const address = literalAddresses(wanted)?.[0] ?? listeningAddress(host);
+    if (wanted && !literalAddresses(wanted))
+      warn(`--host is ${quote(wanted)}, which is no IP address, so the store listens on every interface`);
     const server = serveStore(address, port, undefined, token, userGuard);
     const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostName() : host;
     const url = `http://${formatEndpoint(name, server.port)}`;

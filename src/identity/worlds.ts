@@ -16,6 +16,8 @@ export function ownWorld(role: Role): "worker" | "server" {
 export function seatIn(role: Role, world: RoleWorld): Seat {
   const size = role.workerNum + role.serverNum;
   if (world === role.role) return { rank: role.rank, size: role.size };
+  if (world === "all" && role.source === "tfjob" && role.origins.workerNum === undefined)
+    throw usageError("the world all needs the number of workers, which a TF_CONFIG with sparseCluster does not give");
   if (world === "all" && role.role === "worker") return { rank: role.rank, size };
   if (world === "all" && role.role === "server") return { rank: role.workerNum + role.rank, size };
   throw notAMember(role, world);

@@ -3,7 +3,7 @@ import { join, resolve } from "node:path";
 import { effectiveEnvironment, isFromRun } from "../identity/launcher-mark.ts";
 import type { GlooSettings, Role, RoleWorld } from "../identity/types.ts";
 import { withoutBrackets } from "../util/addresses.ts";
-import { usageError } from "../util/errors.ts";
+import { quote, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readSetting, readVariable } from "../util/parse.ts";
 import { runtimeDirectory } from "../util/runtime-directory.ts";
 import type { Noun } from "../util/wording.ts";
@@ -87,12 +87,20 @@ function defaultLocation(role: Role, world: RoleWorld, env: Environment, noun: N
     host: store.host && withoutBrackets(store.host),
     isSlurmNode: role.origins.hosts?.startsWith("SLURM_") && role.hosts?.some((host) => host === store.host),
     hostRank: store.rank,
+    needsOwnHost: store.job !== undefined && role.nodeRank !== 0 && role.rank !== (store.rank ?? 0),
     ports: derivePorts(store.job ?? job, world, env),
     configured: false,
     paddle: false,
     origin: store.origin,
     advice: `if ${noun} ${store.rank ?? 0} is on another host, or a firewall is in the way, ${setRendezvous(noun)}`,
   };
+}
+
+function adviceOnConfigured(role: Role, isRuns: boolean, noun: Noun): string | undefined {
+  if (role.launched) return undefined;
+  if (isRuns) return "MUSTER_RENDEZVOUS is that of the muster run around this process; unset it to meet others";
+  if (role.storeHosts.worker?.job === undefined) return undefined;
+  return `this ${noun}'s job is ${quote(role.job ?? "")}; if others spell the master's host differently, set MUSTER_JOB`;
 }
 
 export function chooseLocation(
@@ -106,8 +114,9 @@ export function chooseLocation(
   const setting = readSetting(flags, "rendezvous", env, "MUSTER_RENDEZVOUS");
   if (setting) {
     const location = configuredLocation(parseRendezvous(setting, env), role.job ?? UNNAMED_JOB, setting.name);
-    const chosenByRun = role.launched && flags.rendezvous === undefined && isFromRun(env, "MUSTER_RENDEZVOUS");
-    return location.kind === "file" ? { ...location, local: chosenByRun && role.oneHost } : location;
+    const isRuns = flags.rendezvous === undefined && isFromRun(env, "MUSTER_RENDEZVOUS");
+    const advised = { ...location, advice: adviceOnConfigured(role, isRuns, noun) };
+    return advised.kind === "file" ? { ...advised, local: role.launched && isRuns && role.oneHost } : advised;
   }
   return role.gloo ? glooLocation(role.gloo, role.job ?? UNNAMED_JOB, env) : defaultLocation(role, world, env, noun);
 }

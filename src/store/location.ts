@@ -25,6 +25,8 @@ export type StoreLocation = {
       isSlurmNode?: boolean;
       /** The rank that runs on that host and so serves the store, where it is not rank 0 (AWS Batch's main node). */
       hostRank?: number;
+      /** The job's name leaves out that host, so a store of that name on another is another job's. */
+      needsOwnHost?: boolean;
       /** One port if it was configured, else the few derived from the job, of which the host binds the first free. */
       ports: number[];
       configured: boolean;

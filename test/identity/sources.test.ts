@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { resolveRole } from "../../src/identity/role.ts";
 import { parseResourceFile, podDomain } from "../../src/identity/sources/containers.ts";
-import { scratch } from "../support/muster.ts";
+import { muster, scratch } from "../support/muster.ts";
 import { BATCH, HYDRA, OPEN_MPI, PS_SERVER, refusal, report, STEP, TORCHRUN, vars } from "./support.ts";
 
 function file(text) {
@@ -229,4 +229,10 @@ test("a pod's hosts file gives its Service's domain", () => {
   expect(podDomain(hosts, "job-1", "job-0")).toBe(".svc.ns.svc.cluster.local");
   expect(podDomain("10.1.0.6 job-0\n10.1.0.7 job-1\n", "job-1", "job-0")).toBe("");
   expect(podDomain("10.1.0.7 job-1 # job-0\n", "job-1", "job-0")).toBeUndefined();
+});
+
+test("a dynamic TFJob's only server is not the whole of the world all", async () => {
+  const env = tf("ps", 0, { sparseCluster: { worker: {}, ps: ["127.0.0.1:1"] } });
+  const { status, stderr } = await muster(["allreduce", "1", "--world", "all"], { env });
+  expect([status, stderr]).toEqual([2, expect.stringContaining("sparseCluster")]);
 });

@@ -141,6 +141,10 @@ describe("defaults", () => {
     expect(location(TORCHRUN)).toMatchObject({ host: "head", job: master.job, ports: master.ports });
   });
 
+  test("at a configured store they cannot, so a rank that waits there is told its job's name", () => {
+    expect(location({ ...TORCHRUN, MUSTER_RENDEZVOUS: "/shared" }).advice).toMatch(/head:\d+.*set MUSTER_JOB/);
+  });
+
   test.each([
     [STEP, { SLURM_STEP_ID: "4" }],
     [TORCHRUN, { MASTER_PORT: "29501" }],

@@ -1,4 +1,6 @@
 import { expect, test } from "bun:test";
+import { PRIVATE, Table } from "../../src/store/http/table.ts";
+import { jobSegment } from "../../src/store/store-names.ts";
 import { LIMITS } from "../../src/util/limits.ts";
 import { muster } from "../support/muster.ts";
 import {
@@ -127,4 +129,14 @@ test("with 64 descriptors it serves 255 ranks that all wait at once", async () =
   expect(await staysPending(watching)).toBe(true);
   await (await open(location)).put("w/leader", "here", NEVER);
   expect(await watching).toEqual(Array(255).fill("here"));
+});
+
+test("a job's entry is removed also where only proved requests can reach it", () => {
+  const table = new Table();
+  for (const path of ["", PRIVATE].map((prefix) => `${prefix}${jobSegment("job")}/key`)) {
+    table.set(path, new Blob(["value"]));
+    expect(table.get(path)).toBeDefined();
+    table.delete(path);
+    expect(table.get(path)).toBeUndefined();
+  }
 });

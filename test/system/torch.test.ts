@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { cleanEnv, scratch } from "../support/muster.ts";
 import { createNetwork } from "./support/hosts.ts";
 import { expectFrameworkSum, jobFile, jobThen, newJob, succeed } from "./support/job.ts";
-import { installed } from "./support/programs.ts";
+import { installed, untilServing } from "./support/programs.ts";
 
 const torchrun = (host, flags, argv) =>
   host.start([installed("torch", "bin/torchrun"), "--no-python", ...flags.split(" "), ...argv]);
@@ -33,6 +33,19 @@ test('torchrun over two hosts: two jobs at once, both with the run id "none", ne
   for (const job of jobs) job.expectRanks("torchrun", ["alpha", "alpha", "beta"]);
   expect(jobs[0].identities("localRank")).toEqual([0, 1, 0]);
   expect(jobs[0].identities("nodeRank")).toEqual([0, 0, 1]);
+});
+
+test("a rank does not join a job that has the same port, and whose master is on the rank's own host", async () => {
+  await using network = await createNetwork(["alpha", "beta"]);
+  const [alpha, beta] = network.hosts;
+  const rank = (host, MASTER_ADDR, RANK, value, ...flags) =>
+    host.start(["muster", "allreduce", value, ...flags], {
+      env: { MASTER_ADDR, MASTER_PORT: "29500", RANK, WORLD_SIZE: "2" },
+    });
+  const waiting = rank(beta, "beta", "0", "10");
+  await untilServing([waiting], async () => (await beta.shell("ss -Hltn")).trim().split("\n").length > 1);
+  expect(await rank(beta, "alpha", "1", "1", "--timeout=2").done).toMatchObject({ status: 3, stdout: "" });
+  expect(await succeed(waiting, rank(alpha, "beta", "1", "20"))).toEqual(["30\n", "30\n"]);
 });
 
 test("torchrun whose c10d rendezvous is not on rank 0's host", async () => {

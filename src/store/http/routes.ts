@@ -3,14 +3,12 @@ import { LIMITS } from "../../util/limits.ts";
 import { Challenges, demandProof, demandUser, type StoreContext, type UserGuard } from "./guard.ts";
 import { digest, HEADERS } from "./protocol.ts";
 import { unseal } from "./sealing.ts";
-import { type Table, textOf } from "./table.ts";
+import { PRIVATE, type Table, textOf } from "./table.ts";
 
 /** All the bodies that are on their way in may together hold this much memory. */
 const UPLOAD_BYTES = 4 * LIMITS.storeValueBytes;
 const LONGEST_WAIT_SECONDS = 3600;
 const ENTRY_TARGET = /^\/([^/?]*\/[^/?]*)(?:\?(.*))?$/;
-/** Starts the paths of proved requests in a store that serves anyone. No request can spell it. */
-const PRIVATE = "?";
 
 export interface RouteOptions {
   table: Table;

@@ -105,7 +105,8 @@ export class Search {
       Promise.all(
         addresses.flatMap((address) => this.#location.ports.map((port) => this.#probe({ address, port }, named))),
       );
-    const tryLoopback = !this.#hasNearby && !this.#addresses.some(isLoopback);
+    const mayBeNearby = !this.#location.needsOwnHost || this.#lookUpFailed || this.#isAtLocation();
+    const tryLoopback = mayBeNearby && !this.#hasNearby && !this.#addresses.some(isLoopback);
     await Promise.all([
       probeAll(this.#addresses, true),
       this.#lookUp().then((fresh) => probeAll(fresh, true)),

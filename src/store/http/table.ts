@@ -3,6 +3,8 @@ import { isChild, isJobSegment } from "../store-names.ts";
 
 /** About what an entry costs beyond its key and value, so that empty entries are bounded too. */
 const ENTRY_OVERHEAD = 512;
+/** Starts the paths of proved requests in a store that serves anyone. No request can spell it. */
+export const PRIVATE = "?";
 
 interface Entry {
   /** Answers share a Blob, where each slow reader would hold its own copy of an array. */
@@ -49,7 +51,7 @@ export class Table {
   delete(path: string): void {
     const entry = this.#entries.get(path);
     if (!entry) return;
-    if (isJobSegment(path.slice(0, path.indexOf("/")))) {
+    if (isJobSegment(path.slice(path.startsWith(PRIVATE) ? PRIVATE.length : 0, path.indexOf("/")))) {
       this.#bytes -= this.#costOf(path);
       this.#entries.delete(path);
       this.#wake(path);
