@@ -4,7 +4,7 @@
  * maker. If sharing goes unnoticed, several ranks write the same files, which is only slower.
  */
 import { mkdirSync } from "node:fs";
-import { mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
+import { lstat, mkdir, readFile, readlink, realpath, rm, stat, writeFile } from "node:fs/promises";
 import type { Call } from "../comm/calls.ts";
 import { BARRIER_STEP, broadcastJson } from "../comm/values.ts";
 import { setModified } from "../native/files.ts";
@@ -48,7 +48,9 @@ export async function resolve(path: string): Promise<string> {
   if (name === "/" || name === "/.") return above;
   const whole = above.replace(/\/$/, "") + name;
   // Without /proc, Bun's realpath finds nothing at all, so a link that leads somewhere may come this far.
+  // So does one whose target is yet to be made. A loop of links is not followed.
   const target = await stat(raw(whole))
+    .catch(unlessMissing)
     .then(() => readlink(raw(whole), "latin1"))
     .catch(() => undefined);
   if (target === undefined) return whole;
@@ -64,6 +66,18 @@ function markerOf(top: string, { isDirectory, nonce }: Origin): string {
   )}`;
 }
 
+/** A directory above the source will do, unless the source has an entry whose copy would land on the source itself. */
+async function refuseOverlap(source: string, top: string): Promise<void> {
+  const above = top.replace(/\/$/, "");
+  const inner = source.startsWith(`${above}/`) && source + source.slice(above.length);
+  if (top.startsWith(`${source}/`)) {
+    throw new MusterError("system", `cannot copy ${show(source)} into itself, as ${show(top)}`);
+  }
+  if (inner && (await lstat(raw(inner)).catch(unlessMissing))) {
+    throw new MusterError("system", `cannot copy ${show(source)} to ${show(top)}: ${show(inner)} would overwrite it`);
+  }
+}
+
 /** Makes the directories that lead to this rank's destination. Resolves to its real path, unless it is the source. */
 export function openDestination(
   call: Call,
@@ -75,9 +89,7 @@ export function openDestination(
   return attempt("write", path, async () => {
     if ((await identify(call, path)) === origin.identity) return undefined;
     const top = await resolve(path);
-    if (hostIdOf(call, call.rank) === hostIdOf(call, root) && top.startsWith(`${origin.path}/`)) {
-      throw new MusterError("system", `cannot copy ${show(origin.path)} into itself, as ${show(top)}`);
-    }
+    if (hostIdOf(call, call.rank) === hostIdOf(call, root)) await refuseOverlap(origin.path, top);
     withUmask(forParents(files), () => mkdirSync(raw(`${parentOf(top)}/`), { recursive: true }));
     // If something else is there, the copying says so.
     if (origin.isDirectory) await mkdir(raw(top), origin.mode | 0o700).catch(() => {});

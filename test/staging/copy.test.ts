@@ -11,7 +11,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { startAgents } from "../support/job.ts";
-import { scratch, start } from "../support/muster.ts";
+import { muster, scratch, start } from "../support/muster.ts";
 import { onTerminal } from "../support/terminal.ts";
 import { broadcast, inodes, MIB, noise, picture, plant, stageAll } from "./support.ts";
 
@@ -225,4 +225,23 @@ describe("in one world", () => {
     expect(screen.includes("\x1b[32m")).toBe(isColoured);
     expect(screen).toEndWith("\r\x1b[K\r");
   });
+});
+
+test("a copy to a directory above its source is refused only where it would overwrite that", async () => {
+  const [flat, nested] = [scratch(), scratch()];
+  plant(flat, { pkg: { f: "own" } });
+  plant(nested, { pkg: { f: "own", pkg: { f: "inner" } } });
+  const copy = (top) => muster(["broadcast", "--file", `${top}/pkg`, "--out", top]);
+  expect(await copy(flat)).toMatchObject({ status: 0 });
+  expect(await copy(nested)).toMatchObject({ status: 1, stderr: expect.stringContaining("would overwrite it") });
+  expect([`${flat}/f`, `${nested}/pkg/f`].map((path) => readFileSync(path, "utf8"))).toEqual(["own", "own"]);
+});
+
+test("a destination that is a link to a path yet to be made is followed", async () => {
+  const top = scratch();
+  plant(top, { source: "data", shortcut: { link: "made/copy" } });
+  expect(await muster(["broadcast", "--file", `${top}/source`, "--out", `${top}/shortcut`])).toMatchObject({
+    status: 0,
+  });
+  expect(readFileSync(`${top}/made/copy`, "utf8")).toBe("data");
 });
