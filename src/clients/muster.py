@@ -1520,9 +1520,10 @@ def _next_task(client: Client, agent: socket.socket, poller: select.poll) -> Any
         while True:
             if not poller.poll(1000 * (next_note - waited)):
                 waited, next_note = next_note, 3 * next_note
-                awaited = client.call("status", timeout=0).get("queue", {}).get("waitingFor")
-                if awaited:
-                    _note(f"after {waited} s, queue is still waiting for {awaited}")
+                with contextlib.suppress(Error):
+                    awaited = client.call("status", timeout=0).get("queue", {}).get("waitingFor")
+                    if awaited:
+                        _note(f"after {waited} s, queue is still waiting for {awaited}")
                 continue
             chunk = agent.recv(2**16)
             if not chunk:

@@ -372,8 +372,14 @@ class Client {
     try {
       const batch: Item[] = [];
       await give(batch, true);
-      for (const item of this.rank === root ? items : [])
-        if (batch.push(item) === BATCH_ITEMS) await give(batch.splice(0), true);
+      let length = 0;
+      for (const item of this.rank === root ? items : []) {
+        length += toJson(item, ["items", batch.length], true).length;
+        batch.push(item);
+        if (length < BATCH_CHARACTERS) continue;
+        length = 0;
+        await give(batch.splice(0), true);
+      }
       const status = (await give(batch, false)) as { items: number; skipped: number };
       if (status.skipped > 0 && this.rank === root)
         console.error(`muster: skipping ${status.skipped} of ${status.items} items, which the log shows done`);
@@ -417,7 +423,10 @@ class Client {
 
   async #reduce<Result>(method: string, value: unknown, { byKey, ...options }: Options): Promise<Result> {
     if (isTypedArray(value) && !byKey) return this.#callWithArray(method, value, options);
-    return withTypesOf(value, await this.call(method, { value, ...options, by_key: byKey })) as Result;
+    const result = await this.call(method, { value, ...options, by_key: byKey });
+    if (method !== "reduce_scatter" || !Array.isArray(value)) return withTypesOf(value, result) as Result;
+    const start = this.rank * Math.floor(value.length / this.size) + Math.min(this.rank, value.length % this.size);
+    return withTypesOf(value.slice(start), result) as Result;
   }
 
   async #move<Result>(method: string, value: unknown, options: Options & { to?: number }): Promise<Result> {
@@ -540,6 +549,9 @@ class Link {
       if (Buffer.byteLength(line) > LONGEST_LINE_BYTES) {
         throw new UsageError(`a message may have ${LONGEST_LINE_BYTES} bytes; pass large data in a typed array`);
       }
+      if (line.length > MOST_VALUES && countValues(line) > MOST_VALUES) {
+        throw new UsageError(`a message may hold ${MOST_VALUES} values; pass large data in a typed array`);
+      }
       this.#socket ??= this.#connect();
       const limit = lendsFiles ? Infinity : secondsOf(params.timeout ?? process.env.MUSTER_TIMEOUT);
       this.#waiting.set(id, { resolve, reject, method, limit, waited: 0 });
@@ -641,6 +653,7 @@ function secondsOf(timeout: unknown): number {
 }
 
 const LONGEST_LINE_BYTES = 2 ** 26;
+const MOST_VALUES = 2 ** 21;
 const DEEPEST_JSON = 128;
 
 interface Reply {
@@ -727,8 +740,8 @@ function reasonOf(cause: unknown): string {
   return (cause as { code?: string }).code ?? String(cause);
 }
 
-/** So many items of the greatest size fit one message. */
-const BATCH_ITEMS = 250;
+/** With one more item of the greatest size, still far from a message's limits on bytes and on values. */
+const BATCH_CHARACTERS = 2 ** 18;
 
 const REDUCTIONS = ["allreduce", "reduce", "reduce_scatter"];
 
@@ -738,6 +751,16 @@ function requestLine(id: number, method: string, params: Params): string {
     return `${JSON.stringify(name)}:${toJson(value, [name], isMoved)}`;
   });
   return `{"jsonrpc":"2.0","id":${id},"method":${JSON.stringify(method)},"params":{${fields.join(",")}}}\n`;
+}
+
+/** As the agent counts them. */
+function countValues(json: string): number {
+  let [count, inString] = [0, false];
+  for (const [token] of json.matchAll(/\\.|["[{,]/g)) {
+    if (token === '"') inString = !inString;
+    else if (!inString) count++;
+  }
+  return count;
 }
 
 /** The keys that lead from a request's parameters to a part of a value. */

@@ -17,6 +17,11 @@ async function numbers() {
   equal(await job.allreduce(rank === 1, { op: "any" }), true);
   equal(await job.reduce(rank, { op: "mean", root: 2 }), rank === 2 ? 1 : null);
   equal(await job.reduceScatter([1n, 2n, 3n]), [BigInt(3 * rank + 3)]);
+  equal(await job.reduceScatter([1n, 1, 1n]), [[3n, 3, 3n][rank]]);
+  equal(await job.allgather(Array(2_200_000).fill(0)).catch((error) => error.kind), "usage");
+  let taken = 0;
+  for await (const item of job.queue(Array(220).fill(Array(10_000).fill(0)))) taken += item.length;
+  equal(await job.allreduce(taken), 2_200_000);
 }
 
 async function values() {

@@ -103,6 +103,7 @@ class Group(dist.ProcessGroup):
         self._barriers = itertools.count()
         self._threads = Threads()
         self._latest: client.Request | None = None
+        self._undelivered: set[client.Request] = set()
         self._pid, self._is_open = os.getpid(), False
         try:
             self._agent, self._world = meeting.meet(
@@ -299,7 +300,7 @@ class Group(dist.ProcessGroup):
     @_takes(c10d.BarrierOptions)
     def barrier(self, opts: Any) -> dist.Work:
         """As with Gloo, the results of all earlier collectives are in place once it has ended."""
-        earlier = self._world._under_way.copy()
+        earlier = self._world._under_way | self._undelivered
 
         def catch_up() -> None:
             for request in earlier:
@@ -362,6 +363,9 @@ class Group(dist.ProcessGroup):
             return work.Finished(results)
         requests = [self._start(title, step, timeout, False) for step in plan]
         self._latest = requests[-1] if requests else self._latest
+        # The client forgets a request that has ended, though its result may have yet to be copied into the tensors.
+        self._undelivered -= {request for request in self._undelivered.copy() if not request._work}
+        self._undelivered |= {request for request, step in zip(requests, plan) if step.deliver}
         pending = work.Pending(requests, results, functools.partial(self._explain, title), self._threads)
         if event is not None:
             pending.end_event(event)

@@ -173,6 +173,23 @@ def check_progress_without_a_wait():
     work.wait()
 
 
+def check_barrier_delivers():
+    """A slow callback holds up the thread that would copy the results into the lists."""
+    released = threading.Event()
+    if rank > 0:
+        time.sleep(0.1)
+    first = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+    first.then(lambda _: released.wait(2 if rank == 0 else 0))
+    lists = [[torch.zeros(1) for _ in ranks] for _ in range(40)]
+    for index, gathered in enumerate(lists):
+        dist.all_gather(gathered, torch.full((1,), index + 1.0), async_op=True)
+        time.sleep(0.01)
+    dist.barrier()
+    found = torch.tensor([[each.item() for each in gathered] for gathered in lists])
+    released.set()
+    same(found, torch.arange(1.0, 41).repeat(size, 1).T)
+
+
 def check_futures():
     def start():
         return dist.all_reduce(torch.ones(1), async_op=True)
@@ -250,6 +267,7 @@ for lay in (torch.clone, scattered):
 check_unusual_tensors()
 check_tags_and_any_source()
 check_progress_without_a_wait()
+check_barrier_delivers()
 check_futures()
 check_split()
 check_threads_and_subgroups()
