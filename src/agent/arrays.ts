@@ -92,10 +92,21 @@ function isOverwritten(request: Request, { backing }: Span): boolean {
   }
 }
 
+/** A call is checked as it arrives, so it cannot take up a file that an earlier call has made since. */
+function refuseIfReplaced(request: Request, path: string, whole: Span): void {
+  const now = statSync(systemPath(path), { throwIfNoEntry: false });
+  const isOther = now && whole.backing && fstatSync(whole.backing.descriptor).ino !== now.ino;
+  if (!isOther && (!now || now.size === whole.length || request.hasRange)) return;
+  const advice = "wait for that call's reply first";
+  throw usageError(`${request.spell("file")} is ${quote(path)}, which an earlier call has replaced; ${advice}`);
+}
+
 /** Maps the caller's `file`. With `elements`, a .npy file stands for the array in it; without, it is just bytes. */
 export function openArray(request: Request, { writable = false, elements = true } = {}): FileArray {
   const { file = "", dtype } = request.params;
-  const whole = request.agent.files.map(request.spell("file"), file, writable, request.arena);
+  const { files } = request.agent;
+  const [whole, results] = [files.map(request.spell("file"), file, writable, request.arena), files.results];
+  request.inTurn(() => files.results !== results && refuseIfReplaced(request, file, whole));
   const looksLikeNpy = (): boolean => hasNpyMagic(whole.slice(0, Math.min(whole.length, 8)).bytes());
   const array =
     elements && (isNpyPath(file) || (dtype === undefined && looksLikeNpy()))

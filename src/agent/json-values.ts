@@ -1,6 +1,6 @@
 import { jsonValue, type Value } from "../comm/values.ts";
 import { Span } from "../native/memory.ts";
-import { usageError } from "../util/errors.ts";
+import { ALREADY_MADE, usageError } from "../util/errors.ts";
 import { LIMITS } from "../util/limits.ts";
 import { isObject } from "../values/json.ts";
 import { asBase64, textOrBase64 } from "../values/text.ts";
@@ -22,17 +22,20 @@ function valueToJson({ form, data }: Value): string {
   return JSON.stringify(form === "binary" || form === "pickle" ? asBase64(bytes) : textOrBase64(bytes));
 }
 
-export function requireJsonRoom(bytes: number): void {
+export function requireJsonRoom(bytes: number, remark = ""): void {
   if (bytes <= LIMITS.jsonResultBytes) return;
   throw usageError(
-    `the result has ${bytes} bytes, more than the ${LIMITS.jsonResultBytes} that go into JSON; ask for it in a file`,
+    `the result has ${bytes} bytes, more than the ${LIMITS.jsonResultBytes} that go into JSON; ask for it in a file${remark}`,
   );
 }
 
 export function outcomeToJson(outcome: Outcome): string {
   if (!outcome || "json" in outcome) return outcome?.json ?? "null";
   const values = "value" in outcome ? [outcome.value] : outcome.values;
-  requireJsonRoom(values.reduce((sum, { data }) => sum + data.length, 0));
+  requireJsonRoom(
+    values.reduce((sum, { data }) => sum + data.length, 0),
+    ALREADY_MADE,
+  );
   if ("values" in outcome) return `[${values.map(valueToJson).join(",")}]`;
   const json = valueToJson(outcome.value);
   return outcome.from === undefined ? json : `{"from":${outcome.from},"value":${json}}`;

@@ -48,6 +48,8 @@ export function refuseKernelFile(name: string, path: string, found: Stats | BigI
 }
 
 export class MappedFiles {
+  /** How many the agent has written to files. Each may have replaced or resized a file that another call has mapped. */
+  results = 0;
   /** The least recently used first. */
   readonly #kept = new Map<string, Mapping>();
   #sweeper: Timer | undefined;

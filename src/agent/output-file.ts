@@ -1,8 +1,21 @@
 /** A file that takes a call's result. */
-import { closeSync, fchmodSync, lstatSync, openSync, readlinkSync, renameSync, type Stats, statSync } from "node:fs";
+import {
+  closeSync,
+  fchmodSync,
+  fdatasyncSync,
+  ftruncateSync,
+  lstatSync,
+  openSync,
+  readlinkSync,
+  renameSync,
+  type Stats,
+  statfsSync,
+  statSync,
+} from "node:fs";
 import { mapFile, reserve, Span, unmapFile } from "../native/memory.ts";
 import { MusterError, quote, systemError, usageError } from "../util/errors.ts";
 import { requireFileSize, withUmask } from "../util/file-context.ts";
+import { LOCAL_FILE_SYSTEMS } from "../util/file-systems.ts";
 import { directoryOf, escapeBytes, systemPath } from "../util/path-bytes.ts";
 import { forgetDraft, newDraft, removeQuietly } from "../util/scratch-files.ts";
 import {
@@ -47,6 +60,7 @@ export class OutputFile {
   readonly #inPlace: Span | undefined;
   #draft: { path: string | Buffer; descriptor: number; target: string } | undefined;
   #bytes = 0;
+  #isReserved = false;
 
   /** Finds out now whether the file can be written, before any rank has been told of this call. */
   constructor(request: Request, parameter: "file" | "out") {
@@ -136,6 +150,9 @@ export class OutputFile {
       ? this.#inPlace?.backing?.descriptor
       : (this.#draft ?? this.#openDraft(statSync(systemPath(this.#path)))).descriptor;
     requireFileSize(this.#request.client.files, quote(this.#path), header.length + bytes);
+    // A recv whose sender is lost asks again for another's message, which may be shorter.
+    if (this.#isReserved) ftruncateSync(descriptor ?? -1, 0);
+    this.#isReserved = true;
     reserve(this.#path, descriptor ?? -1, header.length + bytes);
     const whole = mapFile(this.#path, descriptor ?? -1, header.length + bytes, true);
     this.#request.arena.defer(() => unmapFile(whole));
@@ -144,8 +161,12 @@ export class OutputFile {
   }
 
   commit(extra: object = {}): Outcome {
+    const draft = this.#draft;
+    this.#request.agent.files.results++;
     try {
-      if (this.#draft) renameSync(this.#draft.path, systemPath(this.#draft.target));
+      // A file server may report a full disk or quota only when the pages reach it.
+      if (draft && !LOCAL_FILE_SYSTEMS.has(statfsSync(draft.path).type)) fdatasyncSync(draft.descriptor);
+      if (draft) renameSync(draft.path, systemPath(draft.target));
     } catch (cause) {
       throw systemError(`cannot write ${this.#path}`, cause);
     }

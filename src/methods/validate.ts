@@ -23,10 +23,12 @@ export function validate(method: string, allowed: readonly ParameterName[], give
     }
     const held = given[name];
     if (name === "value" && (held !== null || (given.file ?? given.items ?? null) === null)) params.value = held;
-    if (name === "expect" || name === "default") params[name] = held;
+    if (name === "expect" || name === "default" || (name === "id" && held !== null)) params[name] = held;
     if (name === "value" || name in params || held === null || held === undefined) continue;
     const parameter = PARAMETERS[name as ParameterName];
-    const plain = isRawNumber(held) ? Number(held.rawJSON) : held;
+    // A float would give two long integers one colour.
+    const isDigits = name === "color" && isRawNumber(held) && /^-?[1-9]\d*$/.test(held.rawJSON);
+    const plain = !isRawNumber(held) ? held : isDigits ? held.rawJSON : Number(held.rawJSON);
     const result = safeParse(schemaOf(name as ParameterName), plain);
     if (!result.success)
       throw usageError(`${name} is ${JSON.stringify(held).slice(0, 200)}; expected ${parameter.expected}`);

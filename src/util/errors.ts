@@ -112,3 +112,6 @@ export function toMusterError(cause: unknown): MusterError {
 export function quote(text: string): string {
   return JSON.stringify(text.length > 200 ? `${text.slice(0, 200)}…` : text);
 }
+
+/** For a usage error that shows only in a collective's result. To repeat the call would put this rank out of step. */
+export const ALREADY_MADE = " next time (the other ranks have made this call, so do not repeat it)";

@@ -1,5 +1,5 @@
 /** Numbers by key: one JSON object, or lines of a key, a tab and a number. Keys are Latin-1 text, a character a byte. */
-import { badValue, quote, usageError } from "../util/errors.ts";
+import { ALREADY_MADE, badValue, quote, usageError } from "../util/errors.ts";
 import { escapeBytes, systemPath } from "../util/path-bytes.ts";
 import { isObject, parseJson } from "./json.ts";
 import { expectedInPlaceOf, type Numeral, readNumeral, toNumeral } from "./numerals.ts";
@@ -88,5 +88,7 @@ export function keyedFromText(given: Buffer, name: string): Keyed {
 
 export function keyedLine(key: string, number: string): string {
   if (!/[\t\n]/.test(key)) return `${key}\t${number}\n`;
-  throw usageError(`another rank gave the key ${quote(keyAsText(key))}, which a line cannot hold; use --json`);
+  throw usageError(
+    `another rank gave the key ${quote(keyAsText(key))}, which a line cannot hold; use --json${ALREADY_MADE}`,
+  );
 }

@@ -1,8 +1,10 @@
 import { expect, test } from "bun:test";
 import { renameSync, truncateSync } from "node:fs";
 import { join } from "node:path";
-import { startAgents } from "../support/job.ts";
+import { attempt, begun } from "../failures/support.ts";
+import { connect, startAgents } from "../support/job.ts";
 import { scratch } from "../support/muster.ts";
+import { exchange, request } from "./support.ts";
 
 const read = async (path) => [...new Int32Array(await Bun.file(path).arrayBuffer())];
 
@@ -45,4 +47,32 @@ test("a collective whose file is also its out reads what the one before it wrote
   await agents[0].call("role");
   await Promise.all([...early, ...thrice(agents[1])]);
   for (const file of files) expect(await read(file)).toEqual([8, 16]);
+});
+
+test("a call is refused if the one before it replaces its file", async () => {
+  await using agents = await startAgents(2);
+  const [given, gathered] = ["given", "gathered"].map((name) => [0, 1].map(() => join(scratch(), name)));
+  for (const path of given) await Bun.write(path, Int32Array.of(1));
+  for (const path of gathered) await Bun.write(path, "");
+  const both = async (rank) => [
+    agents[rank].call("allgather", { file: given[rank], out: gathered[rank], dtype: "int32" }),
+    attempt(agents[rank], "allreduce", { file: gathered[rank], dtype: "int32" }),
+  ];
+  const [, early] = await both(0);
+  await begun(agents);
+  await Promise.allSettled(await both(1));
+  expect((await early).message).toContain("an earlier call has replaced");
+});
+
+test("integers that no float holds stay apart, as ids and as colours", async () => {
+  await using agents = await startAgents(2);
+  const colours = ["9007199254740992", "9007199254740993"];
+  const replies = await Promise.all(
+    agents.map((agent) => exchange(agent.path, `${request(1, "split", `{"color":${colours[agent.rank]}}`)}\n`)),
+  );
+  const worlds = replies.map((reply) => JSON.parse(reply).result);
+  expect(await agents.all("allreduce", (rank) => ({ world: worlds[rank], value: 1 }))).toEqual([1, 1]);
+  const [link, id] = [await connect(agents[0].path), "1758000000123456789"];
+  const lines = [request(id, "recv", '{"from":1}'), request(2, "cancel", `{"id":${id}}`)];
+  expect(JSON.parse(await link.raw(lines.join("\n"), 2)).result).toBe(true);
 });

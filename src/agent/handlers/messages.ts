@@ -4,6 +4,8 @@ import { type Envelope, receive, send as sendValue } from "../../comm/messages.t
 import type { Value } from "../../comm/values.ts";
 import { ANY_RANK } from "../../native/bindings.ts";
 import type { Span } from "../../native/memory.ts";
+import { MusterError } from "../../util/errors.ts";
+import { elementBytes } from "../../values/npy.ts";
 import { lockFiles, unlockFiles, withFiles } from "../file-locks.ts";
 import { requireJsonRoom } from "../json-values.ts";
 import { jsonOutcome, type Outcome, type Request } from "../request.ts";
@@ -25,13 +27,17 @@ async function sendTo(request: Request, rank: number): Promise<Outcome> {
 }
 
 async function receiveFrom(request: Request, rank: number): Promise<Outcome> {
-  const { file, out } = request.params;
+  const { file, out, dtype } = request.params;
   checkSources(request, { needsInput: false });
   const sink = openSink(request, true);
   const isInline = file === undefined && out === undefined;
   let room: Span | undefined;
   const destination = (bytes: number): Span => {
     if (isInline && request.client.takesJson) requireJsonRoom(bytes);
+    if (!isInline && dtype && bytes % elementBytes(dtype) !== 0) {
+      const message = `the message has ${bytes} bytes, which is no whole number of ${dtype} elements; it stays`;
+      throw new MusterError("mismatch", message, [request.world.rank]);
+    }
     unlockFiles({ writes: room });
     room = sink.destination(bytes);
     // The sender may be reading these very bytes, which must then wait until it has read them all.
