@@ -28,13 +28,15 @@ static void announce(comm *own, uint64_t id) {
   pthread_mutex_unlock(&control->lock);
 }
 
-static uint32_t run(request *request) {
+/* The lane's thread may change the arguments as soon as `hand_over` has been called. */
+static uint32_t run(request *request, void (*hand_over)(struct request *)) {
   const muster_arguments *arguments = &request->arguments;
   const muster_call *call = &arguments->call;
   uint64_t given = is_reduction(call->operation) ? call->count * type_bytes(call->dtype) : arguments->input_bytes;
   /* What a recv waits for may take any time, and a message that is there takes none. */
   int64_t patience = call->operation == MUSTER_OP_RECV ? 0 : INLINE_NS;
   bool is_small = given <= INLINE_BYTES && arguments->capacity <= INLINE_BYTES;
+  hand_over(request);
   uint32_t status = is_small ? request_wait(request, patience, &(wait_clock){0}) : MUSTER_PENDING;
   return status == MUSTER_PENDING ? request_detach(request) : status;
 }
@@ -49,14 +51,13 @@ static request *prepare(muster_comm *comm, muster_arguments *arguments, int32_t 
 }
 
 uint32_t muster_request_start(muster_comm *comm, muster_arguments *request, int32_t id) {
-  request_start(prepare(comm, request, id));
-  return run(request_of(request));
+  return run(prepare(comm, request, id), request_start);
 }
 
 uint32_t muster_request_resume(muster_arguments *request) {
   bool only_consumes = request_status(request_of(request)) == MUSTER_RECEIVED;
+  if (!only_consumes) return run(request_of(request), request_resume);
   request_resume(request_of(request));
-  if (!only_consumes) return run(request_of(request));
   uint32_t status = request_wait(request_of(request), 0, &(wait_clock){0});
   return status == MUSTER_PENDING ? request_detach(request_of(request)) : status;
 }
