@@ -49,7 +49,13 @@ export async function startEtcd(size = 1, { scheme = "http", flags = [], host = 
     members,
     url: `etcd://${members.map(({ port }) => `127.0.0.1:${port}`).join(",")}`,
     control,
-    keys: async (among) => (await control(["get", "--prefix", "--keys-only", "/"], among)).split("\n").filter(Boolean),
+    async keys(among) {
+      // A read fails if it meets an election.
+      for (;;) {
+        const printed = await control(["get", "--prefix", "--keys-only", "/"], among);
+        if (printed !== undefined) return printed.split("\n").filter(Boolean);
+      }
+    },
     async leader() {
       const statuses = JSON.parse(await control(["endpoint", "status", "--write-out=json"]));
       const { Endpoint } = statuses.find(({ Status }) => Status.leader === Status.header.member_id);
