@@ -17,9 +17,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define CONTEXT "MUSTER_INTERNAL_CONTEXT="
@@ -35,11 +37,12 @@ enum {
   /* Below these, Bun fails as it starts, and does not say why. */
   LEAST_ADDRESS_MIB = 192,
   LEAST_DATA_MIB = 128,
-  LEAST_STACK_KIB = 192,
+  LEAST_STACK_KIB = 768,
   /* Below these, Bun is told to take less. */
   AMPLE_MEMORY_MIB = 16384,
   AMPLE_FOR_STACKS_MIB = 2048,
   AMPLE_PROCESSES = 1024,
+  UNLIMITED_STACK_MIB = 8,
   ADDED_VARIABLES = 8,
   CONTEXT_BYTES = 128,
   THREAD_TRIES = 100,
@@ -49,7 +52,7 @@ enum {
 /* What add-prelude.ts writes over this image's ELF header. Bun calls each named function through its slot. */
 typedef struct {
   void (*first_initializer)(int, char **, char **);
-  void **dlsym, **pthread_create, **getcwd, **getcwd_pointer;
+  void **dlsym, **pthread_create, **pthread_getattr_np, **getcwd, **getcwd_pointer;
 } runtime_addresses;
 
 extern const runtime_addresses runtime __asm__("__ehdr_start") __attribute__((visibility("hidden")));
@@ -114,6 +117,20 @@ static int create_thread(pthread_t *thread, const pthread_attr_t *attributes, vo
   FAIL(1, "cannot start a thread (the limit on processes, ulimit -u or a control group's pids.max%s)\n",
        memory_mib() < AMPLE_MEMORY_MIB ? ", or on memory, ulimit -v or -d" : "");
   return EAGAIN;
+}
+
+/*
+ * Once the environment has left the stack, Bun asks glibc where the main thread's is. That takes /proc, and Bun does
+ * not check for a failure. The executable's name lies in the top page.
+ */
+static int describe_thread(pthread_t thread, pthread_attr_t *attributes) {
+  const char *name = (const char *)LIBC(getauxval)(AT_EXECFN);
+  if (!name || thread != LIBC(pthread_self)() || LIBC(syscall)(SYS_gettid) != LIBC(getpid)())
+    return LIBC(pthread_getattr_np)(thread, attributes);
+  uintptr_t page = LIBC(getauxval)(AT_PAGESZ), top = ((uintptr_t)name + LIBC(strlen)(name) + page) & -page;
+  rlim_t limit = soft_limit(RLIMIT_STACK), bytes = limit < top ? limit & -page : (rlim_t)UNLIMITED_STACK_MIB * MIB;
+  LIBC(pthread_attr_init)(attributes);
+  return LIBC(pthread_attr_setstack)(attributes, (void *)(top - bytes), bytes);
 }
 
 /*
@@ -230,6 +247,7 @@ __attribute__((visibility("default"))) void prelude(int count, char **arguments)
   /* While this is ignored, the kernel discards the exit status of every child. */
   LIBC(signal)(SIGCHLD, SIG_DFL);
   *runtime.pthread_create = (void *)create_thread;
+  *runtime.pthread_getattr_np = (void *)describe_thread;
   *runtime.getcwd = *runtime.getcwd_pointer = (void *)name_directory;
   runtime.first_initializer(count, arguments, *variables);
 }

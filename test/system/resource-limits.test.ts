@@ -16,12 +16,12 @@ async function expectEach(limit, named, { prefix = () => [], env } = {}) {
   }
 }
 
-test.each(["-v 2000000", "-v 524288", "-d 524288", "-s 192", "-n 24", "-Sn 16", "-f 1000000"])(
+test.each(["-v 2000000", "-v 524288", "-d 524288", "-s 768", "-s unlimited", "-n 24", "-Sn 16", "-f 1000000"])(
   "a job works under ulimit %s",
   (limit) => expectEach(`ulimit ${limit}`),
 );
 
-test.each(["-v 150000", "-d 60000", "-s 128", "-n 10", "-n 16", "-n 20", "-f 0", "-f 100", "-f 1000"])(
+test.each(["-v 150000", "-d 60000", "-s 512", "-n 10", "-n 16", "-n 20", "-f 0", "-f 100", "-f 1000"])(
   "a job works under ulimit %s, or names it",
   (limit) => expectEach(`ulimit ${limit}`, `ulimit ${limit.slice(0, 2)}`),
 );
