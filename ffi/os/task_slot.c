@@ -9,12 +9,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,6 +55,8 @@ typedef struct {
   size_t variable_bytes;
   int32_t variable_count;
   bool is_abandoned;
+  /* Where the PATH had the last program, or empty. */
+  char program[PATH_MAX];
   char frame[HEAD_BYTES + CHUNK_BYTES];
 } slot;
 
@@ -177,13 +181,32 @@ static void watch(slot *self, task *current) {
   }
 }
 
+/* Each miss of an exec costs a hundredth of an empty task, so the answer is kept, as a shell keeps it. */
+static const char *find_program(slot *self, const char *name) {
+  const char *last = strrchr(self->program, '/');
+  if (strchr(name, '/')) return name;
+  if (last && strcmp(last + 1, name) == 0 && access(self->program, X_OK) == 0) return self->program;
+  for (const char *next = getenv("PATH"); next;) {
+    int length = (int)strcspn(next, ":");
+    int written =
+        snprintf(self->program, sizeof self->program, "%.*s/%s", length ? length : 1, length ? next : ".", name);
+    struct stat found;
+    if (written < (int)sizeof self->program && stat(self->program, &found) == 0 && S_ISREG(found.st_mode) &&
+        access(self->program, X_OK) == 0)
+      return self->program;
+    next = next[length] ? next + length + 1 : NULL;
+  }
+  self->program[0] = 0;
+  return name;
+}
+
 static void run(slot *self, const request *order, char *strings) {
   int32_t out[2] = {-1, -1}, err[2] = {-1, -1};
   int32_t pid = muster_pipe(out);
   if (pid == 0) pid = muster_pipe(err);
   if (pid == 0)
-    pid = muster_spawn(strings, strings, (int32_t)order->arguments, (int32_t)order->variables + self->variable_count,
-                       (int32_t[]){-1, out[1], err[1]}, 0, 0);
+    pid = muster_spawn(find_program(self, strings), strings, (int32_t)order->arguments,
+                       (int32_t)order->variables + self->variable_count, (int32_t[]){-1, out[1], err[1]}, 0, 0);
   close_quietly(out[1]);
   close_quietly(err[1]);
   task current = {.group = pid, .is_running = pid > 0, .pipes = {out[0], err[0]}, .end.error = pid < 0 ? -pid : 0};

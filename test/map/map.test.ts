@@ -3,9 +3,10 @@ import { appendFileSync, copyFileSync, existsSync, readFileSync, writeFileSync }
 import { join } from "node:path";
 import { track } from "../failures/processes.ts";
 import { attempt, expectErrors, formed, HOST } from "../failures/support.ts";
+import { executable } from "../launch/support.ts";
 import { request } from "../rpc/support.ts";
 import { connect, shellJob } from "../support/job.ts";
-import { MUSTER, muster, scratch, start, until } from "../support/muster.ts";
+import { cleanEnv, MUSTER, muster, scratch, start, until } from "../support/muster.ts";
 import { asLines, attemptsIn, doneIn, FAMILY, families, HEADER, linesOf, numbers } from "./support.ts";
 
 test("an item stays text, in the command, its variables and the log", async () => {
@@ -211,4 +212,14 @@ test("a cancel that comes with its next ends it", async () => {
   await loop.call("queue");
   const reply = await loop.raw([request(70, "next"), request(71, "cancel", '{"id":70}')].join("\n"), 70);
   expect(JSON.parse(reply).error).toBeDefined();
+});
+
+test("a program is looked for again on the PATH once it has gone", async () => {
+  const [first, second, decoy] = [scratch(), scratch(), scratch()];
+  executable(first, "task", '#!/bin/sh\necho first; rm "$0"');
+  executable(second, "task", "echo second");
+  writeFileSync(join(decoy, "task"), "echo not executable");
+  const env = { PATH: `${decoy}:${first}::${second}:${cleanEnv().PATH}` };
+  const { status, stdout } = await muster(["map", "task"], { cwd: scratch(), env, stdin: "1\n2\n3" });
+  expect({ status, stdout }).toEqual({ status: 0, stdout: "first\nsecond\nsecond\n" });
 });
