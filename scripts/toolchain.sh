@@ -47,7 +47,7 @@ compile_prelude() {
 # compile_binary OUTPUT [FLAG...] embeds the two libraries and the prelude in build/ of the current directory.
 # Without the two autoload flags, a .env or bunfig.toml in a job's directory could change a rank. Trimming drops the
 # parts of Bun and the locales that muster never uses, which is nearly half of the file.
-# Machine code starts a third sooner than bytecode. But Bun cannot make it for another machine, and its compiler is young,
+# Machine code starts sooner than bytecode. But Bun cannot make it for another machine, and its compiler is young,
 # so only x86-64 gets it, where every test runs.
 compile_binary() {
   local form=--bytecode remarks
