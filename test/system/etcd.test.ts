@@ -116,6 +116,7 @@ test.each(["SIGKILL", "SIGSTOP"])("a job forms while three members lose their le
   leader.signal(signal);
   expect(await succeed(...early, sum(0))).toEqual(["3\n", "3\n", "3\n"]);
   expect(await keys(three, rest)).toEqual([]);
+  await three.untilReadable(rest);
   expect((await doctor(url))("rendezvous")).toEqual([
     expect.stringMatching(/^ok: etcd at .*chosen by MUSTER_RENDEZVOUS/),
     expect.stringMatching(`^warning: etcd at 127.0.0.1:${leader.port}: `),
@@ -130,6 +131,7 @@ test.each(["SIGKILL", "SIGSTOP"])("a job forms while three members lose their le
   expect(await staysPending(putting)).toBe(true);
   leader.restart();
   await putting;
+  await three.untilReadable([leader, rest[1]]);
   expect(await store.list("a")).toEqual(["late"]);
 });
 

@@ -41,14 +41,18 @@ export async function startEtcd(size = 1, { scheme = "http", flags = [], host = 
     return status === 0 ? stdout : undefined;
   };
   const stop = async () => void (await Promise.all(members.map((member) => member.kill())));
-  await untilServing(
-    members.map(({ server }) => server),
-    () => control(["endpoint", "health"]).then((printed) => printed !== undefined),
-  );
+  /** After an election, etcd 3.4 may accept writes while one member answers no read for 7 s. */
+  const untilReadable = (among) =>
+    untilServing(
+      among.map(({ server }) => server),
+      () => control(["endpoint", "health"], among).then((printed) => printed !== undefined),
+    );
+  await untilReadable(members);
   return {
     members,
     url: `etcd://${members.map(({ port }) => `127.0.0.1:${port}`).join(",")}`,
     control,
+    untilReadable,
     async keys(among) {
       // A read fails if it meets an election.
       for (;;) {
