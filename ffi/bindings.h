@@ -278,7 +278,6 @@ MUSTER_API int32_t muster_ended_child(void);
 /* The child's exit status, or 256 plus the signal that killed it. */
 MUSTER_API int32_t muster_reap(int32_t pid);
 MUSTER_API int32_t muster_shares_group(int32_t pid);
-MUSTER_API int32_t muster_signal_is_ignored(int32_t number);
 MUSTER_API int32_t muster_pipe(int32_t ends[2]);
 MUSTER_API int32_t muster_try_port(int32_t port);
 MUSTER_API muster_console *muster_console_create(int32_t whole_lines);

@@ -33,7 +33,7 @@ int32_t muster_adopt_orphans(void) {
   return prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 ? 0 : -errno;
 }
 
-int32_t muster_signal_is_ignored(int32_t number) {
+static bool is_ignored(int number) {
   struct sigaction action;
   return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
@@ -59,8 +59,8 @@ static int become_child(void *argument) {
   spawn_request *request = argument;
   for (int number = 1; number < NSIG; number++) {
     /* nohup's wish is passed on, and a supervisor must survive the user's signals until it has handlers for them. */
-    bool ignore = number == SIGHUP ? muster_signal_is_ignored(number)
-                                   : request->supervisor && (number == SIGUSR1 || number == SIGUSR2);
+    bool ignore =
+        number == SIGHUP ? is_ignored(number) : request->supervisor && (number == SIGUSR1 || number == SIGUSR2);
     struct sigaction action = {.sa_handler = ignore ? SIG_IGN : SIG_DFL};
     sigaction(number, &action, NULL);
   }

@@ -68,10 +68,11 @@ export class ShellSession {
     const append = (bytes: Buffer): Span => {
       check?.(bytes);
       const all = accumulate(bytes);
-      if (all.length <= mostBytes) return all;
-      // Any more would move the bytes that the call is about to read.
-      this.#input = undefined;
-      input.resolve(all);
+      if (all.length > mostBytes) {
+        // Any more would move the bytes that the call is about to read.
+        this.#input = undefined;
+        input.resolve(all);
+      }
       return all;
     };
     const input: PromiseWithResolvers<Span> & { append: typeof append; all: Span } = {

@@ -55,8 +55,9 @@ export const storeCommand: Command = {
     });
     const { serveStore } = await import("../store/http/server.ts");
     const wanted = invocation.flags.host?.trim() ?? "";
-    const address = literalAddresses(wanted)?.[0] ?? listeningAddress(host);
-    if (wanted && !literalAddresses(wanted))
+    const literal = literalAddresses(wanted)?.[0];
+    const address = literal ?? listeningAddress(host);
+    if (wanted && !literal)
       warn(`--host is ${quote(wanted)}, which is no IP address, so the store listens on every interface`);
     const server = serveStore(address, port, undefined, token, userGuard);
     const name = host === undefined || ["0.0.0.0", "::", "[::]"].includes(host) ? hostName() : host;

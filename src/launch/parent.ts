@@ -6,9 +6,10 @@
 
 import { findSlurmTask } from "../identity/ancestors.ts";
 import { PARENT_VARIABLE } from "../identity/launcher-mark.ts";
-import { type Exit, hangupIsIgnored, spawn } from "../native/supervise.ts";
+import { type Exit, spawn } from "../native/supervise.ts";
 import { PRIVATE_SIGNAL } from "../util/dismissal.ts";
 import type { Environment } from "../util/parse.ts";
+import { wasIgnored } from "../util/starting-context.ts";
 import { Reaper, sendSignal } from "./reaper.ts";
 import { removeRunDirectory, runDirectoryOf } from "./run-directory.ts";
 import { awaitStoppedReaders, isInBackground, relayTerminal, resumeInBackground } from "./terminal.ts";
@@ -17,9 +18,11 @@ import { awaitStoppedReaders, isInBackground, relayTerminal, resumeInBackground 
 export const NODE_SKEW_MILLISECONDS = 100;
 export const JOB_SKEW_MILLISECONDS = 1000;
 
+const SIGHUP = 1;
+
 /** Under nohup, a hang-up is not one of them. */
 export function endingSignals(): NodeJS.Signals[] {
-  return ["SIGTERM", "SIGINT", "SIGQUIT", "SIGABRT", ...(hangupIsIgnored() ? [] : (["SIGHUP"] as const))];
+  return ["SIGTERM", "SIGINT", "SIGQUIT", "SIGABRT", ...(wasIgnored(SIGHUP) ? [] : (["SIGHUP"] as const))];
 }
 
 /** Passed to each child itself and not to its group, where they would kill the commands that a script is running. */

@@ -59,7 +59,6 @@ export const FUNCTIONS = {
   muster_ended_child: { args: [], returns: "i32" },
   muster_reap: { args: ["i32"], returns: "i32" },
   muster_shares_group: { args: ["i32"], returns: "i32" },
-  muster_signal_is_ignored: { args: ["i32"], returns: "i32" },
   muster_pipe: { args: ["ptr"], returns: "i32" },
   muster_try_port: { args: ["i32"], returns: "i32" },
   muster_console_create: { args: ["i32"], returns: "ptr" },

@@ -11,12 +11,10 @@ const native = bind(
   "muster_ended_child",
   "muster_reap",
   "muster_shares_group",
-  "muster_signal_is_ignored",
   "muster_pipe",
   "muster_try_port",
 );
 
-const SIGHUP = 1;
 const SIGNALLED = 256;
 
 /** From now on, a descendant whose parent dies becomes this process's child, not init's. */
@@ -87,10 +85,6 @@ export function reap(pid: number): Exit {
 
 export function sharesProcessGroup(pid: number): boolean {
   return native.muster_shares_group(pid) !== 0;
-}
-
-export function hangupIsIgnored(): boolean {
-  return native.muster_signal_is_ignored(SIGHUP) !== 0;
 }
 
 export function openPipe(): [read: number, write: number] {

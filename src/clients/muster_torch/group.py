@@ -363,13 +363,15 @@ class Group(dist.ProcessGroup):
             return work.Finished(results)
         requests = [self._start(title, step, timeout, False) for step in plan]
         self._latest = requests[-1] if requests else self._latest
-        # The client forgets a request that has ended, though its result may have yet to be copied into the tensors.
-        self._undelivered -= {request for request in self._undelivered.copy() if not request._work}
-        self._undelivered |= {request for request, step in zip(requests, plan) if step.deliver}
+        delivering = {request for request, step in zip(requests, plan) if step.deliver}
+        if delivering:
+            # The client forgets a request that has ended, though its result may have yet to be copied into the tensors.
+            self._undelivered -= {request for request in self._undelivered.copy() if not request._work}
+            self._undelivered |= delivering
         pending = work.Pending(requests, results, functools.partial(self._explain, title), self._threads)
         if event is not None:
             pending.end_event(event)
-        elif any(step.deliver for step in plan):
+        elif delivering:
             pending.complete_later()
         if waits:
             pending.wait()
