@@ -1,9 +1,9 @@
 import { describe, expect, test } from "bun:test";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { freePorts } from "../stores/support.ts";
 import { startAgents } from "../support/job.ts";
 import { scratch } from "../support/muster.ts";
+import { freePorts } from "../support/ports.ts";
 import { attempt, expectErrors, formed, TRANSPORTS } from "./support.ts";
 
 function thenKilled(agents, method, paramsOf) {

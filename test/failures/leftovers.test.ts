@@ -1,8 +1,8 @@
 import { describe, expect, test } from "bun:test";
 import { cpSync, readdirSync, readFileSync, rmSync } from "node:fs";
-import { freePorts } from "../stores/support.ts";
 import { startAgent } from "../support/job.ts";
 import { scratch, until } from "../support/muster.ts";
+import { freePorts } from "../support/ports.ts";
 import { attempt, begun, expectErrors, outputs, Scripts } from "./support.ts";
 
 const SUM = "muster allreduce 1";

@@ -5,7 +5,7 @@ import { PeerEndpoint } from "../../src/comm/endpoint.ts";
 import { readSettings } from "../../src/comm/settings.ts";
 import { leaderKey, PROTOCOL_VERSION, parseEntry } from "../../src/membership/protocol.ts";
 import { FileStore } from "../../src/store/file-store.ts";
-import { freePorts } from "../stores/support.ts";
+import { freePorts } from "../support/ports.ts";
 import { expectExits, outputs, Scripts, TRANSPORTS } from "./support.ts";
 
 /** What two ranks call, what the third does, and the words that show each side. */

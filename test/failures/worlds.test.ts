@@ -1,6 +1,6 @@
 /** Which ranks each world waits for. */
 import { describe, expect, test } from "bun:test";
-import { freePorts } from "../stores/support.ts";
+import { freePorts } from "../support/ports.ts";
 import { expectExits, outputs, results, Scripts } from "./support.ts";
 
 /** A parameter-server job on loopback, under Paddle's HTTP setting. */

@@ -2,7 +2,8 @@
 import { describe, expect, test } from "bun:test";
 import { vars } from "../identity/support.ts";
 import { muster } from "../support/muster.ts";
-import { freePort, run, words } from "./support.ts";
+import { freePort } from "../support/ports.ts";
+import { run, words } from "./support.ts";
 
 const preview = (flags, text) => muster(["run", "--dry-run", ...words(flags), "true"], { env: vars(text) });
 const SLURM_ARRAY = "SLURM_JOB_ID=8 SLURM_ARRAY_TASK_ID=1 SLURM_ARRAY_TASK_COUNT=4";

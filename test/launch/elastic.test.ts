@@ -2,8 +2,9 @@
 import { describe, expect, test } from "bun:test";
 import { readdirSync } from "node:fs";
 import { scratch } from "../support/muster.ts";
+import { freePort } from "../support/ports.ts";
 import { ElasticJob } from "./elastic-support.ts";
-import { freePort, lines, planned, run } from "./support.ts";
+import { lines, planned, run } from "./support.ts";
 
 describe.concurrent("elastic jobs", () => {
   test("a job starts with the least once it has settled, and an arrival uses no restart", async () => {

@@ -2,7 +2,8 @@ import { describe, expect, test } from "bun:test";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { cleanEnv, MUSTER, scratch, until } from "../support/muster.ts";
-import { awaitFiles, executable, freePort, launch, lines, run, untilExists } from "./support.ts";
+import { freePort } from "../support/ports.ts";
+import { awaitFiles, executable, launch, lines, run, untilExists } from "./support.ts";
 
 /** Rank $ASKER asks for a name, and the others wait for it. */
 const ASK = `#!/bin/sh

@@ -3,7 +3,8 @@ import { existsSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { cleanEnv, MUSTER, scratch } from "../support/muster.ts";
-import { awaitFiles, freePort, launch, lines, run, untilExists, words } from "./support.ts";
+import { freePort } from "../support/ports.ts";
+import { awaitFiles, launch, lines, run, untilExists, words } from "./support.ts";
 
 const HOST = hostname();
 const REPORT = 'echo "$GROUP_RANK $RANK $(muster allreduce 1)"';

@@ -3,7 +3,8 @@ import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { scratch, start, until } from "../support/muster.ts";
-import { awaitFiles, freePort, isAlive, launch, lines, run, untilExists } from "./support.ts";
+import { freePort } from "../support/ports.ts";
+import { awaitFiles, isAlive, launch, lines, run, untilExists } from "./support.ts";
 
 const HOST = hostname();
 

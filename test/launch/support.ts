@@ -59,14 +59,3 @@ export function executable(directory, name, text) {
 export function awaitFiles(...names) {
   return `until ${names.map((name) => `[ -e ${name} ]`).join(" && ")}; do sleep 0.01; done`;
 }
-
-/** Below the ephemeral range, so that no outgoing connection takes it in the meantime. */
-export function freePort() {
-  for (;;) {
-    const port = 10_000 + Math.floor(Math.random() * 9000);
-    try {
-      Bun.listen({ hostname: "127.0.0.1", port, socket: { data() {} } }).stop(true);
-      return port;
-    } catch {}
-  }
-}

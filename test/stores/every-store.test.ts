@@ -1,15 +1,8 @@
 import { describe } from "bun:test";
+import { freePorts } from "../support/ports.ts";
 import { paddleStandIn } from "./paddle-stand-in.ts";
 import { testStore } from "./store-suite.ts";
-import {
-  cleanUpAfterEach,
-  fileLocation,
-  freePorts,
-  hdfsLocation,
-  httpLocation,
-  startStore,
-  stopLater,
-} from "./support.ts";
+import { cleanUpAfterEach, fileLocation, hdfsLocation, httpLocation, startStore, stopLater } from "./support.ts";
 
 cleanUpAfterEach();
 

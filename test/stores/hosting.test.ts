@@ -1,11 +1,10 @@
 import { expect, test } from "bun:test";
-import { readFileSync } from "node:fs";
 import { ROOT, start, until } from "../support/muster.ts";
+import { freePorts, socketsOn } from "../support/ports.ts";
 import { paddleStandIn } from "./paddle-stand-in.ts";
 import {
   cleanUpAfterEach,
   failureOf,
-  freePorts,
   httpLocation,
   listener,
   NEVER,
@@ -17,15 +16,6 @@ import {
 } from "./support.ts";
 
 cleanUpAfterEach();
-
-/** The kernel's sockets with this local port. With none, even a bind without SO_REUSEADDR succeeds. */
-function socketsOn(port) {
-  const suffix = `:${port.toString(16).toUpperCase().padStart(4, "0")}`;
-  const rows = readFileSync("/proc/net/tcp", "utf8")
-    .split("\n")
-    .map((line) => line.trim().split(/\s+/));
-  return rows.filter((row) => row[1]?.endsWith(suffix)).map(([, local, , state]) => ({ local, state }));
-}
 
 async function hostWithEntry(location, options) {
   const host = await open(location, { host: "yes", ...options });

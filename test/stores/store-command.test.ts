@@ -3,17 +3,8 @@ import { PRIVATE, Table } from "../../src/store/http/table.ts";
 import { jobSegment } from "../../src/store/store-names.ts";
 import { LIMITS } from "../../src/util/limits.ts";
 import { muster } from "../support/muster.ts";
-import {
-  cleanUpAfterEach,
-  freePorts,
-  httpLocation,
-  NEVER,
-  open,
-  raw,
-  startStore,
-  staysPending,
-  stopLater,
-} from "./support.ts";
+import { freePorts } from "../support/ports.ts";
+import { cleanUpAfterEach, httpLocation, NEVER, open, raw, startStore, staysPending, stopLater } from "./support.ts";
 
 cleanUpAfterEach();
 

@@ -3,6 +3,7 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { openStore } from "../../src/store/open-store.ts";
 import { cleanEnv, MUSTER, scratch } from "../support/muster.ts";
+import { freePorts } from "../support/ports.ts";
 
 export const NEVER = new AbortController().signal;
 const cleanUps = [];
@@ -23,20 +24,6 @@ export async function open(location, options = {}) {
   const store = await openStore(location, { token: undefined, host: "no", ...options });
   cleanUps.push(() => store.close(AbortSignal.abort()));
   return store;
-}
-
-/** Below the range from which the kernel picks, so that no outgoing connection takes one meanwhile. */
-export function freePorts(count) {
-  const listeners = [];
-  while (listeners.length < count) {
-    try {
-      const port = 10_000 + Math.floor(Math.random() * 10_000);
-      listeners.push(Bun.listen({ hostname: "127.0.0.1", port, socket: { data() {} } }));
-    } catch {}
-  }
-  const ports = listeners.map(({ port }) => port);
-  for (const listener of listeners) listener.stop(true);
-  return ports;
 }
 
 export function fileLocation(more = {}) {

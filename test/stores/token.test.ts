@@ -3,11 +3,11 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { readToken } from "../../src/store/token.ts";
 import { scratch } from "../support/muster.ts";
+import { freePorts } from "../support/ports.ts";
 import { paddleStandIn } from "./paddle-stand-in.ts";
 import {
   cleanUpAfterEach,
   failureOf,
-  freePorts,
   httpLocation,
   listener,
   NEVER,

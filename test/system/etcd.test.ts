@@ -1,9 +1,10 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { openStore } from "../../src/store/open-store.ts";
 import { testStore } from "../stores/store-suite.ts";
-import { cleanUpAfterEach, failureOf, freePorts, NEVER, open, staysPending, stopLater } from "../stores/support.ts";
+import { cleanUpAfterEach, failureOf, NEVER, open, staysPending, stopLater } from "../stores/support.ts";
 import { startAgent } from "../support/job.ts";
 import { MUSTER, muster, start, until } from "../support/muster.ts";
+import { freePorts } from "../support/ports.ts";
 import { startEtcd } from "./support/etcd.ts";
 import { succeed } from "./support/job.ts";
 

@@ -4,8 +4,8 @@ import { once } from "node:events";
 import { createConnection } from "node:net";
 import { join } from "node:path";
 import { LIMITS } from "../../src/util/limits.ts";
-import { freePorts } from "../stores/support.ts";
 import { cleanEnv, scratch, start } from "../support/muster.ts";
+import { freePorts } from "../support/ports.ts";
 
 const CAPPED = ["prlimit", "--as=2000000000", "timeout", "-k1", "60"];
 const MIB = 2 ** 20;

@@ -1,6 +1,6 @@
 /** A real etcd on loopback: this machine's, or a test host's. */
-import { freePorts } from "../../stores/support.ts";
 import { scratch, start } from "../../support/muster.ts";
+import { freePorts } from "../../support/ports.ts";
 import { installed, untilServing } from "./programs.ts";
 
 /** For `await using`. `scheme` and `flags` are for its clients' side. */
