@@ -37,12 +37,13 @@ enum {
   /* Below these, Bun fails as it starts, and does not say why. */
   LEAST_ADDRESS_MIB = 192,
   LEAST_DATA_MIB = 128,
-  LEAST_STACK_KIB = 768,
+  LEAST_STACK_KIB = 192,
   /* Below these, Bun is told to take less. */
   AMPLE_MEMORY_MIB = 16384,
   AMPLE_FOR_STACKS_MIB = 2048,
   AMPLE_PROCESSES = 1024,
   UNLIMITED_STACK_MIB = 8,
+  RUNTIME_STACK_KIB = 768,
   ADDED_VARIABLES = 8,
   CONTEXT_BYTES = 128,
   THREAD_TRIES = 100,
@@ -52,7 +53,7 @@ enum {
 /* What add-prelude.ts writes over this image's ELF header. Bun calls each named function through its slot. */
 typedef struct {
   void (*first_initializer)(int, char **, char **);
-  void **dlsym, **pthread_create, **pthread_getattr_np, **getcwd, **getcwd_pointer;
+  void **dlsym, **pthread_create, **pthread_getattr_np, **getrlimit, **getcwd, **getcwd_pointer;
 } runtime_addresses;
 
 extern const runtime_addresses runtime __asm__("__ehdr_start") __attribute__((visibility("hidden")));
@@ -119,18 +120,51 @@ static int create_thread(pthread_t *thread, const pthread_attr_t *attributes, vo
   return EAGAIN;
 }
 
-/*
- * Once the environment has left the stack, Bun asks glibc where the main thread's is. That takes /proc, and Bun does
- * not check for a failure. The executable's name lies in the top page.
- */
-static int describe_thread(pthread_t thread, pthread_attr_t *attributes) {
+typedef struct {
+  uintptr_t bottom, top;
+} stack_range;
+
+/* The main thread's stack as Bun gets it, or an empty range if unknown. The executable's name lies in the top page. */
+static stack_range main_stack(void) {
   const char *name = (const char *)LIBC(getauxval)(AT_EXECFN);
-  if (!name || thread != LIBC(pthread_self)() || LIBC(syscall)(SYS_gettid) != LIBC(getpid)())
-    return LIBC(pthread_getattr_np)(thread, attributes);
+  if (!name) return (stack_range){0, 0};
   uintptr_t page = LIBC(getauxval)(AT_PAGESZ), top = ((uintptr_t)name + LIBC(strlen)(name) + page) & -page;
   rlim_t limit = soft_limit(RLIMIT_STACK), bytes = limit < top ? limit & -page : (rlim_t)UNLIMITED_STACK_MIB * MIB;
+  if (bytes < RUNTIME_STACK_KIB * 1024UL) bytes = RUNTIME_STACK_KIB * 1024UL;
+  return (stack_range){top - bytes, top};
+}
+
+/* Bun takes the limit for the size of its stack. The limit itself stays, for the user's programs to inherit. */
+static int describe_limit(int resource, struct rlimit *limit) {
+  int result = LIBC(getrlimit)(resource, limit);
+  if (result == 0 && resource == RLIMIT_STACK) limit->rlim_cur = RUNTIME_STACK_KIB * 1024UL;
+  return result;
+}
+
+/* Bun's machine code needs more stack than a low limit lets the kernel add, so the rest is mapped right below it. */
+static void extend_stack(void) {
+  if (soft_limit(RLIMIT_STACK) >= RUNTIME_STACK_KIB * 1024UL) return;
+  *runtime.getrlimit = (void *)describe_limit;
+  stack_range stack = main_stack();
+  uintptr_t page = LIBC(getauxval)(AT_PAGESZ), mapped = stack.top;
+  while (mapped > stack.bottom && LIBC(msync)((void *)(mapped - page), page, MS_ASYNC) == 0) mapped -= page;
+  if (mapped == stack.bottom) return;
+  /* An error that does not mean "unmapped" must not lead to mapping over frames that are in use. */
+  if (ERRNO != ENOMEM || LIBC(mmap)((void *)stack.bottom, mapped - stack.bottom, PROT_READ | PROT_WRITE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+    require_kib(RLIMIT_STACK, RUNTIME_STACK_KIB, "the stack, ulimit -s");
+}
+
+/*
+ * Once the environment has left the stack, Bun asks glibc where the main thread's is. That takes /proc, and Bun does
+ * not check for a failure.
+ */
+static int describe_thread(pthread_t thread, pthread_attr_t *attributes) {
+  stack_range stack = main_stack();
+  if (!stack.top || thread != LIBC(pthread_self)() || LIBC(syscall)(SYS_gettid) != LIBC(getpid)())
+    return LIBC(pthread_getattr_np)(thread, attributes);
   LIBC(pthread_attr_init)(attributes);
-  return LIBC(pthread_attr_setstack)(attributes, (void *)(top - bytes), bytes);
+  return LIBC(pthread_attr_setstack)(attributes, (void *)stack.bottom, stack.top - stack.bottom);
 }
 
 /*
@@ -243,6 +277,7 @@ __attribute__((visibility("default"))) void prelude(int count, char **arguments)
   if (rest && (!*rest || *rest == ':')) run_restored(arguments + 1, *variables);
   if (slot && !*slot) run_slot(arguments[1], *variables);
   require_room();
+  extend_stack();
   *variables = runtime_environment(*variables);
   /* While this is ignored, the kernel discards the exit status of every child. */
   LIBC(signal)(SIGCHLD, SIG_DFL);

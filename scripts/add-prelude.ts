@@ -115,7 +115,7 @@ if (executable.bytes.readUInt16LE(16) !== ET_EXEC) throw new Error("the executab
 
 const image = imageOf(prelude);
 const initializer = executable.offsetOf(executable.dynamic(DT.INIT_ARRAY));
-const slots = ["dlsym", "pthread_create", "pthread_getattr_np", "getcwd"].map((name) =>
+const slots = ["dlsym", "pthread_create", "pthread_getattr_np", "getrlimit", "getcwd"].map((name) =>
   required(executable.slotOf(name, DT.JMPREL, DT.PLTRELSZ), `call of ${name}`),
 );
 const pointer = required(executable.slotOf("getcwd", DT.RELA, DT.RELASZ), "pointer to getcwd");

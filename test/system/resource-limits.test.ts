@@ -16,12 +16,25 @@ async function expectEach(limit, named, { prefix = () => [], env } = {}) {
   }
 }
 
-test.each(["-v 2000000", "-v 524288", "-d 524288", "-s 768", "-s unlimited", "-n 24", "-Sn 16", "-f 1000000"])(
-  "a job works under ulimit %s",
-  (limit) => expectEach(`ulimit ${limit}`),
-);
+test.each([
+  "-v 2000000",
+  "-v 524288",
+  "-d 524288",
+  "-s 192",
+  "-s 512",
+  "-s 768",
+  "-s unlimited",
+  "-n 24",
+  "-Sn 16",
+  "-f 1000000",
+])("a job works under ulimit %s", (limit) => expectEach(`ulimit ${limit}`));
 
-test.each(["-v 150000", "-d 60000", "-s 512", "-n 10", "-n 16", "-n 20", "-f 0", "-f 100", "-f 1000"])(
+test.each(["-s", "-Ss"])("ranks and tasks inherit ulimit %s, though muster needs more", async (flag) => {
+  const job = `ulimit ${flag} 192 && muster run -n 1 sh -c 'ulimit -s; echo "ulimit -s" | muster map'; exit`;
+  expect(await start(["bash", "-c", job]).done).toMatchObject({ status: 0, stdout: "192\n192\n" });
+});
+
+test.each(["-v 150000", "-d 60000", "-s 128", "-n 10", "-n 16", "-n 20", "-f 0", "-f 100", "-f 1000"])(
   "a job works under ulimit %s, or names it",
   (limit) => expectEach(`ulimit ${limit}`, `ulimit ${limit.slice(0, 2)}`),
 );
