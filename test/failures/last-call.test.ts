@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { startAgents } from "../support/job.ts";
 import { scratch } from "../support/muster.ts";
-import { freePorts } from "../support/ports.ts";
+import { freePort } from "../support/ports.ts";
 import { attempt, expectErrors, formed, TRANSPORTS } from "./support.ts";
 
 function thenKilled(agents, method, paramsOf) {
@@ -14,7 +14,7 @@ describe.concurrent.each(TRANSPORTS)("over %s, ranks killed as their call return
   const env = { MUSTER_TRANSPORT: transport };
 
   test("when that call also formed the world, and its root hosted the store", async () => {
-    await using agents = await startAgents(4, { env, rendezvous: `127.0.0.1:${freePorts(1)}` });
+    await using agents = await startAgents(4, { env, rendezvous: `127.0.0.1:${freePort()}` });
     expect(await thenKilled(agents, "broadcast", (value) => ({ value }))).toEqual([0, 0, 0, 0]);
   });
 

@@ -2,7 +2,7 @@ import { describe, expect, test } from "bun:test";
 import { cpSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { startAgent } from "../support/job.ts";
 import { scratch, until } from "../support/muster.ts";
-import { freePorts } from "../support/ports.ts";
+import { freePort } from "../support/ports.ts";
 import { attempt, begun, expectErrors, outputs, Scripts } from "./support.ts";
 
 const SUM = "muster allreduce 1";
@@ -19,7 +19,7 @@ async function forming(ranks, size, rendezvous) {
 describe.concurrent.each(["file", "http"])("with a %s store", (kind) => {
   function scripts(size) {
     const job = new Scripts(size);
-    if (kind === "http") job.rendezvous = `127.0.0.1:${freePorts(1)}`;
+    if (kind === "http") job.rendezvous = `127.0.0.1:${freePort()}`;
     return job;
   }
 

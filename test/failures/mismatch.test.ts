@@ -5,7 +5,7 @@ import { PeerEndpoint } from "../../src/comm/endpoint.ts";
 import { readSettings } from "../../src/comm/settings.ts";
 import { leaderKey, PROTOCOL_VERSION, parseEntry } from "../../src/membership/protocol.ts";
 import { FileStore } from "../../src/store/file-store.ts";
-import { freePorts } from "../support/ports.ts";
+import { freePort } from "../support/ports.ts";
 import { expectExits, outputs, Scripts, TRANSPORTS } from "./support.ts";
 
 /** What two ranks call, what the third does, and the words that show each side. */
@@ -55,8 +55,7 @@ describe.concurrent.each(TRANSPORTS)("over %s, all ranks fail and show both side
 });
 
 describe.concurrent.each(["file", "http"])("forming through a %s store", (kind) => {
-  const scripts = (size) =>
-    new Scripts(size, kind === "http" ? { MUSTER_RENDEZVOUS: `127.0.0.1:${freePorts(1)}` } : {});
+  const scripts = (size) => new Scripts(size, kind === "http" ? { MUSTER_RENDEZVOUS: `127.0.0.1:${freePort()}` } : {});
 
   test("ranks with different world sizes fail", async () => {
     using job = scripts(2);

@@ -3,7 +3,7 @@ import { PRIVATE, Table } from "../../src/store/http/table.ts";
 import { jobSegment } from "../../src/store/store-names.ts";
 import { LIMITS } from "../../src/util/limits.ts";
 import { muster } from "../support/muster.ts";
-import { freePorts } from "../support/ports.ts";
+import { freePort } from "../support/ports.ts";
 import { cleanUpAfterEach, httpLocation, NEVER, open, raw, startStore, staysPending, stopLater } from "./support.ts";
 
 cleanUpAfterEach();
@@ -19,7 +19,7 @@ async function client() {
 }
 
 test("it takes its address in every spelling, prints its URL and ends cleanly", async () => {
-  const [port] = freePorts(1);
+  const port = freePort();
   const url = `http://127.0.0.1:${port}`;
   for (const [args, env, signal] of [
     [[`127.0.0.1:${port}`], {}, "SIGTERM"],

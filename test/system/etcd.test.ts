@@ -4,7 +4,7 @@ import { testStore } from "../stores/store-suite.ts";
 import { cleanUpAfterEach, failureOf, NEVER, open, staysPending, stopLater } from "../stores/support.ts";
 import { startAgent } from "../support/job.ts";
 import { MUSTER, muster, start, until } from "../support/muster.ts";
-import { freePorts } from "../support/ports.ts";
+import { freePort } from "../support/ports.ts";
 import { startEtcd } from "./support/etcd.ts";
 import { succeed } from "./support/job.ts";
 
@@ -54,7 +54,7 @@ async function doctor(url, shared) {
 describe("etcd", () => testStore(() => [locationOf(etcd)]));
 
 test("ranks meet in any order, ignore a proxy and leave nothing", async () => {
-  const { sum, keys } = job(etcd.url, 3, { http_proxy: `http://127.0.0.1:${freePorts(1)}` });
+  const { sum, keys } = job(etcd.url, 3, { http_proxy: `http://127.0.0.1:${freePort()}` });
   const early = [sum(1), sum(2)];
   await until(async () => (await keys(etcd)).length === 2);
   expect(await succeed(...early, sum(0))).toEqual(["3\n", "3\n", "3\n"]);
@@ -137,7 +137,7 @@ test.each(["SIGKILL", "SIGSTOP"])("a job forms while three members lose their le
 });
 
 test("a timeout and the doctor say that etcd is not there", async () => {
-  const [port] = freePorts(1);
+  const port = freePort();
   const url = urlOf([{ port }]);
   const { status, stderr } = await job(url, 2).sum(1, {}, "--timeout=2").done;
   expect(stderr).toContain(`etcd at 127.0.0.1:${port} (connection refused)`);

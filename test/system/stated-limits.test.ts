@@ -5,7 +5,7 @@ import { createConnection } from "node:net";
 import { join } from "node:path";
 import { LIMITS } from "../../src/util/limits.ts";
 import { cleanEnv, scratch, start } from "../support/muster.ts";
-import { freePorts } from "../support/ports.ts";
+import { freePort } from "../support/ports.ts";
 
 const CAPPED = ["prlimit", "--as=2000000000", "timeout", "-k1", "60"];
 const MIB = 2 ** 20;
@@ -86,7 +86,7 @@ test("an agent refuses a line and a request without end, and stops reading calls
 });
 
 test("a store refuses a value without end, and values without number", async () => {
-  const [port] = freePorts(1);
+  const port = freePort();
   await using _ = await serve(["store", `127.0.0.1:${port}`]);
   const address = { host: "127.0.0.1", port };
   const put = (key, header) => `PUT /s/${key} HTTP/1.1\r\nHost: x\r\n${header}\r\n\r\n`;
