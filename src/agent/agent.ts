@@ -17,7 +17,8 @@ import { chooseLocation } from "../store/choose-location.ts";
 import type { KnownCause } from "../util/dismissal.ts";
 import { MusterError, toMusterError, usageError } from "../util/errors.ts";
 import { type Environment, type Flags, readTimeout } from "../util/parse.ts";
-import { ENDS_VARIABLE, joinedPath, noteExclusion, START_VARIABLE } from "../util/rank-ends.ts";
+import { ENDS_VARIABLE, joinedPath, noteExclusion, START_VARIABLE, worldsPath } from "../util/rank-ends.ts";
+import { noteContact } from "../util/rank-notices.ts";
 import { STARTING_LIMITS } from "../util/starting-context.ts";
 import { watchNeighbours } from "./ended-ranks.ts";
 import { bench } from "./handlers/bench.ts";
@@ -145,9 +146,14 @@ export class Agent implements AgentState {
     const { role, env, socketPath } = this.#options;
     const endsPath = env[ENDS_VARIABLE];
     if (!endsPath || !role.launched) return undefined;
-    const onJoined = (): void => writeFileSync(joinedPath(socketPath), "");
-    const onExcluded = (key: string): void => noteExclusion(socketPath, key);
-    return { endsPath, role: role.role, worldsPath: `${socketPath}.worlds`, onJoined, onExcluded };
+    return {
+      endsPath,
+      role: role.role,
+      worldsPath: worldsPath(socketPath),
+      onListening: (contact) => noteContact(socketPath, contact),
+      onJoined: () => writeFileSync(joinedPath(socketPath), ""),
+      onExcluded: (key) => noteExclusion(socketPath, key),
+    };
   }
 
   #neighbours(): Neighbours | undefined {

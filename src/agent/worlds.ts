@@ -5,7 +5,7 @@ import { Activity } from "../comm/activity.ts";
 import { ControlPlane, type WorldPlan } from "../comm/control-plane.ts";
 import { FORMING_SECONDS } from "../comm/deadline.ts";
 import { originOf, type Supervision } from "../comm/lineage.ts";
-import { replacementEntrance } from "../comm/replacement.ts";
+import { replacementEntrance } from "../comm/replacement-entrance.ts";
 import type { Settings } from "../comm/settings.ts";
 import type { World } from "../comm/world.ts";
 import { isStartedTogether } from "../identity/started-together.ts";

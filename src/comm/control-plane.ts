@@ -14,12 +14,13 @@ import { Clients } from "./clients.ts";
 import { procedure } from "./describe.ts";
 import { PeerEndpoint, type Site } from "./endpoint.ts";
 import { explain, lossError } from "./faults.ts";
+import { noteWorld } from "./known-worlds.ts";
 import { askLauncher } from "./launcher-news.ts";
 import { type Entrant, Layout } from "./layout.ts";
 import { type Admission, type Entrance, Lineage, type Supervision } from "./lineage.ts";
 import { deliverMail } from "./mail.ts";
 import { type RegroupQuestion, regroupingOf } from "./regroup.ts";
-import { answerReplacement, noteWorld, type ReplaceQuestion } from "./replacement.ts";
+import { answerReplacement, type ReplaceQuestion } from "./replacement.ts";
 import { existingSharedState, Replica } from "./shared-state.ts";
 import { Survey, type SurveyQuestion } from "./survey.ts";
 import { type Plane, runRequest, World } from "./world.ts";
@@ -354,6 +355,7 @@ export class ControlPlane implements Plane {
   async #answer(
     question: Question | SurveyQuestion | AddressQuestion | RegroupQuestion | ReplaceQuestion,
   ): Promise<object> {
+    if (question.type === "replace" && this.#isEntering) this.#options.entrance?.onDenied?.();
     if (question.type === "replace") return answerReplacement(this.lineage, question);
     if (question.type === "regroup") return regroupingOf(this.worlds.get(question.world) as World).ownWaitReason(true);
     if (question.type === "survey" || question.type === "laggards" || question.type === "blocked") {

@@ -17,11 +17,19 @@ export interface Admission {
   state?: Snapshot;
 }
 
+/** Where a process listens, and the world whose secret it takes there. */
+export interface Contact {
+  peer: PeerInfo;
+  generation: number;
+}
+
 /** The way into such a world, in place of a rendezvous. */
 export interface Entrance {
   site: Site;
   /** Undefined if there is no world to enter, so that one must be formed. */
   enter(endpoint: PeerEndpoint, signal: AbortSignal): Promise<Admission | undefined>;
+  /** Called when this rank tells a replacement that it is no member. */
+  onDenied?(): void;
   waitReason(): WaitReason;
 }
 
@@ -32,6 +40,8 @@ export interface Supervision {
   role: string;
   /** Where this rank notes its worlds, for a replacement to find. */
   worldsPath: string;
+  /** Called before this rank, as a replacement, asks for a place in a world. */
+  onListening(contact: Contact): void;
   /** Called when this rank has become a member of a world. */
   onJoined(): void;
   /** Called before this rank goes on without one that is not known to have ended. */

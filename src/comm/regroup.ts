@@ -19,7 +19,7 @@ import {
 import { awaitFormed, betweenAgents } from "./calls.ts";
 import type { Caller } from "./deadline.ts";
 import { lossError, REVOCATION } from "./faults.ts";
-import { type Admission, originOf, successorSecret } from "./lineage.ts";
+import { type Admission, originOf, startKeyOf, successorSecret } from "./lineage.ts";
 import { AwaitedReplacements } from "./replacement.ts";
 import { existingSharedState, type LogPosition, sharedStateOf } from "./shared-state.ts";
 import type { Plane, World } from "./world.ts";
@@ -127,13 +127,17 @@ export class Regrouping {
     ) as PeerInfo[];
     const [oldRanks, furthest] = [entries.map(([rank]) => rank), furthestOf(entries)];
     const [survivors, rank] = [new Set(oldRanks), oldRanks.indexOf(world.rank)];
+    const lost = [...world.members.keys()].filter((old) => !survivors.has(old));
+    const former = lost.flatMap((old) =>
+      world.peers[old]?.start ? startKeyOf(table, world.members[old] as number) : [],
+    );
     this.#stop();
     if (furthest)
       sharedStateOf(world).handOn((this.#next as Plane).root, rank, oldRanks, furthest, this.#machine.losses);
     this.#admission.resolve({
-      table: { peers, terms: table.terms },
+      table: { peers, terms: table.terms, former: [...(table.former ?? []), ...former] },
       rank,
-      lost: [...world.members.keys()].filter((old) => !survivors.has(old)),
+      lost,
       generation: world === root && generation !== undefined ? generation + 1 : undefined,
     });
   }

@@ -1,31 +1,21 @@
 /**
- * How a rank that its launcher has started again gets its place back. Each rank notes the tables of its worlds in a
- * file, from which its replacement finds the members. The replacement then waits at the lowest living one, which
- * coordinates their next `regroup`.
+ * How the members give a rank that its launcher has started again its place back. The replacement waits at the lowest
+ * living one, which coordinates their next `regroup`.
  */
-import { appendFileSync, readFileSync } from "node:fs";
-import { type PeerInfo, Unreached, type WaitReason } from "../membership/protocol.ts";
-import { ROOT_COMM } from "../native/bindings.ts";
-import { sleep, within } from "../util/pacing.ts";
-import { readRankEnds } from "../util/rank-ends.ts";
+import type { PeerInfo, WaitReason } from "../membership/protocol.ts";
+import { within } from "../util/pacing.ts";
+import { readRankEnds, startKey } from "../util/rank-ends.ts";
+import { readNotices } from "../util/rank-notices.ts";
 import { nameRanks } from "../util/wording.ts";
-import type { PeerEndpoint, Site } from "./endpoint.ts";
-import { type Admission, type Entrance, type Lineage, originOf, type Supervision, successorSecret } from "./lineage.ts";
+import type { KnownWorld } from "./known-worlds.ts";
+import { type Admission, type Lineage, originOf, type Supervision, startKeyOf } from "./lineage.ts";
 import { existingSharedState } from "./shared-state.ts";
 import type { Plane, World } from "./world.ts";
 
-const LOOK_MILLISECONDS = 10;
-/** A member whose agent has ended may have only left. If its launcher says nothing in this time, that is assumed. */
-const NEWS_MILLISECONDS = 5000;
+export const LOOK_MILLISECONDS = 10;
+/** However a member was lost, it may or may not have failed. If its launcher says nothing in this time, it has not. */
+export const NEWS_MILLISECONDS = 5000;
 const HOLD_MILLISECONDS = 1000;
-const ASK_SECONDS = 2;
-
-interface KnownWorld {
-  generation: number;
-  peers: PeerInfo[];
-  /** Never crosses the wire: each generation's follows from the last. */
-  secret: string;
-}
 
 export interface ReplaceQuestion {
   type: "replace";
@@ -34,35 +24,13 @@ export interface ReplaceQuestion {
   generation: number;
 }
 
-interface ReplaceReply {
+export interface ReplaceReply {
   admission?: Admission;
   /** The member's latest world, if that is a later one. */
-  later?: Omit<KnownWorld, "secret">;
+  later?: KnownWorld;
   /** The member has no say in the next world. */
   isOut?: boolean;
 }
-
-export function noteWorld({ lineage, generation, table, endpoint }: Plane): void {
-  if (!lineage.supervision || generation === undefined) return;
-  const known: KnownWorld = { generation, peers: table.peers, secret: endpoint.secret };
-  appendFileSync(lineage.supervision.worldsPath, `${JSON.stringify(known)}\n`, { mode: 0o600 });
-  lineage.supervision.onJoined();
-}
-
-/** The latest first. */
-function readWorlds(path: string): KnownWorld[] {
-  const lines = Bun.file(path).size > 0 ? readFileSync(path, "utf8").split("\n") : [];
-  return lines.reverse().flatMap((line) => {
-    try {
-      return [JSON.parse(line) as KnownWorld];
-    } catch {
-      // Its writer was killed.
-      return [];
-    }
-  });
-}
-
-// ---- The members' side ----
 
 function replyTo({ latest }: Lineage<Plane>, { peer, generation }: ReplaceQuestion): ReplaceReply | undefined {
   if (!latest || latest.root.hasLeft || latest.root.lossOf(latest.root.rank)) return { isOut: true };
@@ -91,6 +59,7 @@ export async function answerReplacement(lineage: Lineage<Plane>, question: Repla
 
 /** The replacements that a `regroup` of one world must wait for. */
 export class AwaitedReplacements {
+  readonly #missedSince = new Map<number, number>();
   #awaited: number[] = [];
   #timer: Timer | undefined;
 
@@ -112,27 +81,37 @@ export class AwaitedReplacements {
     return this.world.plane.endpoint.site.size;
   }
 
+  /** Whether the launcher may yet tell of the end of a member that is lost. */
+  #mayHaveFailed(rank: number, ending: ReadonlySet<string>): boolean {
+    const { world } = this;
+    // If only others have seen the loss, it has no time here.
+    const since = this.#missedSince.get(rank) ?? world.lossOf(rank)?.at ?? performance.now();
+    this.#missedSince.set(rank, since);
+    return performance.now() - since < NEWS_MILLISECONDS || ending.has(startKeyOf(world.plane.table, rank));
+  }
+
   /** Undefined while any is still to come. */
   find(survivors: readonly number[]): PeerInfo[] | undefined {
-    const { world, supervision } = this;
+    const { world } = this;
+    const { endsPath, role } = this.supervision;
     const { table, lineage } = world.plane;
-    const ends = (readRankEnds(supervision.endsPath)?.ends ?? []).filter(({ role }) => role === supervision.role);
+    const ends = (readRankEnds(endsPath)?.ends ?? []).filter((end) => end.role === role);
     const lastEnds = new Map(ends.sort((a, b) => a.start - b.start).map((end) => [end.rank, end]));
+    const notices = readNotices(endsPath, role).filter(({ isEnding }) => isEnding);
+    const ending = new Set(notices.map(({ rank, start }) => startKey(rank, start)));
     const [living, found] = [new Set(survivors), [] as PeerInfo[]];
     this.#awaited = [];
     for (const [rank, { start = 0 }] of world.peers.entries()) {
-      const [origin, loss] = [originOf(table, rank), world.lossOf(rank)];
+      const origin = originOf(table, rank);
       const isReported = (lastEnds.get(origin)?.start ?? -1) >= start;
       if (living.has(rank) || !isReported) lastEnds.delete(origin);
-      if (living.has(rank) || isReported || loss?.kind === "silent" || loss?.kind === "freed") continue;
-      // If only others have seen the loss, this makes it known here too, with a time.
-      world.plane.endpoint.native.watch(rank);
-      if (!loss || performance.now() - loss.at < NEWS_MILLISECONDS) this.#awaited.push(origin);
+      if (!living.has(rank) && !isReported && this.#mayHaveFailed(rank, ending)) this.#awaited.push(origin);
     }
-    for (const { rank, start, isReplaced } of lastEnds.values()) {
+    for (const { rank, start, isReplaced, knowsWorld } of lastEnds.values()) {
+      if (!isReplaced) continue;
       const replacement = lineage.replacements.get(rank);
-      if (isReplaced && replacement?.start === start + 1) found.push(replacement);
-      else if (isReplaced) this.#awaited.push(rank);
+      if (replacement?.start === start + 1) found.push(replacement);
+      else if (knowsWorld && !table.former?.includes(startKey(rank, start + 1))) this.#awaited.push(rank);
     }
     this.stop();
     if (this.#awaited.length === 0) return found;
@@ -148,58 +127,4 @@ export class AwaitedReplacements {
   stop(): void {
     clearTimeout(this.#timer);
   }
-}
-
-// ---- The replacement's side ----
-
-/** The reply of the lowest member that has a say. Undefined if all have ended or left. */
-async function askMembers(
-  endpoint: PeerEndpoint,
-  worlds: readonly KnownWorld[],
-  question: ReplaceQuestion,
-  signal: AbortSignal,
-): Promise<ReplaceReply | undefined> {
-  let mayLive = false;
-  for (const { peers, secret } of worlds) {
-    for (const peer of peers) {
-      const limit = AbortSignal.any([signal, AbortSignal.timeout(2000 * ASK_SECONDS)]);
-      try {
-        const reply = await endpoint.ask<ReplaceReply>(peer, question, {
-          secret,
-          patience: ASK_SECONDS,
-          signal: limit,
-        });
-        if (!reply.isOut) return reply;
-      } catch (cause) {
-        signal.throwIfAborted();
-        mayLive ||= !(cause instanceof Unreached && cause.why === "refused");
-      }
-    }
-  }
-  return mayLive ? {} : undefined;
-}
-
-/** For a rank that has been started again. Undefined if none before it was a member of a world. */
-export function replacementEntrance(site: Site, origin: number, { worldsPath }: Supervision): Entrance | undefined {
-  const worlds = readWorlds(worldsPath);
-  const enter = async (endpoint: PeerEndpoint, signal: AbortSignal): Promise<Admission | undefined> => {
-    for (;;) {
-      const [{ generation, secret }] = worlds as [KnownWorld];
-      // The members dial as soon as they have decided, which is before this rank hears of it.
-      let next = successorSecret(endpoint, ROOT_COMM, secret);
-      endpoint.useSecret(next);
-      const question: ReplaceQuestion = { type: "replace", peer: { ...endpoint.peer, origin }, generation };
-      const reply = await askMembers(endpoint, worlds, question, signal);
-      if (!reply || reply.admission) return reply?.admission;
-      if (reply.later) {
-        for (let each = generation + 1; each < reply.later.generation; each++)
-          next = successorSecret(endpoint, ROOT_COMM, next);
-        worlds.unshift({ ...reply.later, secret: next });
-      } else {
-        await sleep(LOOK_MILLISECONDS, signal);
-      }
-    }
-  };
-  const waitReason = (): WaitReason => ({ ranks: [], text: "the other ranks to call regroup, and so take it in" });
-  return worlds.length > 0 ? { site, enter, waitReason } : undefined;
 }

@@ -10,6 +10,7 @@ import { within } from "../util/pacing.ts";
 import type { Environment } from "../util/parse.ts";
 import { descendants, type ProcessInfo, startedWith } from "../util/processes.ts";
 import { joinedPath, REPLACEMENT_VARIABLE, START_VARIABLE } from "../util/rank-ends.ts";
+import { contactPath } from "../util/rank-notices.ts";
 import { formatSeconds, listOf } from "../util/wording.ts";
 import { AgentStarter } from "./agents.ts";
 import { type Fault, firstCause, signalName, signalStatus } from "./blame.ts";
@@ -112,7 +113,7 @@ export class Attempt {
   /** For a rank that has been retired. The result is yet to be started. */
   addReplacement({ child, env: last, start }: LocalRank): LocalRank {
     const socket = last.MUSTER_SOCKET ?? "";
-    for (const path of [causePath(socket), joinedPath(socket)]) rmSync(path, { force: true });
+    for (const path of [causePath(socket), joinedPath(socket), contactPath(socket)]) rmSync(path, { force: true });
     const env = { ...last, [REPLACEMENT_VARIABLE]: "1", [START_VARIABLE]: `${start + 1}` };
     const rank = { child, env: { ...env, ...launcherMark(env) }, start: start + 1 };
     this.ranks.push(rank);

@@ -1,6 +1,7 @@
 /** `--on-failure continue` and `replace`: reports this node's ranks to the job's ledger, and does what that decides. */
 import { existsSync } from "node:fs";
-import { appendRankEnds, createRankEnds, joinedPath, readExclusions } from "../util/rank-ends.ts";
+import { appendRankEnds, createRankEnds, joinedPath, readExclusions, worldsPath } from "../util/rank-ends.ts";
+import { appendNotices, type RankNotice, readContact } from "../util/rank-notices.ts";
 import type { Attempt, LocalRank, Policy } from "./attempt.ts";
 import { describeFault, type Fault, signalStatus } from "./blame.ts";
 import type { EventLog, EventReader } from "./event-log.ts";
@@ -10,12 +11,19 @@ import { NODE_SKEW_MILLISECONDS } from "./parent.ts";
 import type { Plan } from "./plan.ts";
 import type { Request } from "./request.ts";
 
+/** Well within the time for which the other ranks wait for news of one that they have lost. */
+const SLOW_END_MILLISECONDS = 1000;
+
 export interface CarryOnSetting {
   request: Request;
   plan: Plan;
   launchers: LauncherGroup;
   launcher: number;
   report(message: string): void;
+}
+
+function noticeOf({ child, start }: LocalRank, news: Pick<RankNotice, "isEnding" | "contact">): JobEvent {
+  return { type: "notice", notice: { ...child.seat, start, ...news }, at: performance.now() };
 }
 
 export class CarryOn implements Policy, EventReader {
@@ -26,7 +34,8 @@ export class CarryOn implements Policy, EventReader {
   readonly #log: EventLog;
   /** The latest start of each rank on this node, until it ends. */
   readonly #running: Map<string, LocalRank>;
-  readonly #joining = new Set<LocalRank>();
+  /** The replacements that are in no world yet, each with the contact that was last passed on. */
+  readonly #joining = new Map<LocalRank, unknown>();
   readonly #dismissed = new Set<LocalRank>();
   #events: JobEvent[] = [];
 
@@ -62,15 +71,20 @@ export class CarryOn implements Policy, EventReader {
     const at = rank.fault?.at ?? performance.now();
     const isDismissed = this.#dismissed.has(rank);
     this.#running.delete(seatKey(child.seat));
+    const mayBeReplaced = rank.fault !== undefined && this.#setting.request.maxReplacements > 0;
+    const tellEnding = (): void => void this.#tell(noticeOf(rank, { isEnding: true }));
+    const slow = mayBeReplaced ? setTimeout(tellEnding, SLOW_END_MILLISECONDS) : undefined;
     void this.#attempt.retire(rank, isDismissed || rank.fault !== undefined).then(async () => {
       // A scheduler that ends the job signals its processes one after another, and this launcher may be next.
       if (rank.fault?.status === signalStatus("SIGTERM")) await Bun.sleep(NODE_SKEW_MILLISECONDS);
+      clearTimeout(slow);
       if (this.#attempt.isStopping) return;
       // A replacement would only find the reader gone too.
       if (rank.fault && this.#attempt.isDueToReader(rank.fault)) rank.fault.final = true;
       const outcome = isDismissed ? "dismissed" : (rank.fault ?? "succeeded");
-      const excluded = readExclusions(env.MUSTER_SOCKET ?? "");
-      return this.#tell({ type: "ended", seat: child.seat, start, outcome, excluded, at });
+      const socket = env.MUSTER_SOCKET ?? "";
+      const [excluded, knowsWorld] = [readExclusions(socket), existsSync(worldsPath(socket)) || undefined];
+      return this.#tell({ type: "ended", seat: child.seat, start, outcome, excluded, knowsWorld, at });
     });
   }
 
@@ -84,13 +98,17 @@ export class CarryOn implements Policy, EventReader {
     return this.#log.exchange();
   }
 
-  #hasJoined({ env }: LocalRank): boolean {
-    return existsSync(joinedPath(env.MUSTER_SOCKET ?? ""));
-  }
-
-  /** Whether a replacement has joined matters only once another rank ends, so it is enough to look now. */
+  /** Where a replacement listens and whether it has joined matter only once another rank ends, so it is enough to look now. */
   collect(): JobEvent[] {
-    for (const rank of [...this.#joining].filter((each) => this.#hasJoined(each))) {
+    for (const [rank, told] of this.#joining) {
+      const socket = rank.env.MUSTER_SOCKET ?? "";
+      // In this order, since the contact no longer changes once it has joined.
+      const [hasJoined, contact] = [existsSync(joinedPath(socket)), readContact(socket)];
+      if (contact && !Bun.deepEquals(contact, told)) {
+        this.#joining.set(rank, contact);
+        this.#events.push(noticeOf(rank, { contact }));
+      }
+      if (!hasJoined) continue;
       this.#joining.delete(rank);
       this.#events.push({ type: "joined", seat: rank.child.seat, start: rank.start, at: performance.now() });
     }
@@ -100,6 +118,8 @@ export class CarryOn implements Policy, EventReader {
   apply(events: JobEvent[]): boolean {
     const actions = this.#ledger.apply(events);
     if (this.#attempt.isStopping) return this.#ledger.isOver;
+    const notices = events.flatMap((event) => (event.type === "notice" ? [event.notice] : []));
+    if (notices.length > 0) appendNotices(this.#setting.plan.endsPath, notices);
     const ends = actions.flatMap((action) => (action.type === "publish" ? [action.end] : []));
     if (ends.length > 0) appendRankEnds(this.#setting.plan.endsPath, ends);
     for (const action of actions) this.#perform(action);
@@ -123,7 +143,7 @@ export class CarryOn implements Policy, EventReader {
       this.#joining.delete(last);
       const next = this.#attempt.addReplacement(last);
       this.#running.set(key, next);
-      this.#joining.add(next);
+      this.#joining.set(next, undefined);
       this.#attempt.start([next]);
     } else if (action.type === "dismiss") {
       const rank = this.#running.get(seatKey(action.seat));

@@ -3,6 +3,7 @@
  * so all agree on who is replaced, when the job is over and with what status. An event may come twice.
  */
 import type { RankEnd } from "../util/rank-ends.ts";
+import type { RankNotice } from "../util/rank-notices.ts";
 import { type Fault, firstCause } from "./blame.ts";
 import type { Child } from "./child.ts";
 
@@ -19,7 +20,15 @@ export interface JobRank {
 export type Cause = Omit<Fault, "at">;
 
 export type JobEvent = { at: number } & (
-  | { type: "ended"; seat: Seat; start: number; outcome: "succeeded" | "dismissed" | Cause; excluded?: string[] }
+  | {
+      type: "ended";
+      seat: Seat;
+      start: number;
+      outcome: "succeeded" | "dismissed" | Cause;
+      excluded?: string[];
+      knowsWorld?: boolean;
+    }
+  | { type: "notice"; notice: RankNotice }
   | { type: "joined"; seat: Seat; start: number }
   | { type: "frozen"; seat: Seat; start: number; account: string }
   | { type: "woken"; seat: Seat; start: number }
@@ -85,6 +94,7 @@ export class Ledger {
 
   #take(event: JobEvent): JobAction[] {
     if (event.type === "signalled" || event.type === "lost") return this.#loseNode(event);
+    if (event.type === "notice") return [];
     const rank = this.#ranks.get(seatKey(event.seat));
     if (!rank?.isRunning || rank.start !== event.start) return [];
     if (event.type === "joined") {
@@ -95,12 +105,12 @@ export class Ledger {
     rank.isFrozen = event.type === "frozen";
     if (event.type === "frozen") return wasFrozen ? [] : [{ type: "warn", account: event.account }];
     if (event.type === "woken") return [];
-    const { outcome, at, excluded } = event;
+    const { outcome, at, excluded, knowsWorld } = event;
     if (outcome === "succeeded") this.#lastSuccess = Math.max(this.#lastSuccess, at);
     if (typeof outcome === "string") return [this.#end(rank, true, excluded)];
     const named = this.#fail(outcome, at);
     if (outcome.final || !this.#mayReplace(rank)) return [named, this.#end(rank, true, excluded)];
-    const end: RankEnd = { ...rank.seat, start: rank.start++, hasEnded: true, isReplaced: true, excluded };
+    const end: RankEnd = { ...rank.seat, start: rank.start++, hasEnded: true, isReplaced: true, excluded, knowsWorld };
     rank.isJoining = true;
     return [
       named,

@@ -51,6 +51,8 @@ interface Terms {
 export interface Table {
   peers: PeerInfo[];
   terms: Terms;
+  /** The `startKey` of each replacement that an earlier world has had and lost, so that nobody waits for it again. */
+  former?: string[];
 }
 
 /** Version 1 has `card` in place of `peer`, and ignores an entry or a report that lacks it. Its entry has no version. */

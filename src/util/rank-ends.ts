@@ -21,6 +21,8 @@ export interface RankEnd {
   isReplaced: boolean;
   /** The `startKey` of each rank that it had taken for lost, and so may have gone on without. */
   excluded?: string[];
+  /** Whether its replacement has a file of worlds, without which it cannot find the members. */
+  knowsWorld?: boolean;
 }
 
 export interface RankEnds {
@@ -58,6 +60,10 @@ export function readRankEnds(path: string): RankEnds | undefined {
 /** A replacement's agent makes this file once it is a member of a world. */
 export function joinedPath(socketPath: string): string {
   return `${socketPath}.joined`;
+}
+
+export function worldsPath(socketPath: string): string {
+  return `${socketPath}.worlds`;
 }
 
 export function startKey(rank: number, start: number): string {

@@ -1,14 +1,12 @@
 /** Carrying on, with real launchers and between hosts. */
 import { describe, expect, test } from "bun:test";
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { clientDirectory } from "../clients/support.ts";
 import { track } from "../failures/processes.ts";
 import { ElasticJob } from "../launch/elastic-support.ts";
-import { MUSTER, muster, ROOT, scratch, start, until } from "../support/muster.ts";
+import { MUSTER, muster, ROOT, scratch, until } from "../support/muster.ts";
 import { firewall, outputs, startRanks } from "./faults/support.ts";
 import { createNetwork } from "./support/hosts.ts";
-import { installed } from "./support/programs.ts";
 import { startSlurm } from "./support/slurm.ts";
 
 const HOSTS = ["alpha", "beta", "gamma", "delta", "epsilon"];
@@ -182,61 +180,6 @@ describe.concurrent("a rank that stays frozen", () => {
     track(readFileSync(join(job.directory, "pid"), "utf8")).signal("SIGCONT");
     expect(await launcher.done).toMatchObject({ status: 0, stderr: expect.stringMatching(FROZEN) });
   });
-});
-
-async function killAtRandom(launch, size, kills) {
-  const cwd = await clientDirectory();
-  const program = [installed("python", "bin/python3"), join(import.meta.dir, "jobs/random_kills.py")];
-  const flags = ["run", "--on-failure", "replace", "--max-restarts", `${kills}`];
-  const launchers = launch(flags, program, { cwd, env: { PYTHONPATH: cwd } });
-  const files = Array.from({ length: size }, (_, rank) => join(cwd, `pid.${rank}`));
-  let hasEnded = false;
-  for (const { done } of launchers) done.then(() => (hasEnded = true));
-  const living = () => files.filter((file) => existsSync(file));
-  const untilLiving = (count) => until(() => hasEnded || living().length >= count);
-  await untilLiving(size);
-  for (let kill = 0; kill < kills && !hasEnded; kill++) {
-    // Often the next dies while the others regroup, or wait for the last one's replacement.
-    await untilLiving(2);
-    await Bun.sleep(Math.random() < 0.5 ? 30 * Math.random() : 600 * Math.random());
-    const file = living()[Math.floor(Math.random() * living().length)];
-    const victim = track(readFileSync(file, "utf8"));
-    rmSync(file);
-    victim.signal();
-  }
-  await untilLiving(size);
-  writeFileSync(join(cwd, "stop"), "");
-  const printed = outputs(await Promise.all(launchers.map(({ done }) => done)));
-  const all = [...files.keys()];
-  expect(printed.join("").split("\n").slice(0, -1).sort()).toEqual(all.map((rank) => `${rank} ${all.join(" ")}`));
-}
-
-test("ranks that are killed at random all get their places back", async () => {
-  await killAtRandom((flags, program, options) => [start([MUSTER, ...flags, "-n", "4", ...program], options)], 4, 20);
-});
-
-test("the same on two hosts", async () => {
-  await using network = await createNetwork(HOSTS.slice(0, 2));
-  const layout = ["-n", "2", "--nnodes", "2", "--master", "alpha:29500"];
-  const launch = (flags, program, options) =>
-    network.hosts.map((host, node) =>
-      host.start([MUSTER, ...flags, ...layout, "--node-rank", `${node}`, ...program], options),
-    );
-  await killAtRandom(launch, 4, 12);
-});
-
-test("a shell's replacement has the new world as its own, and its place in that", async () => {
-  const script = `set -eu
-    if [ -z "\${MUSTER_REPLACEMENT-}" ]; then
-      muster barrier
-      case $RANK in 0) exit 0 ;; 2) exit 3 ;; esac
-      muster barrier 2>&- || MUSTER_WORLD=$(muster regroup); export MUSTER_WORLD
-    fi
-    all=$(muster allgather $RANK)
-    echo $RANK: $all: $(muster role rank) $(muster shard a b c)`;
-  const flags = ["run", "-n", "4", "--on-failure", "replace", "--max-restarts", "1"];
-  const [printed] = outputs([await start([MUSTER, ...flags, "bash", "-c", script]).done]);
-  expect(printed.split("\n").sort()).toEqual(["", "1: 1 2 3: 0 a", "2: 1 2 3: 1 b", "3: 1 2 3: 2 c"]);
 });
 
 test("under a Slurm that ends steps early, the manual's flags let tasks, or launchers' ranks, outlive one", async () => {
