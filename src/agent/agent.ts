@@ -1,6 +1,6 @@
 /** A rank's agent, apart from its sockets: its state, and the way from a method's name to its handler. */
 
-import { writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { awaitFormed } from "../comm/calls.ts";
 import { procedure } from "../comm/describe.ts";
 import { interruption } from "../comm/faults.ts";
@@ -152,6 +152,7 @@ export class Agent implements AgentState {
       worldsPath: worldsPath(socketPath),
       onListening: (contact) => noteContact(socketPath, contact),
       onJoined: () => writeFileSync(joinedPath(socketPath), ""),
+      hasJoined: () => existsSync(joinedPath(socketPath)),
       onExcluded: (key) => noteExclusion(socketPath, key),
     };
   }

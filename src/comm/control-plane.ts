@@ -14,7 +14,7 @@ import { Clients } from "./clients.ts";
 import { procedure } from "./describe.ts";
 import { PeerEndpoint, type Site } from "./endpoint.ts";
 import { explain, lossError } from "./faults.ts";
-import { noteWorld } from "./known-worlds.ts";
+import { forgetWorlds, noteWorld } from "./known-worlds.ts";
 import { askLauncher } from "./launcher-news.ts";
 import { type Entrant, Layout } from "./layout.ts";
 import { type Admission, type Entrance, Lineage, type Supervision } from "./lineage.ts";
@@ -192,6 +192,7 @@ export class ControlPlane implements Plane {
   async #meet(prepare: () => Promise<WorldPlan>): Promise<Layout> {
     const { settings, oneHost, start, store, ending, ...seat } = await prepare();
     try {
+      forgetWorlds(this.lineage.supervision);
       this.#listen({ size: seat.size, settings, oneHost, start });
     } catch (cause) {
       await store?.close(AbortSignal.abort());

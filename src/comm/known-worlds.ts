@@ -1,6 +1,7 @@
 /** The file in which a rank notes the root worlds that it has been in, for its replacement to find their members. */
-import { appendFileSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import type { PeerInfo } from "../membership/protocol.ts";
+import type { Supervision } from "./lineage.ts";
 import type { Plane } from "./world.ts";
 
 export interface KnownWorld {
@@ -15,7 +16,7 @@ export interface KnownLineage {
   worlds: KnownWorld[];
 }
 
-/** A world from the rendezvous starts the file afresh, and in one step, since the rest is of no use without its secret. */
+/** A world from the rendezvous starts the file, in one step, since the rest is of no use without its secret. */
 export function noteWorld({ lineage: { supervision }, generation, table: { peers }, endpoint }: Plane): void {
   if (!supervision || generation === undefined) return;
   const { worldsPath } = supervision;
@@ -26,6 +27,11 @@ export function noteWorld({ lineage: { supervision }, generation, table: { peers
     renameSync(`${worldsPath}.new`, worldsPath);
   }
   supervision.onJoined();
+}
+
+/** For a rank that goes to the rendezvous: its earlier worlds lead to no member of the one that forms there. */
+export function forgetWorlds(supervision: Supervision | undefined): void {
+  if (supervision) rmSync(supervision.worldsPath, { force: true });
 }
 
 export function readLineage(path: string): KnownLineage | undefined {

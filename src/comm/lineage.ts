@@ -44,6 +44,8 @@ export interface Supervision {
   onListening(contact: Contact): void;
   /** Called when this rank has become a member of a world. */
   onJoined(): void;
+  /** Whether it has, since its launcher last started it. */
+  hasJoined(): boolean;
   /** Called before this rank goes on without one that is not known to have ended. */
   onExcluded(key: string): void;
 }

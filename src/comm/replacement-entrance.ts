@@ -6,11 +6,10 @@
  * A replacement notes where it listens before it asks for a place, and the launchers pass that on no later than the end
  * of the member that gave it one. So the ends that a round of questions starts from come with all who may be members.
  */
-import { rmSync } from "node:fs";
 import { type PeerInfo, Unreached, type WaitReason } from "../membership/protocol.ts";
 import { ROOT_COMM } from "../native/bindings.ts";
 import { sleep } from "../util/pacing.ts";
-import { readRankEnds, startKey } from "../util/rank-ends.ts";
+import { type RankEnd, readRankEnds, startKey } from "../util/rank-ends.ts";
 import { readNotices } from "../util/rank-notices.ts";
 import type { PeerEndpoint, Site } from "./endpoint.ts";
 import { type KnownLineage, type KnownWorld, readLineage } from "./known-worlds.ts";
@@ -21,6 +20,11 @@ const ASK_SECONDS = 2;
 
 /** Why no member has replied. With `refused`, one has stopped listening, and its launcher has not said that it has ended. */
 type Absence = "unreached" | "refused" | "ended";
+
+function shuffled<Item>(items: readonly Item[]): Item[] {
+  const drawn = items.map((item) => ({ item, lot: Math.random() }));
+  return drawn.sort((a, b) => a.lot - b.lot).map(({ item }) => item);
+}
 
 class Search {
   readonly #worlds: KnownWorld[];
@@ -47,27 +51,42 @@ class Search {
     return secrets[generation] as string;
   }
 
-  /** The latest world's come first and in order, so the first to have a say coordinates the next `regroup`. */
-  #possibleMembers(): Contact[] {
+  /** Those of the latest world come first and in order, as they would coordinate its `regroup`. */
+  #possibleMembers(isGone: (end: RankEnd) => boolean): Contact[] {
     const { endsPath, role } = this.supervision;
-    const ends = (readRankEnds(endsPath)?.ends ?? []).filter((end) => end.role === role && end.hasEnded);
-    const ended = new Set(ends.map(({ rank, start }) => startKey(rank, start)));
+    const ends = (readRankEnds(endsPath)?.ends ?? []).filter((end) => end.role === role && isGone(end));
+    const gone = new Set(ends.map(({ rank, start }) => startKey(rank, start)));
     const known = this.#worlds.flatMap(({ generation, peers }) =>
       peers.map((peer, member): Contact => ({ generation, peer: { origin: member, ...peer } })),
     );
     const replacements = readNotices<Contact>(endsPath, role).flatMap(({ contact }) => contact ?? []);
     return [...known, ...replacements].filter(
-      ({ peer: { origin = 0, start = 0 } }) => origin !== this.origin && !ended.has(startKey(origin, start)),
+      ({ peer: { origin = 0, start = 0 } }) => origin !== this.origin && !gone.has(startKey(origin, start)),
     );
   }
 
-  async #askMembers(
+  /** One that has no news may have been left out without knowing it, so another is asked too, but none on a silent node. */
+  async #askForNews(
+    endpoint: PeerEndpoint,
+    question: ReplaceQuestion,
+    signal: AbortSignal,
+  ): Promise<ReplaceReply | Absence> {
+    const inOrder = this.#possibleMembers(({ hasEnded }) => hasEnded);
+    const first = await this.#askInTurn(inOrder, endpoint, question, signal);
+    if (typeof first === "string" || first.admission || first.later) return first;
+    const second = await this.#askInTurn(shuffled(this.#possibleMembers(() => true)), endpoint, question, signal);
+    return typeof second === "string" ? first : second;
+  }
+
+  /** The reply of the first that takes itself for a member. */
+  async #askInTurn(
+    contacts: readonly Contact[],
     endpoint: PeerEndpoint,
     question: ReplaceQuestion,
     signal: AbortSignal,
   ): Promise<ReplaceReply | Absence> {
     let absence: Absence = "ended";
-    for (const { peer, generation } of this.#possibleMembers()) {
+    for (const { peer, generation } of contacts) {
       const denials = this.#denials;
       try {
         const reply = await endpoint.ask<ReplaceReply>(peer, question, {
@@ -97,22 +116,20 @@ class Search {
         endpoint.useSecret(next);
         this.supervision.onListening({ peer, generation: generation + 1 });
       }
-      const found = await this.#askMembers(endpoint, { type: "replace", peer, generation }, signal);
-      if (found === "ended" || (found === "refused" && performance.now() - signOfLife > NEWS_MILLISECONDS)) break;
+      const found = await this.#askForNews(endpoint, { type: "replace", peer, generation }, signal);
       if (found !== "refused") signOfLife = performance.now();
+      if (found === "ended" || performance.now() - signOfLife > NEWS_MILLISECONDS) return undefined;
       const { admission, later }: ReplaceReply = typeof found === "string" ? {} : found;
       if (admission) return admission;
       if (later) this.#worlds.unshift(later);
       else await sleep(LOOK_MILLISECONDS, signal);
     }
-    rmSync(this.supervision.worldsPath, { force: true });
-    return undefined;
   }
 }
 
-/** For a rank that has been started again. Undefined if none before it was a member of a world. */
+/** For a rank that has been started again. Undefined if none before it was in a world, or it has had its place and left. */
 export function replacementEntrance(site: Site, origin: number, supervision: Supervision): Entrance | undefined {
-  const lineage = readLineage(supervision.worldsPath);
+  const lineage = supervision.hasJoined() ? undefined : readLineage(supervision.worldsPath);
   if (!lineage) return undefined;
   const search = new Search(origin, supervision, lineage);
   return {

@@ -67,6 +67,8 @@ test("a shell's replacement has the new world as its own, and its place in that"
 /** `$ME` is a rank and the number of its start. A call that would hang fails instead. */
 const PRELUDE = `ME=$RANK.\${MUSTER_START:-0}; export MUSTER_TIMEOUT=60
   await() { until [ -e "$1" ]; do sleep 0.05; done; }
+  await_end() { until grep -q "rank.:$1," $MUSTER_ENDS; do sleep 0.05; done; }
+  agent() { ss -Hlxp src $MUSTER_SOCKET | grep -oP 'pid=\\K\\d+'; }
   regroup() { MUSTER_WORLD=$(muster regroup) || exit; export MUSTER_WORLD; }
   show() { all=$(muster allgather "'$ME'") || exit; echo $all | tr -d "'"; }`;
 
@@ -93,8 +95,8 @@ function outliveKnownMembers(endOfRankZero) {
     0.0) muster barrier; regroup; muster barrier; touch without; ${endOfRankZero} ;;
     1.0) muster barrier; muster leave; await failed; exit 1 ;;
     2.0) muster barrier; exit 1 ;;
-    2.1) muster barrier; await without; muster barrier 2>&-; touch failed; await back; regroup; show ;;
-    1.1) touch back; show ;;
+    2.1) muster barrier; await without; muster barrier 2>&-; touch failed; await_end 1; await asks; regroup; show ;;
+    1.1) touch asks; show ;;
     *) show ;;
   esac`;
 }
@@ -114,16 +116,27 @@ describe.concurrent.each(["one host", "three hosts"])("on %s", (layout) => {
     expect(linesOf(await runThree(layout, script, "--max-restarts=4"))).toEqual(Array(3).fill("0.2 1.1 2.1"));
   });
 
+  test("a replacement that has had its place leaves and joins again like any rank", async () => {
+    // The others have not left yet, so one that searched for members would wait at them.
+    const script = `[ $ME = 1.1 ] || { muster barrier; [ $ME = 1.0 ] && exit 1; regroup; }
+      muster barrier; unset MUSTER_WORLD
+      [ $ME = 1.1 ] || { await meets; muster leave; show; exit; }
+      muster leave; show &
+      until muster status | grep -q 'not joined through'; do kill -0 $! || exit; sleep 0.05; done; touch meets; wait $!`;
+    expect(linesOf(await runThree(layout, script))).toEqual(Array(3).fill("0.0 1.1 2.0"));
+  });
+
   test("a replacement joins ranks that leave and join again", async () => {
     const script = `[ $ME = 1.1 ] || { muster barrier; [ $ME = 1.0 ] && exit 1; muster barrier 2>&-; muster leave; }; show`;
     expect(linesOf(await runThree(layout, script))).toEqual(Array(3).fill("0.0 1.1 2.0"));
   });
 
-  test("regroup waits for the replacement of a rank that frees its world as it fails", async () => {
+  // Alone, since the rank must have failed within 5 s of freeing it.
+  test.serial("regroup waits for the replacement of a rank that frees its world as it fails", async () => {
     // The split keeps rank 1's links open, as they are for a moment in every agent that is closing.
     const script = `[ $ME = 1.1 ] && { show; exit; }
       muster barrier; regroup; muster split all >/dev/null
-      [ $ME = 1.0 ] && { muster leave --world $MUSTER_WORLD; touch freed; await calls.0; await calls.2; sleep 1; exit 1; }
+      [ $ME = 1.0 ] && { muster leave --world $MUSTER_WORLD; touch freed; await calls.0; await calls.2; sleep 0.5; exit 1; }
       await freed; touch calls.$RANK; regroup; show`;
     expect(linesOf(await runThree(layout, script))).toEqual(Array(3).fill("0.0 1.1 2.0"));
   });
@@ -145,12 +158,19 @@ describe.concurrent.each(["one host", "three hosts"])("on %s", (layout) => {
     expect(linesOf(await runThree(layout, script))).toEqual(Array(2).fill("0.0 2.0"));
   });
 
-  test("regroup does not wait for the replacement of a rank that never had the world", async () => {
+  test.each([
+    ["any world", ""],
+    [
+      "this world",
+      '[ -n "$MUSTER_START" ] || { muster barrier; muster leave; touch left.$RANK; await left.0; await left.1; }',
+    ],
+  ])("regroup does not wait for the replacement of a rank that was never in %s", async (_, before) => {
     // Rank 1 dies after its report, so rank 2 gets a table of a world that cannot form.
-    const script = `case $ME in
+    const script = `${before}
+    case $ME in
       0.0) muster join 2>&- & until muster status | grep -q 'waiting for rank 2 '; do sleep 0.05; done
         touch reported; wait; exit 1 ;;
-      1.0) muster join & await reported; kill -9 $(ss -Hlxp src $MUSTER_SOCKET | grep -oP 'pid=\\K\\d+') $$ ;;
+      1.0) muster join & await reported; kill -9 $(agent) $$ ;;
       2.0) await replaced; muster join 2>&-; regroup; show ;;
       *) touch replaced; sleep 600 ;;
     esac`;
@@ -161,4 +181,19 @@ describe.concurrent.each(["one host", "three hosts"])("on %s", (layout) => {
 test.concurrent("a replacement finds the world though the last member that its rank knew was lost with its node", async () => {
   const [, ...others] = await runThree("three hosts", outliveKnownMembers("kill -9 $PPID $$"));
   expect(linesOf(others)).toEqual(Array(2).fill("1.1 2.1"));
+});
+
+test.concurrent("a replacement finds the world past a rank that was frozen, and does not know that it is left out", async () => {
+  const script = `case $ME in
+    0.0) muster barrier; await frozen; regroup; muster barrier; exit 1 ;;
+    1.0) muster barrier; muster leave; touch left; await woken; exit 1 ;;
+    2.0) muster barrier; await left; pid=$(agent); kill -STOP $pid; touch frozen; await without; kill -CONT $pid; touch woken; await done ;;
+    3.0) muster barrier; await frozen; exit 1 ;;
+    3.1) muster barrier; muster barrier 2>&-; touch without; await_end 1; await asks; regroup; show; touch done ;;
+    1.1) touch asks; show ;;
+    *) show ;;
+  esac`;
+  const command = [MUSTER, "run", "--on-failure=replace", "-n4", "bash", "-c", `${PRELUDE}\n${script}`];
+  const result = await start(command, { cwd: scratch(), env: { MUSTER_LIVENESS: "6" } }).done;
+  expect(linesOf([result])).toEqual(Array(3).fill("0.1 1.1 3.1"));
 });
