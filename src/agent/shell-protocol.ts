@@ -22,6 +22,8 @@ export const FRAME = {
   ping: 9,
   /** In either direction, for a command that works with its agent while the call lasts. */
   message: 10,
+  /** Before an agent acts on a guess that came by a link, which may as well have led to another script's. */
+  recognised: 11,
 } as const;
 
 /** What an agent knows a command by. */

@@ -154,6 +154,7 @@ export class ShellSession {
       if (isGuess && !(callerKey && this.agent.lookupCache.knows(callerKey))) {
         return void connection.write(frame(FRAME.stranger));
       }
+      if (isGuess && callerKey?.link !== undefined) void connection.write(frame(FRAME.recognised));
       this.#check(request);
       if (callerKey && !isGuess) this.agent.lookupCache.meet(callerKey);
       const client: Client = {

@@ -29,12 +29,15 @@ export class AgentLink {
   #onData: (chunk: Buffer) => void = () => {};
   #clock: Stopwatch | undefined;
   #unanswered = 0;
+  /** The end of an agent that has not recognised this command only shows that the guess was wrong. */
+  #mayBeAnothers = false;
   readonly #ended = Promise.withResolvers<boolean>();
 
   private constructor(readonly path: string) {}
 
-  static async open(path: string): Promise<AgentLink> {
+  static async open(path: string, { mayBeAnothers = false }: { mayBeAnothers?: boolean } = {}): Promise<AgentLink> {
     const link = new AgentLink(path);
+    link.#mayBeAnothers = mayBeAnothers;
     const socket = await Bun.connect({
       unix: path,
       socket: {
@@ -54,7 +57,8 @@ export class AgentLink {
 
   #onClose(): void {
     this.#connection?.onClose();
-    this.#ended.reject(new MusterError("peer_lost", `this rank's agent, at ${this.path}, has died or left`));
+    if (this.#mayBeAnothers) this.#ended.resolve(false);
+    else this.#ended.reject(new MusterError("peer_lost", `this rank's agent, at ${this.path}, has died or left`));
   }
 
   /** Ends the call if the agent is frozen. A command that has given it a file to write cannot know when it is through. */
@@ -105,6 +109,7 @@ export class AgentLink {
       else if (type === FRAME.progress) progress?.(...(payload.toString().split(" ").map(Number) as [number, number]));
       else if (type === FRAME.wantInput && input) this.#sendInput(input()).then(() => this.#watch(request), reject);
       else if (type === FRAME.end && payload.length === 0) resolve(true);
+      else if (type === FRAME.recognised) this.#mayBeAnothers = false;
       else if (type === FRAME.stranger) resolve(false);
       else if (type === FRAME.end) reject(MusterError.from(JSON.parse(payload.toString()) as Failure));
     });

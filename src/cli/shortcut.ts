@@ -31,7 +31,8 @@ function isOwnLink(link: string): boolean {
 /** An agent that may know this command already. It still has to say so. */
 export async function openShortcut(env: Environment, { link }: CallerKey): Promise<AgentLink | undefined> {
   try {
-    return link === undefined || isOwnLink(link) ? await AgentLink.open(link ?? env.MUSTER_SOCKET ?? "") : undefined;
+    if (link === undefined) return await AgentLink.open(env.MUSTER_SOCKET ?? "");
+    return isOwnLink(link) ? await AgentLink.open(link, { mayBeAnothers: true }) : undefined;
   } catch {
     return undefined;
   }
