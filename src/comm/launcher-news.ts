@@ -1,6 +1,6 @@
 /** A launcher that goes on without a rank says that it has ended, which a reset or a refusal between hosts does not. */
 import type { Loss } from "../membership/state.ts";
-import { readRankEnds, startKey } from "../util/rank-ends.ts";
+import { readEndsOfRole, startKey } from "../util/rank-ends.ts";
 import { startKeyOf } from "./lineage.ts";
 import type { Plane } from "./world.ts";
 
@@ -19,8 +19,8 @@ export async function askLauncher(plane: Plane, member: number): Promise<void> {
     const doubtful = plane.membership.losses.filter(({ hasEnded }) => !hasEnded);
     if (!doubtful.every(isFresh) || !doubtful.some((loss) => loss.member === member)) return;
     const key = startKeyOf(plane.table, member);
-    const ends = readRankEnds(supervision.endsPath)?.ends ?? [];
-    const end = ends.find(({ role, rank, start }) => role === supervision.role && startKey(rank, start) === key);
+    const ends = readEndsOfRole(supervision.endsPath, supervision.role);
+    const end = ends.find(({ rank, start }) => startKey(rank, start) === key);
     // The launchers may be in touch where the ranks are not.
     if (end?.excluded?.includes(startKeyOf(plane.table, plane.membership.member))) return;
     if (end?.hasEnded) return plane.endpoint.native.noteEnd(member);

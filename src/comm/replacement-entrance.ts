@@ -9,7 +9,7 @@
 import { type PeerInfo, Unreached, type WaitReason } from "../membership/protocol.ts";
 import { ROOT_COMM } from "../native/bindings.ts";
 import { sleep } from "../util/pacing.ts";
-import { type RankEnd, readRankEnds, startKey } from "../util/rank-ends.ts";
+import { type RankEnd, readEndsOfRole, startKey } from "../util/rank-ends.ts";
 import { readNotices } from "../util/rank-notices.ts";
 import type { PeerEndpoint, Site } from "./endpoint.ts";
 import { type KnownLineage, type KnownWorld, readLineage } from "./known-worlds.ts";
@@ -26,13 +26,14 @@ function shuffled<Item>(items: readonly Item[]): Item[] {
   return drawn.sort((a, b) => a.lot - b.lot).map(({ item }) => item);
 }
 
-class Search {
+class Search implements Entrance {
   readonly #worlds: KnownWorld[];
   /** By generation. */
   readonly #secrets: string[];
   #denials = 0;
 
   constructor(
+    readonly site: Site,
     readonly origin: number,
     readonly supervision: Supervision,
     { secret, worlds }: KnownLineage,
@@ -45,6 +46,10 @@ class Search {
     this.#denials++;
   }
 
+  waitReason(): WaitReason {
+    return { ranks: [], text: "the other ranks to call regroup, and so take it in" };
+  }
+
   #secretOf(endpoint: PeerEndpoint, generation: number): string {
     const secrets = this.#secrets;
     while (secrets.length <= generation) secrets.push(successorSecret(endpoint, ROOT_COMM, secrets.at(-1)));
@@ -54,7 +59,7 @@ class Search {
   /** Those of the latest world come first and in order, as they would coordinate its `regroup`. */
   #possibleMembers(isGone: (end: RankEnd) => boolean): Contact[] {
     const { endsPath, role } = this.supervision;
-    const ends = (readRankEnds(endsPath)?.ends ?? []).filter((end) => end.role === role && isGone(end));
+    const ends = readEndsOfRole(endsPath, role).filter(isGone);
     const gone = new Set(ends.map(({ rank, start }) => startKey(rank, start)));
     const known = this.#worlds.flatMap(({ generation, peers }) =>
       peers.map((peer, member): Contact => ({ generation, peer: { origin: member, ...peer } })),
@@ -130,12 +135,5 @@ class Search {
 /** For a rank that has been started again. Undefined if none before it was in a world, or it has had its place and left. */
 export function replacementEntrance(site: Site, origin: number, supervision: Supervision): Entrance | undefined {
   const lineage = supervision.hasJoined() ? undefined : readLineage(supervision.worldsPath);
-  if (!lineage) return undefined;
-  const search = new Search(origin, supervision, lineage);
-  return {
-    site,
-    enter: (endpoint, signal) => search.enter(endpoint, signal),
-    onDenied: () => search.onDenied(),
-    waitReason: (): WaitReason => ({ ranks: [], text: "the other ranks to call regroup, and so take it in" }),
-  };
+  return lineage && new Search(site, origin, supervision, lineage);
 }

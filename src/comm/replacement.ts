@@ -4,7 +4,7 @@
  */
 import type { PeerInfo, WaitReason } from "../membership/protocol.ts";
 import { within } from "../util/pacing.ts";
-import { readRankEnds, startKey } from "../util/rank-ends.ts";
+import { readEndsOfRole, readRankEnds, startKey } from "../util/rank-ends.ts";
 import { readNotices } from "../util/rank-notices.ts";
 import { nameRanks } from "../util/wording.ts";
 import type { KnownWorld } from "./known-worlds.ts";
@@ -95,7 +95,7 @@ export class AwaitedReplacements {
     const { world } = this;
     const { endsPath, role } = this.supervision;
     const { table, lineage } = world.plane;
-    const ends = (readRankEnds(endsPath)?.ends ?? []).filter((end) => end.role === role);
+    const ends = readEndsOfRole(endsPath, role);
     const lastEnds = new Map(ends.sort((a, b) => a.start - b.start).map((end) => [end.rank, end]));
     const notices = readNotices(endsPath, role).filter(({ isEnding }) => isEnding);
     const ending = new Set(notices.map(({ rank, start }) => startKey(rank, start)));

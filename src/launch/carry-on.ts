@@ -1,6 +1,7 @@
 /** `--on-failure continue` and `replace`: reports this node's ranks to the job's ledger, and does what that decides. */
 import { existsSync } from "node:fs";
-import { appendRankEnds, createRankEnds, joinedPath, readExclusions, worldsPath } from "../util/rank-ends.ts";
+import { appendJsonLines } from "../util/line-files.ts";
+import { createRankEnds, joinedPath, readExclusions, worldsPath } from "../util/rank-ends.ts";
 import { appendNotices, type RankNotice, readContact } from "../util/rank-notices.ts";
 import type { Attempt, LocalRank, Policy } from "./attempt.ts";
 import { describeFault, type Fault, signalStatus } from "./blame.ts";
@@ -121,7 +122,7 @@ export class CarryOn implements Policy, EventReader {
     const notices = events.flatMap((event) => (event.type === "notice" ? [event.notice] : []));
     if (notices.length > 0) appendNotices(this.#setting.plan.endsPath, notices);
     const ends = actions.flatMap((action) => (action.type === "publish" ? [action.end] : []));
-    if (ends.length > 0) appendRankEnds(this.#setting.plan.endsPath, ends);
+    if (ends.length > 0) appendJsonLines(this.#setting.plan.endsPath, ends);
     for (const action of actions) this.#perform(action);
     return this.#ledger.isOver;
   }

@@ -2,8 +2,9 @@
  * What `muster run` tells its ranks' agents when a job outlives its ranks. Each node has one file of JSON Lines: a header,
  * then a line for each end of a rank anywhere in the job.
  */
-import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, writeFileSync } from "node:fs";
 import { systemError } from "./errors.ts";
+import { readWholeLines } from "./line-files.ts";
 
 /** Holds the file's path. */
 export const ENDS_VARIABLE = "MUSTER_ENDS";
@@ -39,22 +40,18 @@ export function createRankEnds(path: string, replaces: boolean): void {
   }
 }
 
-export function appendRankEnds(path: string, ends: readonly RankEnd[]): void {
-  try {
-    appendFileSync(path, ends.map((end) => `${JSON.stringify(end)}\n`).join(""));
-  } catch (cause) {
-    throw systemError(`cannot write ${path}`, cause);
-  }
-}
-
-/** Undefined once the launcher has removed the file. A line that is still being written is left for the next read. */
+/** Undefined once the launcher has removed the file. */
 export function readRankEnds(path: string): RankEnds | undefined {
   try {
-    const [header = "", ...lines] = readFileSync(path, "utf8").split("\n").slice(0, -1);
+    const [header = "", ...lines] = readWholeLines(path);
     return { replaces: JSON.parse(header).replaces, ends: lines.map((line) => JSON.parse(line)) };
   } catch {
     return undefined;
   }
+}
+
+export function readEndsOfRole(path: string, role: string): RankEnd[] {
+  return (readRankEnds(path)?.ends ?? []).filter((end) => end.role === role);
 }
 
 /** A replacement's agent makes this file once it is a member of a world. */
@@ -81,5 +78,5 @@ export function noteExclusion(socketPath: string, key: string): void {
 
 export function readExclusions(socketPath: string): string[] | undefined {
   const path = exclusionsPath(socketPath);
-  return existsSync(path) ? [...new Set(readFileSync(path, "utf8").split("\n").slice(0, -1))] : undefined;
+  return existsSync(path) ? [...new Set(readWholeLines(path))] : undefined;
 }

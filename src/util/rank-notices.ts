@@ -2,8 +2,8 @@
  * What `muster run --on-failure replace` tells its ranks' agents between the ends of ranks. Each node has one file of JSON
  * Lines, beside that of the ends. The launcher writes the notices of an exchange before its ends.
  */
-import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
-import { systemError } from "./errors.ts";
+import { readFileSync, writeFileSync } from "node:fs";
+import { appendJsonLines, readWholeLines } from "./line-files.ts";
 
 export interface RankNotice<Contact = unknown> {
   role: string;
@@ -20,17 +20,12 @@ function noticesPath(endsPath: string): string {
 }
 
 export function appendNotices(endsPath: string, notices: readonly RankNotice[]): void {
-  try {
-    appendFileSync(noticesPath(endsPath), notices.map((notice) => `${JSON.stringify(notice)}\n`).join(""));
-  } catch (cause) {
-    throw systemError(`cannot write ${noticesPath(endsPath)}`, cause);
-  }
+  appendJsonLines(noticesPath(endsPath), notices);
 }
 
-/** A line that is still being written is left for the next read. */
 export function readNotices<Contact>(endsPath: string, role: string): RankNotice<Contact>[] {
   try {
-    const lines = readFileSync(noticesPath(endsPath), "utf8").split("\n").slice(0, -1);
+    const lines = readWholeLines(noticesPath(endsPath));
     return lines.map((line): RankNotice<Contact> => JSON.parse(line)).filter((notice) => notice.role === role);
   } catch {
     return [];
